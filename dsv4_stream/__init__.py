@@ -1,0 +1,64 @@
+"""DeepSeek-V4 output to typed events, token by token, and messages to its exact prompt."""
+
+from dsv4_stream.errors import FormatError, PromptError
+from dsv4_stream.events import (
+    ContentDelta,
+    Event,
+    Fault,
+    FaultKind,
+    Finish,
+    ParameterDelta,
+    ParameterEnd,
+    ParameterStart,
+    ReasoningDelta,
+    ReasoningEnd,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.parsing import parser as _parser
+from dsv4_stream.parsing.limits import Limits
+from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
+from dsv4_stream.parsing.parser import StreamParser
+from dsv4_stream.parsing.sources import aiter_events, iter_events
+from dsv4_stream.parsing.states import State
+from dsv4_stream.prompt.encode import encode_messages, encode_segments
+from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.segments import Segment
+from dsv4_stream.vocabulary import Vocabulary
+
+__version__ = "0.1.0"
+
+COMPILED = not _parser.__file__.endswith(".py")
+"""Whether the mypyc-compiled build is loaded, rather than the pure Python one."""
+
+__all__ = [
+    "COMPILED",
+    "ContentDelta",
+    "Event",
+    "Fault",
+    "FaultKind",
+    "Finish",
+    "FormatError",
+    "Limits",
+    "ParameterDelta",
+    "ParameterEnd",
+    "ParameterStart",
+    "PromptError",
+    "PromptTokenizer",
+    "ReasoningDelta",
+    "ReasoningEnd",
+    "Segment",
+    "State",
+    "StreamParser",
+    "ToolCallAbort",
+    "ToolCallEnd",
+    "ToolCallStart",
+    "Vocabulary",
+    "aiter_events",
+    "collect",
+    "encode_messages",
+    "encode_segments",
+    "iter_events",
+    "parse_message_from_completion_text",
+]

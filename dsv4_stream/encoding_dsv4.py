@@ -1,0 +1,188 @@
+"""Every public name of DeepSeek's `encoding_dsv4.py`, so that one import swaps it.
+
+The constants' values are the model's wire format: Copyright (c) 2023 DeepSeek,
+MIT licence (see LICENSE).
+"""
+
+from copy import deepcopy as _deepcopy
+from typing import Any
+
+from dsv4_stream import dialects as _dialects
+from dsv4_stream import json_text as _json_text
+from dsv4_stream.dialects import V4 as _V4
+from dsv4_stream.errors import FormatError, PromptError
+from dsv4_stream.events import ToolCallEnd
+from dsv4_stream.parsing.message import parse_message_from_completion_text
+from dsv4_stream.parsing.parser import StreamParser
+from dsv4_stream.parsing.states import State
+from dsv4_stream.prompt import conversation as _conversation
+from dsv4_stream.prompt.encode import encode_messages
+from dsv4_stream.prompt.render import Renderer, Style
+from dsv4_stream.prompt.tools import ToolWriter
+
+__all__ = [
+    "ASSISTANT_SP_TOKEN",
+    "DS_TASK_SP_TOKENS",
+    "LATEST_REMINDER_SP_TOKEN",
+    "REASONING_EFFORT_MAX",
+    "TOOLS_TEMPLATE",
+    "USER_SP_TOKEN",
+    "VALID_TASKS",
+    "assistant_msg_template",
+    "assistant_msg_wo_eos_template",
+    "bos_token",
+    "decode_dsml_to_arguments",
+    "dsml_token",
+    "encode_arguments_to_dsml",
+    "encode_messages",
+    "eos_token",
+    "find_last_user_index",
+    "latest_reminder_msg_template",
+    "merge_tool_messages",
+    "parse_message_from_completion_text",
+    "parse_tool_calls",
+    "render_message",
+    "render_tools",
+    "response_format_template",
+    "sort_tool_results_by_call_order",
+    "system_msg_template",
+    "thinking_end_token",
+    "thinking_start_token",
+    "thinking_template",
+    "to_json",
+    "tool_call_template",
+    "tool_calls_block_name",
+    "tool_calls_from_openai_format",
+    "tool_calls_template",
+    "tool_calls_to_openai_format",
+    "tool_output_template",
+    "tools_from_openai_format",
+    "user_msg_template",
+]
+
+_Objects = list[dict[str, Any]]
+
+bos_token = _dialects.BOS
+eos_token = _dialects.EOS
+thinking_start_token = _dialects.THINK
+thinking_end_token = _dialects.THINK_END
+dsml_token = _dialects.DSML
+USER_SP_TOKEN = _dialects.USER
+ASSISTANT_SP_TOKEN = _dialects.ASSISTANT
+LATEST_REMINDER_SP_TOKEN = _dialects.REMINDER
+DS_TASK_SP_TOKENS = dict(_dialects.TASKS)
+VALID_TASKS = set(_dialects.TASKS)
+REASONING_EFFORT_MAX = _dialects.EFFORT_ABSOLUTE
+
+system_msg_template = user_msg_template = latest_reminder_msg_template = "{content}"
+assistant_msg_wo_eos_template = "{reasoning}{content}{tool_calls}"
+assistant_msg_template = assistant_msg_wo_eos_template + eos_token
+thinking_template = "{reasoning_content}"
+response_format_template = _dialects.RESPONSE_FORMAT_HEAD + "{schema}"
+tool_call_template = '<{dsml_token}invoke name="{name}">\n{arguments}\n</{dsml_token}invoke>'
+tool_calls_template = "<{dsml_token}{tc_block_name}>\n{tool_calls}\n</{dsml_token}{tc_block_name}>"
+tool_calls_block_name = _V4.wrapper.removeprefix(dsml_token)
+tool_output_template = _dialects.TOOL_RESULT + "{content}" + _dialects.TOOL_RESULT_END
+TOOLS_TEMPLATE = (
+    (_V4.tools_head + "{tool_schemas}" + _V4.tools_tail)
+    .replace(dsml_token, "{dsml_token}")
+    .replace(thinking_start_token, "{thinking_start_token}")
+    .replace(thinking_end_token, "{thinking_end_token}")
+)
+
+
+def to_json(value: Any) -> str:
+    return _json_text.to_json(value)
+
+
+def tools_from_openai_format(tools: _Objects) -> _Objects:
+    return [tool["function"] for tool in tools]
+
+
+def tool_calls_from_openai_format(tool_calls: _Objects) -> _Objects:
+    return [_flat(call["function"]) for call in tool_calls]
+
+
+def tool_calls_to_openai_format(tool_calls: _Objects) -> _Objects:
+    return [{"type": "function", "function": _flat(call)} for call in tool_calls]
+
+
+def _flat(call: dict[str, Any]) -> dict[str, Any]:
+    return {"name": call["name"], "arguments": call["arguments"]}
+
+
+def encode_arguments_to_dsml(tool_call: dict[str, Any]) -> str:
+    pieces: list[str] = []
+    ToolWriter(pieces, _V4, False).write_parameters(tool_call["arguments"], "arguments")
+    return "".join(pieces).removesuffix("\n")
+
+
+def decode_dsml_to_arguments(
+    tool_name: str, tool_args: dict[str, tuple[str, str]]
+) -> dict[str, str]:
+    members = {
+        key: _json_text.quote(value) if is_string == "true" else value
+        for key, (value, is_string) in tool_args.items()
+    }
+    return {"name": tool_name, "arguments": _json_text.join_members(members)}
+
+
+def render_tools(tools: _Objects) -> str:
+    pieces: list[str] = []
+    ToolWriter(pieces, _V4, False).write_schemas([{"function": tool} for tool in tools], "tools")
+    return "".join(pieces)
+
+
+def find_last_user_index(messages: _Objects) -> int:
+    return _conversation.last_round_start(_entries(messages), _V4)
+
+
+def merge_tool_messages(messages: _Objects) -> _Objects:
+    return [_deepcopy(entry.message) for entry in _conversation.merge(_entries(messages), _V4)]
+
+
+def sort_tool_results_by_call_order(messages: _Objects) -> _Objects:
+    _conversation.sort_results(_entries(messages))
+    return messages
+
+
+def render_message(
+    index: int,
+    messages: _Objects,
+    thinking_mode: str,
+    drop_thinking: bool = True,
+    reasoning_effort: str | None = None,
+) -> str:
+    if not 0 <= index < len(messages):
+        raise PromptError("index", f"{index} is outside the {len(messages)} messages")
+    style = Style(_V4, thinking_mode, reasoning_effort)
+    renderer = Renderer(_entries(messages), style, bool(drop_thinking))
+    renderer.write_from(index, index + 1)
+    return "".join(renderer.pieces)
+
+
+def _entries(messages: _Objects) -> list[_conversation.Entry]:
+    return _conversation.check(messages, "messages", _V4)
+
+
+def parse_tool_calls(index: int, text: str) -> tuple[int, str | None, _Objects]:
+    """Parse a block from just after its opener's word: the next index, its closer, its calls."""
+    opener, closer = f"\n\n<{_V4.wrapper}", f"</{_V4.wrapper}>"
+    if index >= len(text):
+        return index, None, []
+    parser = StreamParser("chat", strict=True)
+    events = parser.feed(opener)
+    start = index
+    try:
+        # A value may quote the closer, so only the parser can tell which one is the block's.
+        while parser.state is not State.AFTER_CALLS and index < len(text):
+            found = text.find(closer, index)
+            end = len(text) if found < 0 else found + len(closer)
+            events += parser.feed(text[index:end])
+            index = end
+        parser.finish()
+    except FormatError as error:
+        offset = error.offset - len(opener) + start
+        raise FormatError(error.kind, offset, error.excerpt) from None
+    ended = [event for event in events if isinstance(event, ToolCallEnd)]
+    return index, closer, [{"name": call.name, "arguments": call.arguments} for call in ended]

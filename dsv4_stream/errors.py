@@ -1,0 +1,41 @@
+"""The exceptions of the library.
+
+Each is also the built-in type that DeepSeek's reference script raises in its
+place, so `except` clauses written for that script keep working.
+"""
+
+from dsv4_stream.events import FaultKind
+
+_EXCERPT_LENGTH = 60
+
+
+class FormatError(ValueError, AssertionError):
+    """Strict mode met output that is not well formed."""
+
+    def __init__(self, kind: FaultKind, offset: int, excerpt: str) -> None:
+        self.kind = kind
+        self.offset = offset
+        self.excerpt = excerpt[:_EXCERPT_LENGTH]
+        super().__init__(kind, offset, self.excerpt)
+
+    def __str__(self) -> str:
+        found = f": {self.excerpt!r}" if self.excerpt else ""
+        if self.kind is FaultKind.TRUNCATED and not self.excerpt:
+            found = ": the text ends without the end-of-sentence token"
+        return f"{self.kind} at character {self.offset}{found} (turn strict off to recover)"
+
+
+class PromptError(ValueError, AssertionError):
+    """A conversation cannot be encoded. `place` is a path such as `messages[3].role`."""
+
+    def __init__(self, place: str, problem: str) -> None:
+        self.place = place
+        self.problem = problem
+        super().__init__(place, problem)
+
+    def __str__(self) -> str:
+        return f"{self.place}: {self.problem}"
+
+
+class UnsupportedError(PromptError, NotImplementedError):
+    """A conversation holds a role or a content part that the dialect cannot write."""

@@ -1,0 +1,36 @@
+"""JSON as text: the format's spelling, and objects taken apart without respelling them."""
+
+import json
+import re
+from collections.abc import Callable
+from json.encoder import encode_basestring
+from typing import Final
+
+quote: Final[Callable[[str], str]] = encode_basestring
+to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode
+
+_DECODER: Final = json.JSONDecoder()
+_SPACE: Final = re.compile(r"[ \t\r\n]*")
+
+
+def join_members(members: dict[str, str]) -> str:
+    """The object whose values are the given JSON texts."""
+    return "{" + ", ".join([quote(key) + ": " + value for key, value in members.items()]) + "}"
+
+
+def split_members(text: str) -> list[tuple[str, str]]:
+    """Each key of a valid JSON object, with all the text between its colon and its comma."""
+    members: list[tuple[str, str]] = []
+    position = _skip_space(text, text.index("{") + 1)
+    while text.startswith('"', position):
+        key, position = _DECODER.raw_decode(text, position)
+        start = text.index(":", position) + 1
+        end = _skip_space(text, _DECODER.raw_decode(text, _skip_space(text, start))[1])
+        members.append((key, text[start:end]))
+        position = _skip_space(text, end + 1)
+    return members
+
+
+def _skip_space(text: str, position: int) -> int:
+    space = _SPACE.match(text, position)
+    return space.end() if space else position

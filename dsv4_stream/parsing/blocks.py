@@ -1,0 +1,171 @@
+"""Actions that start a block, and those between its invokes."""
+
+from __future__ import annotations
+
+from dsv4_stream.events import FaultKind
+from dsv4_stream.parsing import drafts, invokes, layout, prose
+from dsv4_stream.parsing.states import State
+from dsv4_stream.parsing.tags import Tag
+from dsv4_stream.parsing.turn import Turn
+
+
+def wrapper_in_prose(turn: Turn, tag: Tag) -> State:
+    line = turn.prose.line
+    line.see(tag.lead)
+    may_start_block = turn.heeds(tag) and (tag.marked or line.is_blank())
+    if not may_start_block or tag.offset < turn.blocks.no_block_before:
+        return prose.lone_opener(turn, tag)
+    if turn.strict:
+        if turn.prose.section is State.THINKING:
+            turn.fault(FaultKind.CALL_IN_REASONING, tag)
+        return open_wrapper(turn, tag)
+    turn.blocks.held = turn.tape.index()
+    return State.AFTER_WRAPPER
+
+
+def invoke_in_prose(turn: Turn, tag: Tag) -> State:
+    turn.prose.line.see(tag.lead)
+    if not (tag.name and turn.heeds(tag) and turn.prose.line.is_blank()):
+        return prose.lone_opener(turn, tag)
+    turn.output.forbid(FaultKind.MISSING_WRAPPER, tag.offset, tag.text)
+    drafts.begin(turn, turn.tape.index())
+    return open_invoke(turn, tag)
+
+
+def parameter_in_prose(turn: Turn, tag: Tag) -> State:
+    if prose.is_debris_opener(turn, tag):
+        return invokes.open_nameless(turn, tag)
+    return prose.quoted_opener(turn, tag)
+
+
+def start_block(turn: Turn, invoke: Tag) -> State:
+    """Wrappers led to an invoke. Read them again as a block, certain or doubtful."""
+    first = turn.blocks.held
+    if not _is_certain(turn, first):
+        if not invoke.name:
+            return start_no_block(turn, invoke)
+        drafts.begin(turn, first)
+    turn.tape.rewind(first)
+    return State.TOOL_CALLS
+
+
+def _is_certain(turn: Turn, first: int) -> bool:
+    line = turn.prose.line
+    if turn.prose.section is State.THINKING or line.in_fence():
+        return False
+    if line.at_column_zero() and turn.tape.tag(first).is_real():
+        return True
+    repeats = turn.tape.lexemes[first + 1 : turn.tape.index()]
+    return any(isinstance(each, Tag) and each.lead != "" and each.is_real() for each in repeats)
+
+
+def start_no_block(turn: Turn, _lexeme: object) -> State:
+    """Wrappers led nowhere. Read them all again as prose, this time without waiting."""
+    turn.blocks.no_block_before = turn.tape.start
+    turn.tape.rewind(turn.blocks.held)
+    return turn.prose.section
+
+
+def cut_after_wrapper(turn: Turn, tag: Tag) -> State:
+    tape = turn.tape
+    first = tape.tag(turn.blocks.held)
+    if turn.prose.line.in_code() or not first.marked:
+        return start_no_block(turn, tag)
+    source = tape.source(turn.blocks.held, tape.cursor)
+    turn.output.fault(FaultKind.TRUNCATED, first.start(), source)
+    return State.EOS
+
+
+def open_wrapper(turn: Turn, tag: Tag) -> State:
+    blocks, draft = turn.blocks, turn.draft
+    if draft is not None and (drafts.yields_to(turn, draft, tag) or _is_outsider(turn, tag)):
+        return drafts.refute(turn, tag)
+    if blocks.is_open:
+        layout.absorb(turn, FaultKind.REPETITION_LOOP, tag)
+        return State.TOOL_CALLS
+    if blocks.count:
+        turn.fault(FaultKind.SEVERAL_BLOCKS, tag)
+    if tag.lead != "\n\n":
+        turn.output.fault(FaultKind.LOOSE_LAYOUT, tag.start(), tag.lead)
+    layout.check_spelling(turn, tag, turn.wrapper_spelling)
+    blocks.count += 1
+    blocks.is_open = True
+    return State.TOOL_CALLS
+
+
+def open_invoke(turn: Turn, tag: Tag) -> State:
+    blocks = turn.blocks
+    if blocks.is_open:
+        layout.check_gap(turn, tag)
+    elif _is_outsider(turn, tag):
+        return drafts.refute(turn, tag)
+    else:
+        turn.output.fault(FaultKind.MISSING_WRAPPER, tag.start(), tag.source())
+        blocks.count += 1
+        blocks.is_open = True
+    return invokes.open_call(turn, tag)
+
+
+def _is_outsider(turn: Turn, tag: Tag) -> bool:
+    """Whether a tag that follows a draft's closed block would be plain text there."""
+    return not turn.blocks.is_open and not turn.heeds(tag)
+
+
+def close_wrapper(turn: Turn, tag: Tag) -> State:
+    if not turn.blocks.is_open:
+        return stray_closer(turn, tag)
+    layout.check_gap(turn, tag)
+    layout.check_spelling(turn, tag, turn.wrapper_spelling)
+    turn.blocks.is_open = False
+    return _leave(turn) if turn.draft is None else State.TOOL_CALLS
+
+
+def stray_closer(turn: Turn, tag: Tag) -> State:
+    layout.absorb(turn, FaultKind.STRAY_MARKUP, tag)
+    return State.TOOL_CALLS
+
+
+def think_end(turn: Turn, tag: Tag) -> State:
+    if turn.drafts_in_reasoning():
+        return drafts.end_reasoning(turn, tag)
+    layout.absorb(turn, FaultKind.THINK_TAGS, tag)
+    return State.TOOL_CALLS
+
+
+def prose_in_block(turn: Turn, lexeme: object) -> State:
+    """Prose ends a block that has no closer, and shows a draft to be text."""
+    if turn.draft is not None:
+        return drafts.refute(turn, lexeme)
+    turn.tape.rewind(turn.tape.after_last_tag())
+    turn.output.fault(FaultKind.MISSING_CLOSER, turn.tape.tag(turn.tape.index()).end(), "")
+    turn.blocks.is_open = False
+    return _leave(turn)
+
+
+def _leave(turn: Turn) -> State:
+    turn.prose.line.see(">")  # whatever follows on this line does not begin it
+    if turn.blocks.calls_ended or turn.strict:
+        turn.prose.section = State.AFTER_CALLS
+        return State.AFTER_CALLS
+    return State.AFTER_DEBRIS
+
+
+def stop(turn: Turn, tag: Tag) -> State:
+    draft = turn.draft
+    if draft is not None:
+        if not draft.is_sound:
+            return drafts.refute(turn, tag)
+        drafts.accept(turn, draft)
+    gap = turn.tape.gap(tag)
+    if turn.blocks.is_open:
+        turn.output.fault(FaultKind.MISSING_CLOSER, tag.offset - len(gap), gap)
+    elif gap:
+        turn.output.fault(FaultKind.LOOSE_LAYOUT, tag.offset - len(gap), gap)
+    return State.EOS
+
+
+def cut(turn: Turn, tag: Tag) -> State:
+    if turn.draft is not None:
+        return drafts.cut(turn, tag)
+    layout.absorb(turn, FaultKind.TRUNCATED, tag)
+    return State.EOS

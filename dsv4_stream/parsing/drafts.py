@@ -1,0 +1,93 @@
+"""Doubtful blocks. A model that means a call stops after it; one that quotes goes on.
+
+A draft runs through the same rows as any block, with its events set aside. In
+the end they are released, or its source is shown as text.
+"""
+
+from __future__ import annotations
+
+from copy import copy
+
+from dsv4_stream.events import FaultKind, ReasoningEnd
+from dsv4_stream.parsing import layout, prose
+from dsv4_stream.parsing.states import State
+from dsv4_stream.parsing.tags import Kind, Tag
+from dsv4_stream.parsing.turn import Draft, Turn
+
+
+def begin(turn: Turn, start: int) -> None:
+    turn.draft = Draft(start, turn.prose.line.in_code(), copy(turn.blocks))
+    turn.output.set_aside()
+
+
+def accept(turn: Turn, draft: Draft) -> None:
+    events = turn.output.take_aside()
+    turn.draft = None
+    if turn.prose.section is State.THINKING:
+        first = turn.tape.tag(draft.start)
+        turn.fault(FaultKind.CALL_IN_REASONING, first)
+        turn.output.emit(ReasoningEnd(first.start()))
+    turn.output.events.extend(events)
+
+
+def refute(turn: Turn, _lexeme: object) -> State:
+    """The lexeme being read shows that the draft is text."""
+    offset, source = _withdraw(turn)
+    prose.show(turn, offset, source)
+    turn.prose.opener_shown = True
+    return turn.prose.section
+
+
+def cut(turn: Turn, tag: Tag) -> State:
+    """Nobody knows whether more was coming. Show what looks quoted, and drop the rest."""
+    draft = _current(turn)
+    if draft.in_code or draft.names_unknown_tool:
+        return refute(turn, tag)
+    offset, source = _withdraw(turn)
+    turn.output.drop(FaultKind.TRUNCATED, offset, source)
+    if draft.resume >= 0:
+        return turn.prose.section
+    turn.tape.cursor += 1
+    turn.drop(FaultKind.TRUNCATED, tag)
+    return State.EOS
+
+
+def yields_to(turn: Turn, draft: Draft, wrapper: Tag) -> bool:
+    """Note a wrapper that would be certain without the draft. True if the draft is text."""
+    blocks = turn.blocks
+    follows_a_call = blocks.calls_started > draft.blocks_before.calls_started
+    in_plain_content = turn.prose.section is not State.THINKING and not turn.prose.line.in_fence()
+    if not (follows_a_call and in_plain_content and wrapper.lead and wrapper.is_real()):
+        return False
+    if draft.resume < 0:
+        draft.resume = turn.tape.index()
+    return not draft.is_sound or wrapper.offset < blocks.no_last_draft_before
+
+
+def end_reasoning(turn: Turn, tag: Tag) -> State:
+    _current(turn).resume = turn.tape.index()
+    return absorb(turn, tag)
+
+
+def absorb(turn: Turn, tag: Tag) -> State:
+    is_think = tag.kind is Kind.THINK_END
+    layout.absorb(turn, FaultKind.THINK_TAGS if is_think else FaultKind.STRAY_MARKUP, tag)
+    return State.AFTER_DRAFT
+
+
+def _withdraw(turn: Turn) -> tuple[int, str]:
+    """Undo all that the draft did, and go back to what follows it. Return its source."""
+    draft, tape = _current(turn), turn.tape
+    turn.output.take_aside()
+    turn.draft = None
+    draft.blocks_before.body_reread = turn.blocks.body_reread
+    turn.blocks = draft.blocks_before
+    turn.blocks.no_last_draft_before = max(turn.blocks.no_last_draft_before, tape.start)
+    end = draft.resume if draft.resume >= 0 else tape.index()
+    tape.rewind(end)
+    return tape.tag(draft.start).start(), tape.source(draft.start, end)
+
+
+def _current(turn: Turn) -> Draft:
+    assert turn.draft is not None
+    return turn.draft

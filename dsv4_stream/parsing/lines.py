@@ -1,0 +1,101 @@
+"""Where prose stands in its line, and whether it is inside Markdown code."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from dsv4_stream._mypyc import mypyc_attr
+
+# How far a line has got. A run is of backticks or tildes, and may be a fence.
+_COLUMN_ZERO: Final = 0
+_INDENT: Final = 1
+_IN_RUN: Final = 2
+_AFTER_RUN: Final = 3
+_TEXT: Final = 4
+
+_SHORTEST_FENCE: Final = 3
+
+
+@final
+@mypyc_attr(serializable=True, acyclic=True)
+class Line:
+    """Sees prose only. Fences open and close as in CommonMark, at any indent."""
+
+    def __init__(self) -> None:
+        self._phase = _COLUMN_ZERO
+        self._backticks = 0
+        self._run_character = ""
+        self._run_length = 0
+        self._fence_character = ""
+        self._fence_length = 0
+
+    def at_column_zero(self) -> bool:
+        return self._phase == _COLUMN_ZERO
+
+    def is_blank(self) -> bool:
+        return self._phase <= _INDENT
+
+    def is_under_way(self) -> bool:
+        """Whether only a backtick or a line break can change anything."""
+        return self._phase == _TEXT
+
+    def in_fence(self) -> bool:
+        return self._fence_length > 0 or self._opens_fence()
+
+    def in_code(self) -> bool:
+        return self._backticks % 2 == 1 or self.in_fence()
+
+    def see(self, text: str) -> None:
+        start = 0
+        end = text.find("\n")
+        while end >= 0:
+            if end > start:
+                self._extend(text[start:end])
+            self._end_line()
+            start = end + 1
+            end = text.find("\n", start)
+        if start < len(text):
+            self._extend(text[start:])
+
+    def _extend(self, text: str) -> None:
+        if "`" in text:
+            self._backticks += text.count("`")
+        if self._phase == _TEXT:
+            return
+        if self._phase <= _INDENT:
+            text = text.lstrip()
+            if not text:
+                self._phase = _INDENT
+                return
+            if text[0] not in "`~":
+                self._phase = _TEXT
+                return
+            self._phase = _IN_RUN
+            self._run_character = text[0]
+        if self._phase == _IN_RUN:
+            rest = text.lstrip(self._run_character)
+            self._run_length += len(text) - len(rest)
+            text = rest
+        if text:
+            self._phase = _AFTER_RUN if text.isspace() else _TEXT
+
+    def _opens_fence(self) -> bool:
+        # More backticks after a run of them make a code span: ```like this```.
+        return self._run_length >= _SHORTEST_FENCE and (
+            self._run_character == "~" or self._backticks == self._run_length
+        )
+
+    def _end_line(self) -> None:
+        if self._fence_length == 0:
+            if self._opens_fence():
+                self._fence_character = self._run_character
+                self._fence_length = self._run_length
+        elif (
+            self._run_length >= self._fence_length
+            and self._run_character == self._fence_character
+            and self._phase != _TEXT
+        ):
+            self._fence_length = 0
+        self._phase = _COLUMN_ZERO
+        self._backticks = 0
+        self._run_length = 0

@@ -1,0 +1,114 @@
+"""The text of a value, as the model wrote it, to JSON that is safe to hand on."""
+
+from __future__ import annotations
+
+import ast
+import json
+import re
+from typing import Final
+
+from dsv4_stream.json_text import quote, split_members
+
+
+def _reject_constant(name: str) -> None:
+    raise ValueError(f"{name} is not JSON")
+
+
+_DECODER: Final = json.JSONDecoder(parse_constant=_reject_constant)
+_JSON_SPACE: Final = " \t\r\n"
+# The closing quote is optional so that a match never fails, which keeps a search linear.
+_JSON_STRING: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
+_CONTROL_CHARACTER: Final = re.compile(r"\\.|[\x00-\x1f]", re.DOTALL)
+_BRACKET: Final = re.compile(r"[\[\]{}]")
+_SURROGATE: Final = re.compile(r"[\ud800-\udfff]")
+
+# Python's own parser can warn, or overflow the stack, on other input. So it sees
+# only atoms, brackets and separators, with no atom or closer followed by an operand.
+_PYTHON_LITERAL: Final = re.compile(
+    r"""(?: [\s\[{(,:]
+          | (?: '[^'\\]*(?:\\.[^'\\]*)*' | "[^"\\]*(?:\\.[^"\\]*)*"
+              | [-+]?(?:[0-9][0-9_]*(?:\.[0-9]*)?|\.[0-9]+)(?:[eE][-+]?[0-9]+)?
+              | 0[xob][0-9a-fA-F]+ | True | False | None | [\]})]
+            ) (?=\s*(?:[\]}),:]|\Z))
+        )+""",
+    re.VERBOSE | re.DOTALL,
+)
+_PYTHON_ESCAPE: Final = re.compile(r"""(\\(?:[\\'"abfnrtvxuUN\n0-3]|[4-7](?![0-7]{2})))|\\""")
+
+
+def is_json(text: str, max_depth: int) -> bool:
+    if len(text) > max_depth and _is_too_deep(text, max_depth):
+        return False
+    value = text.strip(_JSON_SPACE)
+    try:
+        return bool(_DECODER.raw_decode(value)[1] == len(value))
+    except (ValueError, RecursionError):
+        return False
+
+
+def read_json(text: str, max_depth: int) -> str | None:
+    """`text` if it is JSON, with any raw line breaks in its strings escaped."""
+    if is_json(text, max_depth):
+        return text
+    escaped = _JSON_STRING.sub(_escape_string, text)
+    return escaped if escaped != text and is_json(escaped, max_depth) else None
+
+
+def read_python(text: str, max_depth: int) -> str | None:
+    """The JSON for a Python literal, such as `{'a': None}`."""
+    text = text.strip()
+    if _PYTHON_LITERAL.fullmatch(text) is None:
+        return None
+    try:
+        # In brackets, `1, 2` is two items, where alone it would pass for a list.
+        (value,) = ast.literal_eval("[" + _PYTHON_ESCAPE.sub(_keep_backslash, text) + "]")
+        converted = json.dumps(value, ensure_ascii=False)
+    except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
+        return None
+    return converted if is_json(converted, max_depth) and is_unicode(converted) else None
+
+
+def read_object(text: str, max_depth: int) -> list[tuple[str, str]] | None:
+    """The keys of a JSON object, each with the JSON text of its value."""
+    valid = read_json(text, max_depth) if text.lstrip().startswith("{") else None
+    if valid is None:
+        return None
+    members = [(key, value.strip(_JSON_SPACE)) for key, value in split_members(valid)]
+    return members if all(is_unicode(key) for key, _ in members) else None
+
+
+def is_unicode(text: str) -> bool:
+    """False if an escape has produced a lone surrogate, which cannot be sent as UTF-8."""
+    return _SURROGATE.search(text) is None
+
+
+def are_equal(first: str, second: str) -> bool:
+    """Whether two JSON texts say the same. Unlike in Python, `1` is not `true`."""
+    return first == second or _respell(first) == _respell(second)
+
+
+def _respell(text: str) -> str:
+    return json.dumps(json.loads(text), sort_keys=True)
+
+
+def _is_too_deep(text: str, max_depth: int) -> bool:
+    if text.count("[") + text.count("{") <= max_depth:
+        return False
+    depth = 0
+    for bracket in _BRACKET.findall(_JSON_STRING.sub("", text)):
+        depth += 1 if bracket in "[{" else -1
+        if depth > max_depth:
+            return True
+    return False
+
+
+def _escape_string(string: re.Match[str]) -> str:
+    return _CONTROL_CHARACTER.sub(_escape_character, string[0])
+
+
+def _escape_character(found: re.Match[str]) -> str:
+    return found[0] if found[0].startswith("\\") else quote(found[0])[1:-1]
+
+
+def _keep_backslash(escape: re.Match[str]) -> str:
+    return escape[1] or "\\\\"

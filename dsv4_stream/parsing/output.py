@@ -1,0 +1,73 @@
+"""Where events and faults go."""
+
+from __future__ import annotations
+
+from typing import final
+
+from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.errors import FormatError
+from dsv4_stream.events import Event, Fault, FaultKind
+
+
+@final
+@mypyc_attr(serializable=True)
+class Output:
+    """Collects events, joins dropped text into runs, and raises instead if strict."""
+
+    def __init__(self, strict: bool) -> None:
+        self.strict = strict
+        self.events: list[Event] = []
+        self.dropping: FaultKind | None = None  # the kind of a run not yet reported
+        self._dropped: list[str] = []
+        self._dropped_start = 0
+        self._dropped_end = 0
+        self._aside: list[Event] | None = None
+
+    def emit(self, event: Event) -> None:
+        if self.dropping is not None:
+            self.end_run()
+        (self.events if self._aside is None else self._aside).append(event)
+
+    def fault(self, kind: FaultKind, offset: int, text: str) -> None:
+        self.forbid(kind, offset, text)
+        self.emit(Fault(kind, offset, text))
+
+    def forbid(self, kind: FaultKind, offset: int, text: str) -> None:
+        """Raise if strict. Otherwise this is no fault, or one that is reported later."""
+        if self.strict:
+            raise FormatError(kind, offset, text)
+
+    def drop(self, kind: FaultKind, offset: int, text: str) -> None:
+        """Report dropped text, as one fault with any of its kind that it touches."""
+        self.forbid(kind, offset, text)
+        if kind is not self.dropping or offset != self._dropped_end:
+            self.end_run()
+            self.dropping = kind
+            self._dropped_start = offset
+        self._dropped.append(text)
+        self._dropped_end = offset + len(text)
+
+    def end_run(self) -> None:
+        kind = self.dropping
+        if kind is None:
+            return
+        text = "".join(self._dropped)
+        self.dropping = None
+        self._dropped.clear()
+        if kind is FaultKind.TEXT_AFTER_BLOCK and text.isspace():
+            kind = FaultKind.LOOSE_LAYOUT
+        self.emit(Fault(kind, self._dropped_start, text))
+
+    def set_aside(self) -> None:
+        """Keep the coming events back until `take_aside`."""
+        self.end_run()
+        self._aside = []
+
+    def take_aside(self) -> list[Event]:
+        self.end_run()
+        events, self._aside = self._aside or [], None
+        return events
+
+    def take(self) -> list[Event]:
+        events, self.events = self.events, []
+        return events

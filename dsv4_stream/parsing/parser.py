@@ -1,0 +1,269 @@
+"""`StreamParser`: the lexer and the machine behind one small interface."""
+
+from __future__ import annotations
+
+import codecs
+import sys
+from collections.abc import Iterable, Sequence
+from copy import deepcopy
+from typing import Any, Final, Literal, SupportsIndex, final
+
+from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.dialects import THINK_END, find_dialect
+from dsv4_stream.errors import FormatError
+from dsv4_stream.events import (
+    ContentDelta,
+    Event,
+    Fault,
+    Finish,
+    FinishReason,
+    ParameterDelta,
+    ReasoningDelta,
+    ReasoningEnd,
+)
+from dsv4_stream.parsing import machine
+from dsv4_stream.parsing.lexer import Lexer
+from dsv4_stream.parsing.limits import Limits
+from dsv4_stream.parsing.open_turn import find_open_turn
+from dsv4_stream.parsing.schemas import Toolbox
+from dsv4_stream.parsing.states import State
+from dsv4_stream.parsing.stops import StopFilter
+from dsv4_stream.parsing.tokens import TokenTable
+from dsv4_stream.parsing.turn import Turn
+from dsv4_stream.segments import Segment
+from dsv4_stream.vocabulary import Vocabulary
+
+_DEFAULT_LIMITS: Final = Limits()
+_NO_LIMIT: Final = sys.maxsize >> 2  # small enough for compiled code to keep in a register
+
+# What the machine would do with plain text, if that is known without asking it.
+_ASK_MACHINE: Final = 0
+_REASONING: Final = 1
+_CONTENT: Final = 2
+_VALUE: Final = 3
+
+
+@final
+@mypyc_attr(serializable=True)
+class StreamParser:
+    """Turns one assistant turn, fed in any pieces, into events.
+
+    `thinking_mode` is `"thinking"` if the prompt ends in `<think>`, else `"chat"`.
+    `tools` is the request's tool list, which lets more faults be repaired. With
+    `strict`, the first fault raises `FormatError` instead. `stop` strings end the
+    turn when the content spells one. `vocabulary` is needed for `feed_ids`.
+    """
+
+    def __init__(
+        self,
+        thinking_mode: str,
+        *,
+        dialect: str = "v4",
+        tools: Sequence[object] | None = None,
+        strict: bool = False,
+        stop: str | Iterable[str] | None = (),
+        vocabulary: Vocabulary | None = None,
+        limits: Limits = _DEFAULT_LIMITS,
+    ) -> None:
+        if thinking_mode not in ("thinking", "chat"):
+            raise ValueError(f'thinking_mode must be "thinking" or "chat", not {thinking_mode!r}')
+        section = State.THINKING if thinking_mode == "thinking" else State.CONTENT
+        toolbox = None if tools is None or strict else Toolbox(tools)
+        stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
+        self._turn = Turn(section, find_dialect(dialect), toolbox, strict, limits.depth)
+        self._lexer = Lexer(self._turn.tape.lexemes, limits.tag)
+        self._stop_filter = StopFilter(stops) if stops else None
+        self._tokens = None if vocabulary is None else TokenTable(vocabulary)
+        self._turn_limit = _NO_LIMIT if limits.turn is None else limits.turn
+        self._shortcut = _ASK_MACHINE
+        self._undecoded = b""
+        self._ids_fed = 0
+        self._reasoning_ids = -1  # known once `</think>` has come
+        self._was_cut = False
+        self._is_finished = False
+
+    @staticmethod
+    def after(prompt: str | Iterable[Segment], **options: Any) -> StreamParser:
+        """A parser that goes on where `prompt` leaves off. Options are the constructor's.
+
+        Prefilled text is not emitted. Prefilled calls are, by the first `feed`.
+        """
+        thinking_mode, prefill = find_open_turn(prompt)
+        parser = StreamParser(thinking_mode, **options)
+        parser._read_prefill(prefill)
+        return parser
+
+    @property
+    def state(self) -> State:
+        return self._turn.state
+
+    @property
+    def reasoning_tokens(self) -> int:
+        """How many of the ids fed were reasoning, `</think>` included."""
+        if self._reasoning_ids >= 0:
+            return self._reasoning_ids
+        return self._ids_fed if self._turn.prose.section is State.THINKING else 0
+
+    @property
+    def answer_tokens(self) -> int:
+        """How many of the ids fed came after the reasoning, calls and EOS included."""
+        return self._ids_fed - self.reasoning_tokens
+
+    def feed(self, text: str) -> list[Event]:
+        """The events that `text` settles."""
+        shortcut = self._shortcut
+        if shortcut and text and not ("<" in text or "\n" in text or "`" in text or "\r" in text):
+            lexer = self._lexer
+            offset = lexer.offset + len(text)
+            if offset <= self._turn_limit:
+                lexer.offset = offset
+                if shortcut == _REASONING:
+                    return [ReasoningDelta(text)]
+                if shortcut == _CONTENT:
+                    return [ContentDelta(text)]
+                tape = self._turn.tape
+                tape.lexemes.append(text)
+                tape.cursor += 1
+                return [ParameterDelta(self._turn.call.index, text)]
+        return self._feed_through_machine(text)
+
+    def feed_bytes(self, data: bytes | bytearray | memoryview) -> list[Event]:
+        """Like `feed`, for UTF-8 split anywhere. Invalid bytes become U+FFFD."""
+        return self.feed(self._decode(bytes(data)))
+
+    def feed_ids(self, ids: Iterable[SupportsIndex]) -> list[Event]:
+        """Like `feed`, for token ids. Only control ids are think tags or EOS."""
+        tokens = self._tokens
+        if tokens is None:
+            raise ValueError("feed_ids needs a parser made with vocabulary=Vocabulary...")
+        if isinstance(ids, list) and len(ids) == 1 and not self._undecoded:
+            text = tokens.ordinary_text(ids[0])
+            if text is not None:
+                return self._feed_token(text, False)
+        # All are looked up first, so that an unknown id leaves the parser as it was.
+        found = [tokens.look_up(token_id) for token_id in ids]
+        events = self.feed("")
+        for token, is_control in found:
+            events += self._feed_token(self._decode(token), is_control)
+        return events
+
+    def finish(self, reason: Literal["stop", "length"] | None = "stop") -> list[Event]:
+        """The remaining events, ending in `Finish`.
+
+        `reason` is `"stop"` if the model ended the turn, `"length"` for any cut,
+        and `None` if that is unknown.
+        """
+        if reason not in ("stop", "length", None):
+            raise ValueError(f'reason must be "stop", "length" or None, not {reason!r}')
+        events = self.feed(self._decode(b"", True))
+        if self._turn.state is not State.EOS or self._turn.strict:
+            if reason == "stop" or (reason is None and self._lexer.looks_finished()):
+                self._lexer.stop()
+            else:
+                self._cut()
+            events += self._run()
+        self._is_finished = True
+        self._shortcut = _ASK_MACHINE
+        events.append(Finish(self._finish_reason()))
+        return events
+
+    def fork(self) -> StreamParser:
+        """An independent parser in the same state."""
+        return deepcopy(self)
+
+    def __copy__(self) -> StreamParser:
+        return self.fork()
+
+    def _feed_through_machine(self, text: str) -> list[Event]:
+        if self._is_finished:
+            raise RuntimeError("this parser has finished; make a new one for the next turn")
+        turn, lexer = self._turn, self._lexer
+        if turn.state is State.EOS and (not turn.strict or self._has_stopped()):
+            return []
+        if lexer.offset + len(text) <= self._turn_limit:
+            lexer.feed(text)
+            return self._run()
+        lexer.feed(text[: max(0, self._turn_limit - lexer.offset)])
+        events = self._run()
+        self._cut()
+        return events + self._run()
+
+    def _cut(self) -> None:
+        self._was_cut = self._was_cut or self._turn.state is not State.EOS
+        self._lexer.cut()
+
+    def _run(self) -> list[Event]:
+        turn, stop_filter = self._turn, self._stop_filter
+        error = None
+        try:
+            machine.run(turn)
+        except FormatError as raised:
+            error = raised
+        if turn.state is State.EOS:
+            turn.output.end_run()
+        events = turn.output.take()
+        if stop_filter is not None:
+            events = stop_filter.apply(events, turn.state is State.EOS)
+            if stop_filter.stopped:
+                turn.state = State.EOS
+                turn.strict = turn.output.strict = False  # nothing after the stop counts
+                error = None
+        self._shortcut = self._find_shortcut()
+        if error is not None:
+            self._is_finished = True
+            self._shortcut = _ASK_MACHINE
+            raise error
+        return events
+
+    def _find_shortcut(self) -> int:
+        turn = self._turn
+        if self._lexer.held or turn.output.dropping is not None:
+            return _ASK_MACHINE
+        if turn.state is State.PARAMETER:
+            value = turn.value
+            flows = value.streams and value.fallback < 0 and turn.draft is None
+            return _VALUE if flows else _ASK_MACHINE
+        if turn.strict or not turn.prose.line.is_under_way():
+            return _ASK_MACHINE
+        if turn.state is State.THINKING:
+            return _REASONING
+        is_plain_content = turn.state is State.CONTENT and self._stop_filter is None
+        return _CONTENT if is_plain_content else _ASK_MACHINE
+
+    def _has_stopped(self) -> bool:
+        return self._stop_filter is not None and self._stop_filter.stopped
+
+    def _finish_reason(self) -> FinishReason:
+        if self._has_stopped():
+            return "stop"
+        if self._was_cut:
+            return "length"
+        return "tool_calls" if self._turn.blocks.calls_ended else "stop"
+
+    def _decode(self, data: bytes, final: bool = False) -> str:
+        pending = self._undecoded + data
+        text, used = codecs.utf_8_decode(pending, "replace", final)
+        self._undecoded = pending[used:]
+        return text
+
+    def _feed_token(self, text: str, is_control: bool) -> list[Event]:
+        if self._turn.state is not State.EOS:
+            self._ids_fed += 1
+        if is_control and text.endswith(THINK_END) and self._reasoning_ids < 0:
+            self._reasoning_ids = self.reasoning_tokens
+        self._lexer.reads_control_tags = is_control
+        events = self.feed(text)
+        self._lexer.reads_control_tags = True
+        return events
+
+    def _read_prefill(self, prefill: list[Segment]) -> None:
+        turn, lexer = self._turn, self._lexer
+        turn.prefill_length = sum([len(segment.text) for segment in prefill])
+        for segment in prefill:
+            lexer.reads_control_tags = segment.is_control
+            lexer.feed(segment.text)
+        lexer.reads_control_tags = True
+        machine.run(turn)
+        turn.output.end_run()
+        events = turn.output.take()
+        turn.output.events = [e for e in events if not isinstance(e, (Fault, ReasoningEnd))]

@@ -1,0 +1,113 @@
+"""What the request's tools declare. Any shape is read, and nothing before it is needed."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Final, final
+
+from dsv4_stream._mypyc import mypyc_attr
+
+_COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
+
+
+@final
+@mypyc_attr(serializable=True)
+class Tool:
+    """The parameters of one declared tool."""
+
+    def __init__(self, schema: object) -> None:
+        self._root = schema
+        self._properties: dict[object, object] = {}
+        for part in _parts(schema, schema, _COMBINATORS):
+            self._properties.update(_mapping(part.get("properties")))
+        self._required = [
+            name
+            for part in _parts(schema, schema, ("allOf",))
+            for name in _sequence(part.get("required"))
+            if isinstance(name, str)
+        ]
+
+    def declares(self, name: str) -> bool:
+        return name in self._properties
+
+    def is_satisfied_by(self, given: dict[str, str]) -> bool:
+        return all(name in given for name in self._required)
+
+    def types(self, name: str) -> set[str]:
+        """The JSON Schema types that a parameter may have; empty if it does not say."""
+        types: set[str] = set()
+        for part in _parts(self._properties.get(name), self._root, _COMBINATORS):
+            declared = part.get("type")
+            if declared is not None:
+                types.update(str(each) for each in _sequence(declared) or [declared])
+                continue
+            choices = [part["const"]] if "const" in part else _sequence(part.get("enum"))
+            types.update(_type_of(choice) for choice in choices)
+        return types
+
+
+@final
+@mypyc_attr(serializable=True)
+class Toolbox:
+    """The request's tool list."""
+
+    def __init__(self, tools: Sequence[object]) -> None:
+        self._listed = tools
+        self._schemas: dict[str, object] | None = None
+        self._tools: dict[str, Tool] = {}
+
+    def __deepcopy__(self, memo: object) -> Toolbox:
+        return self  # it only ever fills its own caches
+
+    def find(self, name: str) -> Tool | None:
+        if self._schemas is None:
+            self._schemas = dict([_name_and_schema(tool) for tool in self._listed])
+        if name not in self._tools and name in self._schemas:
+            self._tools[name] = Tool(self._schemas[name])
+        return self._tools.get(name)
+
+
+def _name_and_schema(tool: object) -> tuple[str, object]:
+    outer = _mapping(tool)
+    function = _mapping(outer.get("function")) or outer
+    name = str(function.get("name", ""))
+    namespace = outer.get("namespace") or function.get("namespace")
+    if namespace and "::" not in name:
+        name = f"{_mapping(namespace).get('name', namespace)}::{name}"
+    return name, function.get("parameters") or function.get("input_schema")
+
+
+def _parts(schema: object, root: object, combinators: tuple[str, ...]) -> list[Mapping[Any, Any]]:
+    """A schema, with all that it refers to or combines. Each comes once, so cycles end."""
+    parts: dict[int, Mapping[Any, Any]] = {}
+    waiting = [schema]
+    while waiting:
+        part = waiting.pop()
+        if isinstance(part, Mapping) and id(part) not in parts:
+            parts[id(part)] = part
+            waiting.append(_follow(part.get("$ref"), root))
+            for combinator in combinators:
+                waiting.extend(_sequence(part.get(combinator)))
+    return list(parts.values())
+
+
+def _follow(reference: object, root: object) -> object:
+    if not isinstance(reference, str) or not reference.startswith("#"):
+        return None
+    for step in reference.split("/")[1:]:
+        root = _mapping(root).get(step.replace("~1", "/").replace("~0", "~"))
+    return root
+
+
+def _type_of(value: object) -> str:
+    if value is None:
+        return "null"
+    return "string" if isinstance(value, str) else "other"
+
+
+def _mapping(value: object) -> Mapping[Any, Any]:
+    return value if isinstance(value, Mapping) else {}
+
+
+def _sequence(value: object) -> Sequence[Any]:
+    return value if isinstance(value, (list, tuple)) else ()

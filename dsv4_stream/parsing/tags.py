@@ -1,0 +1,225 @@
+"""What a tag is, and how to read one however it is spelt."""
+
+from __future__ import annotations
+
+import re
+from enum import IntEnum, auto
+from typing import Final, final
+
+from dsv4_stream import dialects
+from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.dialects import DIALECTS, DSML
+from dsv4_stream.events import FaultKind
+
+
+class Kind(IntEnum):
+    """The inputs of the state machine."""
+
+    TEXT = auto()
+    SPACE = auto()  # text that is all whitespace
+    WRAPPER = auto()
+    INVOKE = auto()
+    PARAMETER = auto()
+    OPENER = auto()  # any other marked opener
+    WRAPPER_END = auto()
+    INVOKE_END = auto()
+    CLOSER = auto()  # any other closer, a parameter's too
+    THINK = auto()
+    THINK_END = auto()
+    ECHO = auto()  # BOS or the assistant header
+    NEXT_TURN = auto()  # the user header or a tool result
+    EOS = auto()
+    STOP = auto()  # the end of input: the model stopped
+    CUT = auto()  # the end of input: the model was cut off
+
+
+@final
+@mypyc_attr(serializable=True, acyclic=True)
+class Tag:
+    """One tag, with up to two line breaks before it."""
+
+    def __init__(self, kind: Kind, text: str, spelling: str) -> None:
+        self.kind = kind
+        self.text = text
+        # The marker and word as written. A closer has none if it is malformed in another way.
+        self.spelling = spelling
+        self.lead = ""
+        self.offset = 0  # of the `<`
+        self.marked = bool(spelling)  # has a DSML marker, however spelt
+        self.tidy = True  # attributes and brackets are as the format says
+        self.name = ""  # empty if the tag is unreadable
+        self.string = ""  # "true", "false", or empty if neither
+        self.self_closing = False
+        self.unclosed = False  # a parameter known to have no true closer
+
+    def source(self) -> str:
+        return self.lead + self.text
+
+    def start(self) -> int:
+        return self.offset - len(self.lead)
+
+    def end(self) -> int:
+        return self.offset + len(self.text)
+
+    def is_real(self) -> bool:
+        """Whether it holds the model's own marker, not a look-alike."""
+        return self.marked and DSML in self.text
+
+
+CONTROL_TAGS: Final = {
+    dialects.THINK: Kind.THINK,
+    dialects.THINK_END: Kind.THINK_END,
+    dialects.BOS: Kind.ECHO,
+    dialects.ASSISTANT: Kind.ECHO,
+    dialects.USER: Kind.NEXT_TURN,
+    dialects.EOS: Kind.EOS,
+}
+LITERAL_TAGS: Final = {
+    **CONTROL_TAGS,
+    dialects.TOOL_RESULT: Kind.NEXT_TURN,
+    dialects.V32_RESULTS: Kind.NEXT_TURN,
+}
+UNMARKED_WORDS: Final = ("invoke", "parameter", "tool_calls", "function_calls", "calls")
+
+BAR: Final = "[|｜‖]"
+GAP: Final = " {0,4}"
+MARKER: Final = f"{GAP}(?:(?:{BAR}{GAP}){{1,2}}DSML(?:{GAP}{BAR}){{0,2}}|DSML(?:{GAP}{BAR}){{1,2}})"
+
+_HEAD: Final = re.compile(rf"<(/?)(({MARKER})? *(?:r:)?([\w▁:.-]*){BAR}?)")
+_QUOTE: Final = "[\"'“”‘’]"
+_ATTRIBUTE: Final = re.compile(
+    rf"""\s*(\w+)\s*=\s*(?:"([^"]*)"(?=\s|\Z|\w+=)|{_QUOTE}?([\w.:-]*){_QUOTE}?(?=\s|\Z))"""
+)
+_TIDY_ATTRIBUTES: Final = re.compile(' name="([^"]+)"(?: string="(true|false)")?>')
+
+_OFFICIAL_SPELLINGS: Final = frozenset(
+    name for known in DIALECTS.values() for name in (known.wrapper, known.invoke, known.parameter)
+)
+
+
+def read_tag(text: str, overlong: bool) -> Tag | None:
+    """The tag at the start of `text`, which runs to a `>`, a line break or the next `<`."""
+    known = _TAGS_WITHOUT_ATTRIBUTES.get(text)
+    if known is not None:
+        return Tag(known.kind, text, known.spelling)
+    return _read_official_opener(text) or _read_any_spelling(text, overlong)
+
+
+def spelling_fault(tag: Tag) -> FaultKind:
+    """Name what is wrong with a tag that is not spelt as the dialect spells it."""
+    marker = tag.text.lstrip("</")[: len(DSML) + 1]
+    if not tag.marked:
+        return FaultKind.MARKER_STRIPPED
+    if not marker.startswith(DSML) or marker[len(DSML) :] in ("|", "｜", "‖"):
+        return FaultKind.MARKER_VARIANT
+    if tag.spelling in _OFFICIAL_SPELLINGS and tag.text.endswith(">"):
+        return FaultKind.MIXED_DIALECT
+    if tag.kind is Kind.WRAPPER:
+        return FaultKind.MISSPELT_WRAPPER
+    return FaultKind.MISSPELT_CLOSER if tag.text.startswith("</") else FaultKind.MARKER_VARIANT
+
+
+def syntax_fault(tag: Tag) -> FaultKind:
+    """Name what is wrong with an opener after its word."""
+    if tag.kind is Kind.WRAPPER:
+        return FaultKind.MISSPELT_WRAPPER
+    if not tag.text.endswith(">"):
+        return FaultKind.RUNAWAY_NAME
+    return FaultKind.ATTRIBUTE_SYNTAX if tag.name else FaultKind.UNREADABLE_CALL
+
+
+def _read_official_opener(text: str) -> Tag | None:
+    """A well-formed invoke or parameter opener: the common case, read cheaply."""
+    word_end = text.find(' name="')
+    known = _OFFICIAL_OPENERS.get(text[:word_end])
+    attributes = None if known is None else _TIDY_ATTRIBUTES.fullmatch(text, word_end)
+    if known is None or attributes is None:
+        return None
+    name, string = attributes.groups("")
+    if bool(string) != (known.kind is Kind.PARAMETER):
+        return None
+    tag = Tag(known.kind, text, known.spelling)
+    tag.name = name
+    tag.string = string
+    return tag
+
+
+def _read_any_spelling(text: str, overlong: bool) -> Tag | None:
+    head = _HEAD.match(text)
+    if head is None:
+        return None
+    slash, spelling, marker, word = head.groups("")
+    if not marker and word not in UNMARKED_WORDS:
+        return None
+    rest = text[head.end() :]
+    if slash:
+        tag = _read_closer(text, spelling, word, rest)
+    else:
+        tag = _read_opener(text, spelling, word, rest, overlong)
+    tag.marked = bool(marker)
+    return tag if marker or tag.kind is not Kind.OPENER else None
+
+
+def _read_closer(text: str, spelling: str, word: str, rest: str) -> Tag:
+    kind = Kind.CLOSER
+    if word.startswith("inv"):
+        kind = Kind.INVOKE_END
+    elif word.endswith(("call", "calls")):
+        kind = Kind.WRAPPER_END
+    if rest == ">":
+        return Tag(kind, text, spelling)
+    # Without its `>` a closer ends at its word: the rest of the line may be prose.
+    return Tag(kind, text if rest.endswith(">") else "</" + spelling, "")
+
+
+def _read_opener(text: str, spelling: str, word: str, rest: str, overlong: bool) -> Tag:
+    tag = Tag(Kind.OPENER, text, spelling)
+    tag.self_closing = rest.endswith("/>")
+    inside = rest.removesuffix("/>" if tag.self_closing else ">").rstrip()
+    if word == "invoke":
+        tag.kind = Kind.INVOKE
+        attributes = _read_attributes(inside)
+        if len(attributes) == 1 and not overlong:
+            tag.name = attributes.get("name", "")
+        tag.tidy = inside == f' name="{tag.name}"' and (tag.self_closing or rest == inside + ">")
+    elif word == "parameter":
+        if rest.endswith(">") and not tag.self_closing:
+            tag.kind = Kind.PARAMETER
+            tag.tidy = _TIDY_ATTRIBUTES.fullmatch(rest) is not None
+            attributes = _read_attributes(inside.removesuffix(" string"))
+            tag.name = attributes.get("name", "")
+            string = attributes.get("string", "").lower()
+            tag.string = string if string in ("true", "false") else ""
+    elif not inside:
+        tag.kind = Kind.WRAPPER
+        tag.tidy = rest == ">"
+    return tag
+
+
+def _read_attributes(text: str) -> dict[str, str]:
+    """All the attributes, or none if one is repeated or anything else stands among them."""
+    attributes: dict[str, str] = {}
+    position = 0
+    while position < len(text):
+        attribute = _ATTRIBUTE.match(text, position)
+        if attribute is None or attribute[1] in attributes:
+            return {}
+        attributes[attribute[1]] = attribute[2] or attribute[3] or ""
+        position = attribute.end()
+    return attributes
+
+
+def _read_all(texts: list[str]) -> dict[str, Tag]:
+    return {text: tag for text in texts if (tag := _read_any_spelling(text, False)) is not None}
+
+
+_TAGS_WITHOUT_ATTRIBUTES: Final = {
+    **{text: Tag(kind, text, "") for text, kind in LITERAL_TAGS.items()},
+    **_read_all([f"<{known.wrapper}>" for known in DIALECTS.values()]),
+    **_read_all([f"</{spelling}>" for spelling in _OFFICIAL_SPELLINGS]),
+}
+_OFFICIAL_OPENERS: Final = {
+    f"<{spelling}": Tag(kind, "", spelling)
+    for known in DIALECTS.values()
+    for kind, spelling in ((Kind.INVOKE, known.invoke), (Kind.PARAMETER, known.parameter))
+}

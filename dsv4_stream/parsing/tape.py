@@ -1,0 +1,63 @@
+"""The lexemes that may still be needed, and a cursor over them."""
+
+from __future__ import annotations
+
+from typing import final
+
+from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.parsing.tags import Tag
+
+
+@final
+@mypyc_attr(serializable=True)
+class Tape:
+    """To hold a lexeme is to keep its index; to read it again is to move the cursor back."""
+
+    def __init__(self) -> None:
+        self.lexemes: list[str | Tag] = []
+        self.cursor = 0  # the next lexeme to read
+        # The offsets in the turn of the lexeme being read.
+        self.start = 0
+        self.end = 0
+
+    def index(self) -> int:
+        """The index of the lexeme being read."""
+        return self.cursor - 1
+
+    def tag(self, index: int) -> Tag:
+        lexeme = self.lexemes[index]
+        assert isinstance(lexeme, Tag)
+        return lexeme
+
+    def source(self, start: int, end: int) -> str:
+        lexemes = self.lexemes[start:end]
+        return "".join([each if isinstance(each, str) else each.source() for each in lexemes])
+
+    def after_last_tag(self) -> int:
+        """The index at which the text before the current lexeme begins."""
+        index = self.cursor - 1
+        while index > 0 and isinstance(self.lexemes[index - 1], str):
+            index -= 1
+        return index
+
+    def gap(self, tag: Tag) -> str:
+        """The whitespace since the last tag, or only the line breaks if there is other text."""
+        start = self.after_last_tag()
+        if start == self.cursor - 1:
+            return tag.lead
+        text = self.source(start, self.cursor - 1)
+        return text + tag.lead if text.isspace() else tag.lead
+
+    def reread(self) -> None:
+        self.cursor -= 1
+        self.end = self.start
+
+    def rewind(self, index: int) -> None:
+        """Go back to a tag, to what follows a tag, or to the current lexeme."""
+        before = self.lexemes[index - 1] if index else ""
+        self.end = self.start if isinstance(before, str) else before.end()
+        self.cursor = index
+
+    def clear(self) -> None:
+        self.lexemes.clear()
+        self.cursor = 0

@@ -1,0 +1,127 @@
+"""The variables of one turn, in one small object per concern. The actions change them."""
+
+from __future__ import annotations
+
+from typing import final
+
+from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.dialects import Dialect
+from dsv4_stream.events import FaultKind
+from dsv4_stream.parsing.calls import Call
+from dsv4_stream.parsing.lines import Line
+from dsv4_stream.parsing.output import Output
+from dsv4_stream.parsing.schemas import Toolbox
+from dsv4_stream.parsing.states import State
+from dsv4_stream.parsing.tags import Tag
+from dsv4_stream.parsing.tape import Tape
+
+
+@final
+@mypyc_attr(serializable=True)
+class Prose:
+    """One section of prose: the reasoning, the answer, or what follows the calls."""
+
+    def __init__(self, section: State) -> None:
+        self.section = section
+        self.line = Line()
+        self.is_empty = True
+        self.opener_shown = False  # so a closer is probably quoted too
+        self.tail = ""  # strict only: enough to find a marker that spans two chunks
+
+
+@final
+@mypyc_attr(serializable=True)
+class Blocks:
+    """The tool-call blocks of the turn."""
+
+    def __init__(self) -> None:
+        self.count = 0
+        self.is_open = False
+        self.calls_started = 0
+        self.calls_ended = 0
+        self.held = 0  # tape index of the first wrapper, or the invoke, being read
+        # Offsets up to which reading again need not wait: it would be quadratic.
+        self.no_block_before = 0
+        self.no_last_draft_before = 0
+        self.body_reread = False
+
+
+@final
+@mypyc_attr(serializable=True)
+class Draft:
+    """A doubtful block: calls if the turn ends with it, text otherwise."""
+
+    def __init__(self, start: int, in_code: bool, blocks_before: Blocks) -> None:
+        self.start = start  # on the tape
+        self.resume = -1  # where parsing goes on if it is text, when not just after it
+        self.in_code = in_code
+        self.is_sound = True  # every invoke is whole and, given tools, vouched
+        self.names_unknown_tool = False
+        self.blocks_before = blocks_before
+
+
+@final
+@mypyc_attr(serializable=True)
+class Value:
+    """The value of one parameter. Its text is on the tape; this sees the tags in it."""
+
+    def __init__(self, opener: Tag, start: int, streams: bool) -> None:
+        self.opener = opener
+        self.start = start
+        self.streams = streams
+        self.depth = 0  # quoted parameters that are open
+        self.closer = -1  # the closer whose sequel is awaited
+        self.fallback = -1  # where it ends if no true closer comes
+
+
+@final
+@mypyc_attr(serializable=True)
+class Body:
+    """A JSON object in place of parameters. Its text is on the tape."""
+
+    def __init__(self, start: int) -> None:
+        self.start = start
+        self.counted = start  # quotes before this index are counted
+        self.in_string = False
+        self.fallback = -1  # the first closer in a string that may never end
+
+
+@final
+@mypyc_attr(serializable=True)
+class Turn:
+    """All that an action may see or change."""
+
+    # Each is set on entering the states that use it.
+    call: Call
+    value: Value
+    body: Body
+
+    def __init__(
+        self, section: State, dialect: Dialect, tools: Toolbox | None, strict: bool, max_depth: int
+    ) -> None:
+        self.wrapper_spelling = dialect.wrapper
+        self.invoke_spelling = dialect.invoke
+        self.parameter_spelling = dialect.parameter
+        self.tools = tools
+        self.strict = strict
+        self.max_depth = max_depth
+        self.prefill_length = 0
+        self.state = State.PREFIX
+        self.tape = Tape()
+        self.output = Output(strict)
+        self.prose = Prose(section)
+        self.blocks = Blocks()
+        self.draft: Draft | None = None
+
+    def heeds(self, tag: Tag) -> bool:
+        """Whether a tag counts in prose. A look-alike needs a tool list to check it against."""
+        return self.tools is not None or tag.is_real()
+
+    def drafts_in_reasoning(self) -> bool:
+        return self.draft is not None and self.prose.section is State.THINKING
+
+    def fault(self, kind: FaultKind, tag: Tag) -> None:
+        self.output.fault(kind, tag.offset, tag.text)
+
+    def drop(self, kind: FaultKind, tag: Tag) -> None:
+        self.output.drop(kind, tag.start(), tag.source())

@@ -1,0 +1,1 @@
+"""Messages to the exact prompt. `encode.py` is the place to start reading."""

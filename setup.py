@@ -1,0 +1,65 @@
+"""Compiles the hot modules with mypyc. Everything else is in pyproject.toml."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+from setuptools import setup
+
+COMPILED_MODULES = [
+    "events.py",
+    "json_text.py",
+    "parsing/*.py",
+    "prompt/*.py",
+    "chat/response.py",
+]
+# These run once per turn at most, or need what compiled classes lack.
+LEFT_AS_PYTHON = {"__init__.py", "ids.py", "limits.py", "open_turn.py", "pieces.py", "sources.py"}
+
+
+def can_compile(folder: str) -> bool:
+    """Whether there is a C compiler, and Python's headers for it."""
+    from setuptools import Distribution, Extension
+    from setuptools.errors import BaseError, CCompilerError
+
+    probe = Path(folder, "probe.c")
+    probe.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    distribution = Distribution({"ext_modules": [Extension("probe", [str(probe)])]})
+    command = distribution.get_command_obj("build_ext")
+    command.build_lib = command.build_temp = os.path.join(folder, "probe")
+    try:
+        distribution.run_command("build_ext")
+    except (BaseError, CCompilerError) as error:
+        print(f"dsv4-stream: cannot compile C ({error}); installing pure Python", file=sys.stderr)
+        return False
+    return True
+
+
+def extensions(folder: str) -> list:
+    # An editable install stays pure, or its extensions would shadow every later edit.
+    builds_wheel = "bdist_wheel" in sys.argv
+    wants_pure = os.environ.get("DSV4_STREAM_PURE", "0") not in ("", "0")
+    if not builds_wheel or wants_pure or sys.implementation.name != "cpython":
+        return []
+    if not can_compile(folder):
+        return []
+    from mypyc.build import mypycify
+
+    paths = [
+        path.as_posix()
+        for pattern in COMPILED_MODULES
+        for path in sorted(Path("dsv4_stream").glob(pattern))
+        if path.name not in LEFT_AS_PYTHON
+    ]
+    options = ["--config-file=", "--ignore-missing-imports", f"--cache-dir={folder}/mypy"]
+    return mypycify(
+        [*options, *paths], group_name="dsv4_stream._native", target_dir=folder, debug_level="0"
+    )
+
+
+# A fresh folder for each build, so that nothing from an earlier one gets into the wheel.
+Path("build").mkdir(exist_ok=True)
+with tempfile.TemporaryDirectory(dir="build") as scratch:
+    folder = os.path.relpath(scratch)
+    setup(ext_modules=extensions(folder), options={"build": {"build_base": folder}})
