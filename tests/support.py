@@ -3,6 +3,7 @@
 import json
 import random
 from importlib.util import find_spec
+from itertools import pairwise
 from pathlib import Path
 
 from dsv4_stream import ContentDelta, Fault, ParameterDelta, ReasoningDelta, StreamParser, collect
@@ -53,7 +54,8 @@ def block(*invokes):
 def tool(name, required=(), **types):
     properties = {key: {"type": kind} for key, kind in types.items()}
     parameters = {"type": "object", "properties": properties, "required": list(required)}
-    return {"type": "function", "function": {"name": name, "parameters": parameters}}
+    function = {"name": name, "description": f"The {name} tool.", "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 TOOLS = [
@@ -66,7 +68,7 @@ TOOLS = [
 
 def cut_at(text, cuts):
     edges = [0, *sorted(min(cut, len(text)) for cut in cuts), len(text)]
-    return [text[start:end] for start, end in zip(edges, edges[1:], strict=False)]
+    return [text[start:end] for start, end in pairwise(edges)]
 
 
 def splits(text):

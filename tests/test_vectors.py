@@ -16,13 +16,11 @@ from support import (
     outcome,
     run,
     splits,
-    tokenizer_path,
     vectors,
 )
 
 from dsv4_stream import (
     StreamParser,
-    Vocabulary,
     collect,
     encode_messages,
     encode_segments,
@@ -99,11 +97,6 @@ def test_fault(case):
 
 def test_all_fixtures_are_found():
     assert len(FIXTURES) == 56
-
-
-@pytest.fixture(scope="module")
-def vocabulary():
-    return Vocabulary.from_file(tokenizer_path())
 
 
 def assert_fixture_passes(fixture, parser, events):

@@ -72,7 +72,7 @@ def cut_after_wrapper(turn: Turn, tag: Tag) -> State:
     if turn.prose.line.in_code() or not first.marked:
         return start_no_block(turn, tag)
     source = tape.source(turn.blocks.held, tape.cursor)
-    turn.output.fault(FaultKind.TRUNCATED, first.start(), source)
+    turn.output.fault(FaultKind.TRUNCATED, first.start, source)
     return State.EOS
 
 
@@ -86,7 +86,7 @@ def open_wrapper(turn: Turn, tag: Tag) -> State:
     if blocks.count:
         turn.fault(FaultKind.SEVERAL_BLOCKS, tag)
     if tag.lead != "\n\n":
-        turn.output.fault(FaultKind.LOOSE_LAYOUT, tag.start(), tag.lead)
+        turn.output.fault(FaultKind.LOOSE_LAYOUT, tag.start, tag.lead)
     layout.check_spelling(turn, tag, turn.wrapper_spelling)
     blocks.count += 1
     blocks.is_open = True
@@ -100,7 +100,7 @@ def open_invoke(turn: Turn, tag: Tag) -> State:
     elif _is_outsider(turn, tag):
         return drafts.refute(turn, tag)
     else:
-        turn.output.fault(FaultKind.MISSING_WRAPPER, tag.start(), tag.source())
+        turn.output.fault(FaultKind.MISSING_WRAPPER, tag.start, tag.source())
         blocks.count += 1
         blocks.is_open = True
     return invokes.open_call(turn, tag)
@@ -137,7 +137,7 @@ def prose_in_block(turn: Turn, lexeme: object) -> State:
     if turn.draft is not None:
         return drafts.refute(turn, lexeme)
     turn.tape.rewind(turn.tape.after_last_tag())
-    turn.output.fault(FaultKind.MISSING_CLOSER, turn.tape.tag(turn.tape.index()).end(), "")
+    turn.output.fault(FaultKind.MISSING_CLOSER, turn.tape.tag(turn.tape.index()).end, "")
     turn.blocks.is_open = False
     return _leave(turn)
 

@@ -39,6 +39,6 @@ def _is_in_string(turn: Turn) -> bool:
 
 def _end(turn: Turn) -> State:
     start, tape = turn.body.start, turn.tape
-    turn.call.take_body(tape.tag(start - 1).end(), tape.source(start, tape.index()))
+    turn.call.take_body(tape.tag(start - 1).end, tape.source(start, tape.index()))
     tape.reread()
     return State.INVOKE

@@ -113,11 +113,11 @@ class Call:
         if value is not None and value == text:
             return text
         if opener.string:
-            self._output.fault(FaultKind.BAD_JSON_VALUE, opener.end(), text)
+            self._output.fault(FaultKind.BAD_JSON_VALUE, opener.end, text)
         if value is None and self._types(opener.name) not in (_STRING, _OPTIONAL_STRING):
             value = literals.read_python(text, self._max_depth)
         if value is None and not opener.string and text != text.strip():
-            self._output.fault(FaultKind.BAD_JSON_VALUE, opener.end(), text)
+            self._output.fault(FaultKind.BAD_JSON_VALUE, opener.end, text)
         return value or quote(text.strip())
 
     def _repeat(self, name: str, value: str, offset: int, source: str) -> None:
@@ -159,6 +159,6 @@ class Call:
         if members is None or not literals.is_unicode(inner):
             return
         if all(tool.declares(key) for key, _ in members):
-            offset = self.opener.end()
+            offset = self.opener.end
             self._output.fault(FaultKind.WRAPPED_ARGUMENTS, offset, f"{quote(name)}: {value}")
             self._withhold(members, offset)

@@ -26,7 +26,7 @@ def accept(turn: Turn, draft: Draft) -> None:
     if turn.prose.section is State.THINKING:
         first = turn.tape.tag(draft.start)
         turn.fault(FaultKind.CALL_IN_REASONING, first)
-        turn.output.emit(ReasoningEnd(first.start()))
+        turn.output.emit(ReasoningEnd(first.start))
     turn.output.events.extend(events)
 
 
@@ -85,7 +85,7 @@ def _withdraw(turn: Turn) -> tuple[int, str]:
     turn.blocks.no_last_draft_before = max(turn.blocks.no_last_draft_before, tape.start)
     end = draft.resume if draft.resume >= 0 else tape.index()
     tape.rewind(end)
-    return tape.tag(draft.start).start(), tape.source(draft.start, end)
+    return tape.tag(draft.start).start, tape.source(draft.start, end)
 
 
 def _current(turn: Turn) -> Draft:

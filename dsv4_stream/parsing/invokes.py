@@ -108,7 +108,7 @@ def imply_closer(turn: Turn, tag: Tag) -> State:
     if turn.call.is_empty:
         turn.call.mark_broken(FaultKind.MISSING_CLOSER, tag.offset, tag.text)
     elif turn.call.broken is None:
-        turn.output.fault(FaultKind.MISSING_CLOSER, tag.start(), "")
+        turn.output.fault(FaultKind.MISSING_CLOSER, tag.start, "")
     return _end_before(turn)
 
 
@@ -127,7 +127,7 @@ def cut(turn: Turn, tag: Tag) -> State:
     first_fault = turn.call.broken
     _end_call(turn, turn.tape.cursor)
     if first_fault is not FaultKind.TRUNCATED:
-        turn.output.fault(FaultKind.TRUNCATED, tag.end(), "")
+        turn.output.fault(FaultKind.TRUNCATED, tag.end, "")
     return State.EOS
 
 
@@ -144,7 +144,7 @@ def _end_call(turn: Turn, end: int) -> State:
         turn.blocks.calls_ended += 1
         turn.output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
     else:
-        turn.output.fault(call.broken, call.opener.start(), turn.tape.source(turn.blocks.held, end))
+        turn.output.fault(call.broken, call.opener.start, turn.tape.source(turn.blocks.held, end))
         if call.index >= 0:
             turn.output.emit(ToolCallAbort(call.index))
     if draft is None:

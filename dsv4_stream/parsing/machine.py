@@ -173,10 +173,12 @@ _HOLDING_NOTHING: Final = frozenset(
 )
 
 
-def run(turn: Turn) -> None:
-    """Read the tape to its end."""
+def run(turn: Turn, text: str) -> None:
+    """Put `text` on the tape, and read the tape to its end."""
     tape = turn.tape
     lexemes = tape.lexemes
+    if text:
+        lexemes.append(text)
     while tape.cursor < len(lexemes):
         lexeme = lexemes[tape.cursor]
         tape.cursor += 1
@@ -186,8 +188,10 @@ def run(turn: Turn) -> None:
             tape.end += len(lexeme)
         else:
             kind = lexeme.kind
-            tape.start = lexeme.start()
-            tape.end = lexeme.end()
+            tape.start = lexeme.start
+            tape.end = lexeme.end
         turn.state = ACTIONS[turn.state][kind](turn, lexeme)
     if turn.state in _HOLDING_NOTHING:
         tape.clear()
+        if turn.state is State.EOS:
+            turn.output.end_run()

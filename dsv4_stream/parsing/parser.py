@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import codecs
-import sys
 from collections.abc import Iterable, Sequence
 from copy import deepcopy
 from typing import Any, Final, Literal, SupportsIndex, final
@@ -34,13 +33,14 @@ from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
 _DEFAULT_LIMITS: Final = Limits()
-_NO_LIMIT: Final = sys.maxsize >> 2  # small enough for compiled code to keep in a register
+_STATES_WITH_A_FLOW: Final = frozenset([State.THINKING, State.CONTENT, State.PARAMETER, State.EOS])
 
-# What the machine would do with plain text, if that is known without asking it.
-_ASK_MACHINE: Final = 0
-_REASONING: Final = 1
-_CONTENT: Final = 2
-_VALUE: Final = 3
+# Where plain text goes. For the last three the machine would only wrap it in a delta.
+_CAREFULLY: Final = 0  # through every check: the turn is over, or has a limit
+_TO_MACHINE: Final = 1
+_TO_REASONING: Final = 2
+_TO_CONTENT: Final = 3
+_TO_VALUE: Final = 4
 
 
 @final
@@ -74,8 +74,9 @@ class StreamParser:
         self._lexer = Lexer(self._turn.tape.lexemes, limits.tag)
         self._stop_filter = StopFilter(stops) if stops else None
         self._tokens = None if vocabulary is None else TokenTable(vocabulary)
-        self._turn_limit = _NO_LIMIT if limits.turn is None else limits.turn
-        self._shortcut = _ASK_MACHINE
+        self._turn_limit = limits.turn
+        self._flow = _CAREFULLY
+        self._is_calm = False  # text flows, nothing is held, and the line is under way
         self._undecoded = b""
         self._ids_fed = 0
         self._reasoning_ids = -1  # known once `</think>` has come
@@ -111,21 +112,38 @@ class StreamParser:
 
     def feed(self, text: str) -> list[Event]:
         """The events that `text` settles."""
-        shortcut = self._shortcut
-        if shortcut and text and not ("<" in text or "\n" in text or "`" in text or "\r" in text):
-            lexer = self._lexer
-            offset = lexer.offset + len(text)
-            if offset <= self._turn_limit:
-                lexer.offset = offset
-                if shortcut == _REASONING:
-                    return [ReasoningDelta(text)]
-                if shortcut == _CONTENT:
-                    return [ContentDelta(text)]
-                tape = self._turn.tape
-                tape.lexemes.append(text)
-                tape.cursor += 1
-                return [ParameterDelta(self._turn.call.index, text)]
-        return self._feed_through_machine(text)
+        flow, lexer = self._flow, self._lexer
+        if (
+            self._is_calm
+            and text
+            and not ("<" in text or "\n" in text or "`" in text or "\r" in text)
+        ):
+            lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
+        elif flow == _CAREFULLY:
+            return self._feed_through_machine(text)
+        else:
+            text = lexer.feed(text)
+            if lexer.has_listed:
+                return self._run(text)
+            if not text:
+                self._is_calm = False
+                return []
+            if flow == _TO_MACHINE:
+                return self._run(text)
+            if flow == _TO_VALUE:
+                self._is_calm = not lexer.held
+            else:
+                line = self._turn.prose.line
+                line.see(text)
+                self._is_calm = not lexer.held and line.is_under_way()
+        if flow == _TO_REASONING:
+            return [ReasoningDelta(text)]
+        if flow == _TO_CONTENT:
+            return [ContentDelta(text)]
+        turn = self._turn
+        turn.tape.lexemes.append(text)
+        turn.tape.cursor += 1
+        return [ParameterDelta(turn.call.index, text)]
 
     def feed_bytes(self, data: bytes | bytearray | memoryview) -> list[Event]:
         """Like `feed`, for UTF-8 split anywhere. Invalid bytes become U+FFFD."""
@@ -161,9 +179,8 @@ class StreamParser:
                 self._lexer.stop()
             else:
                 self._cut()
-            events += self._run()
-        self._is_finished = True
-        self._shortcut = _ASK_MACHINE
+            events += self._run("")
+        self._close()
         events.append(Finish(self._finish_reason()))
         return events
 
@@ -180,55 +197,66 @@ class StreamParser:
         turn, lexer = self._turn, self._lexer
         if turn.state is State.EOS and (not turn.strict or self._has_stopped()):
             return []
-        if lexer.offset + len(text) <= self._turn_limit:
-            lexer.feed(text)
-            return self._run()
-        lexer.feed(text[: max(0, self._turn_limit - lexer.offset)])
-        events = self._run()
+        limit = self._turn_limit
+        if limit is None or lexer.offset + len(text) <= limit:
+            return self._run(lexer.feed(text))
+        events = self._run(lexer.feed(text[: max(0, limit - lexer.offset)]))
         self._cut()
-        return events + self._run()
+        return events + self._run("")
 
     def _cut(self) -> None:
         self._was_cut = self._was_cut or self._turn.state is not State.EOS
         self._lexer.cut()
 
-    def _run(self) -> list[Event]:
-        turn, stop_filter = self._turn, self._stop_filter
-        error = None
+    def _run(self, text: str) -> list[Event]:
+        """Run the machine over what the lexer has listed, and then over `text`."""
+        turn = self._turn
+        self._lexer.has_listed = False
         try:
-            machine.run(turn)
-        except FormatError as raised:
-            error = raised
-        if turn.state is State.EOS:
-            turn.output.end_run()
-        events = turn.output.take()
-        if stop_filter is not None:
-            events = stop_filter.apply(events, turn.state is State.EOS)
-            if stop_filter.stopped:
-                turn.state = State.EOS
-                turn.strict = turn.output.strict = False  # nothing after the stop counts
-                error = None
-        self._shortcut = self._find_shortcut()
-        if error is not None:
-            self._is_finished = True
-            self._shortcut = _ASK_MACHINE
-            raise error
+            machine.run(turn, text)
+        except FormatError:
+            # Split otherwise, the text would have ended at a stop string before the fault.
+            events = self._filter(turn.output.take())
+            if not self._has_stopped():
+                self._close()
+                raise
+        else:
+            events = turn.output.take()
+            if self._stop_filter is not None:
+                events = self._filter(events)
+        self._find_flow()
         return events
 
-    def _find_shortcut(self) -> int:
+    def _filter(self, events: list[Event]) -> list[Event]:
         turn = self._turn
-        if self._lexer.held or turn.output.dropping is not None:
-            return _ASK_MACHINE
-        if turn.state is State.PARAMETER:
-            value = turn.value
-            flows = value.streams and value.fallback < 0 and turn.draft is None
-            return _VALUE if flows else _ASK_MACHINE
-        if turn.strict or not turn.prose.line.is_under_way():
-            return _ASK_MACHINE
-        if turn.state is State.THINKING:
-            return _REASONING
-        is_plain_content = turn.state is State.CONTENT and self._stop_filter is None
-        return _CONTENT if is_plain_content else _ASK_MACHINE
+        if self._stop_filter is not None:
+            events = self._stop_filter.apply(events, turn.state is State.EOS)
+            if self._stop_filter.stopped:
+                turn.state = State.EOS
+                turn.strict = False  # nothing after a stop string is an error
+        return events
+
+    def _find_flow(self) -> None:
+        turn = self._turn
+        state = turn.state
+        self._flow, self._is_calm = _TO_MACHINE, False
+        if state not in _STATES_WITH_A_FLOW and self._turn_limit is None:
+            return
+        if state is State.EOS or self._turn_limit is not None:
+            self._flow = _CAREFULLY
+        elif turn.output.dropping is not None:
+            return
+        elif state is State.PARAMETER:
+            if turn.value.streams and turn.value.fallback < 0 and turn.draft is None:
+                self._flow, self._is_calm = _TO_VALUE, not self._lexer.held
+        elif not (turn.strict or turn.prose.is_empty or turn.tape.end < turn.prefill_length):
+            if state is State.THINKING or self._stop_filter is None:
+                self._flow = _TO_REASONING if state is State.THINKING else _TO_CONTENT
+                self._is_calm = not self._lexer.held and turn.prose.line.is_under_way()
+
+    def _close(self) -> None:
+        self._is_finished = True
+        self._flow, self._is_calm = _CAREFULLY, False
 
     def _has_stopped(self) -> bool:
         return self._stop_filter is not None and self._stop_filter.stopped
@@ -261,9 +289,8 @@ class StreamParser:
         turn.prefill_length = sum([len(segment.text) for segment in prefill])
         for segment in prefill:
             lexer.reads_control_tags = segment.is_control
-            lexer.feed(segment.text)
+            machine.run(turn, lexer.feed(segment.text))
         lexer.reads_control_tags = True
-        machine.run(turn)
         turn.output.end_run()
         events = turn.output.take()
         turn.output.events = [e for e in events if not isinstance(e, (Fault, ReasoningEnd))]

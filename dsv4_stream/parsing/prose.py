@@ -49,7 +49,7 @@ def text(turn: Turn, text: str) -> State:
 
 
 def as_text(turn: Turn, tag: Tag) -> State:
-    show(turn, tag.start(), tag.source())
+    show(turn, tag.start, tag.source())
     return turn.prose.section
 
 
@@ -74,8 +74,8 @@ def open_reasoning(turn: Turn, tag: Tag) -> State:
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:
-    show(turn, tag.start(), tag.lead)
-    turn.output.emit(ReasoningEnd(tag.end()))
+    show(turn, tag.start, tag.lead)
+    turn.output.emit(ReasoningEnd(tag.end))
     turn.prose = Prose(State.CONTENT)
     return State.CONTENT
 
@@ -139,8 +139,8 @@ def text_after_debris(turn: Turn, text: str) -> State:
 
 def stop_after_debris(turn: Turn, tag: Tag) -> State:
     if tag.lead:
-        turn.output.drop(turn.output.dropping or FaultKind.LOOSE_LAYOUT, tag.start(), tag.lead)
-        tag.lead = ""
+        turn.output.drop(turn.output.dropping or FaultKind.LOOSE_LAYOUT, tag.start, tag.lead)
+        tag.place("", tag.offset)
     return resume(turn, tag)
 
 
@@ -172,7 +172,7 @@ def end_invented(turn: Turn, tag: Tag) -> State:
 
 
 def stop(turn: Turn, tag: Tag) -> State:
-    show(turn, tag.start(), tag.lead)
+    show(turn, tag.start, tag.lead)
     if turn.prose.section is State.THINKING:
         turn.output.fault(FaultKind.UNCLOSED_REASONING, tag.offset, "")
     elif turn.prose.section is State.CONTENT and tag.kind is Kind.STOP:
@@ -185,8 +185,8 @@ def cut(turn: Turn, tag: Tag) -> State:
     if tag.marked and turn.heeds(tag) and not turn.prose.line.in_code():
         turn.drop(FaultKind.TRUNCATED, tag)
     else:
-        show(turn, tag.start(), tag.source())
-        turn.output.fault(FaultKind.TRUNCATED, tag.end(), "")
+        show(turn, tag.start, tag.source())
+        turn.output.fault(FaultKind.TRUNCATED, tag.end, "")
     return State.EOS
 
 

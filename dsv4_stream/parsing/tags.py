@@ -44,7 +44,8 @@ class Tag:
         # The marker and word as written. A closer has none if it is malformed in another way.
         self.spelling = spelling
         self.lead = ""
-        self.offset = 0  # of the `<`
+        # Offsets in the turn: of the lead, of the `<`, and of what follows.
+        self.start = self.offset = self.end = 0
         self.marked = bool(spelling)  # has a DSML marker, however spelt
         self.tidy = True  # attributes and brackets are as the format says
         self.name = ""  # empty if the tag is unreadable
@@ -55,11 +56,11 @@ class Tag:
     def source(self) -> str:
         return self.lead + self.text
 
-    def start(self) -> int:
-        return self.offset - len(self.lead)
-
-    def end(self) -> int:
-        return self.offset + len(self.text)
+    def place(self, lead: str, offset: int) -> None:
+        self.lead = lead
+        self.start = offset - len(lead)
+        self.offset = offset
+        self.end = offset + len(self.text)
 
     def is_real(self) -> bool:
         """Whether it holds the model's own marker, not a look-alike."""
@@ -81,11 +82,15 @@ LITERAL_TAGS: Final = {
 }
 UNMARKED_WORDS: Final = ("invoke", "parameter", "tool_calls", "function_calls", "calls")
 
-BAR: Final = "[|｜‖]"
-GAP: Final = " {0,4}"
-MARKER: Final = f"{GAP}(?:(?:{BAR}{GAP}){{1,2}}DSML(?:{GAP}{BAR}){{0,2}}|DSML(?:{GAP}{BAR}){{1,2}})"
+BARS: Final = "|｜‖"
+WIDEST_GAP: Final = 2  # spaces beside a bar
+_BAR: Final = f"[{BARS}]"
+_GAP: Final = f" {{0,{WIDEST_GAP}}}"
+MARKER: Final = (
+    f"{_GAP}(?:(?:{_BAR}{_GAP}){{1,2}}DSML(?:{_GAP}{_BAR}){{0,2}}|DSML(?:{_GAP}{_BAR}){{1,2}})"
+)
 
-_HEAD: Final = re.compile(rf"<(/?)(({MARKER})? *(?:r:)?([\w▁:.-]*){BAR}?)")
+_HEAD: Final = re.compile(rf"<(/?)(({MARKER})? *(?:r:)?([\w▁:.-]*){_BAR}?)")
 _QUOTE: Final = "[\"'“”‘’]"
 _ATTRIBUTE: Final = re.compile(
     rf"""\s*(\w+)\s*=\s*(?:"([^"]*)"(?=\s|\Z|\w+=)|{_QUOTE}?([\w.:-]*){_QUOTE}?(?=\s|\Z))"""
@@ -130,16 +135,17 @@ def syntax_fault(tag: Tag) -> FaultKind:
 
 def _read_official_opener(text: str) -> Tag | None:
     """A well-formed invoke or parameter opener: the common case, read cheaply."""
-    word_end = text.find(' name="')
-    known = _OFFICIAL_OPENERS.get(text[:word_end])
-    attributes = None if known is None else _TIDY_ATTRIBUTES.fullmatch(text, word_end)
-    if known is None or attributes is None:
-        return None
-    name, string = attributes.groups("")
-    if bool(string) != (known.kind is Kind.PARAMETER):
+    parts = text.split('"')
+    if len(parts) == 5 and parts[2] == " string=" and parts[3] in ("true", "false"):
+        string = parts[3]
+        known = _OFFICIAL_PARAMETERS.get(parts[0])
+    else:
+        string = ""
+        known = _OFFICIAL_INVOKES.get(parts[0]) if len(parts) == 3 else None
+    if known is None or parts[-1] != ">":
         return None
     tag = Tag(known.kind, text, known.spelling)
-    tag.name = name
+    tag.name = parts[1]
     tag.string = string
     return tag
 
@@ -218,8 +224,10 @@ _TAGS_WITHOUT_ATTRIBUTES: Final = {
     **_read_all([f"<{known.wrapper}>" for known in DIALECTS.values()]),
     **_read_all([f"</{spelling}>" for spelling in _OFFICIAL_SPELLINGS]),
 }
-_OFFICIAL_OPENERS: Final = {
-    f"<{spelling}": Tag(kind, "", spelling)
+_OFFICIAL_INVOKES: Final = {
+    f"<{known.invoke} name=": Tag(Kind.INVOKE, "", known.invoke) for known in DIALECTS.values()
+}
+_OFFICIAL_PARAMETERS: Final = {
+    f"<{known.parameter} name=": Tag(Kind.PARAMETER, "", known.parameter)
     for known in DIALECTS.values()
-    for kind, spelling in ((Kind.INVOKE, known.invoke), (Kind.PARAMETER, known.parameter))
 }

@@ -55,7 +55,7 @@ class Tape:
     def rewind(self, index: int) -> None:
         """Go back to a tag, to what follows a tag, or to the current lexeme."""
         before = self.lexemes[index - 1] if index else ""
-        self.end = self.start if isinstance(before, str) else before.end()
+        self.end = self.start if isinstance(before, str) else before.end
         self.cursor = index
 
     def clear(self) -> None:

@@ -124,4 +124,4 @@ class Turn:
         self.output.fault(kind, tag.offset, tag.text)
 
     def drop(self, kind: FaultKind, tag: Tag) -> None:
-        self.output.drop(kind, tag.start(), tag.source())
+        self.output.drop(kind, tag.start, tag.source())

@@ -131,10 +131,10 @@ def _end_at(turn: Turn, index: int) -> State:
             turn.output.emit(ParameterDelta(turn.call.index, held))
     whole = tape.source(value.start, index) + ending
     if turn.strict and "/" + tag.spelling in whole:
-        offset = value.opener.end() + whole.index("/" + tag.spelling)
+        offset = value.opener.end + whole.index("/" + tag.spelling)
         turn.output.forbid(FaultKind.MISSPELT_CLOSER, offset, "/" + tag.spelling)
     if not is_closer:
-        turn.output.fault(FaultKind.MISSING_CLOSER, tag.start() + len(ending), "")
+        turn.output.fault(FaultKind.MISSING_CLOSER, tag.start + len(ending), "")
     elif not _is_exact(value, tag):
         mixed = spelling_fault(tag) is FaultKind.MIXED_DIALECT
         turn.fault(FaultKind.MIXED_DIALECT if mixed else FaultKind.MISSPELT_CLOSER, tag)

@@ -27,6 +27,8 @@ def markup(text: str) -> list[str]:
 def to_segments(pieces: Iterable[str]) -> list[Segment]:
     segments: list[Segment] = []
     for is_control, run in groupby(filter(None, pieces), lambda piece: type(piece) is Control):
-        texts = map(str, run) if is_control else ["".join(run)]
-        segments.extend(Segment(text, is_control) for text in texts)
+        texts = list(map(str, run))
+        segments.extend(
+            Segment(text, is_control) for text in (texts if is_control else ["".join(texts)])
+        )
     return segments

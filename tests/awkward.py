@@ -1,0 +1,24 @@
+"""Inputs that would make a careless parser quadratic, each as a function of its size."""
+
+from support import block, dsml, invoke, parameter
+
+INVOKE = dsml('\n\n<§tool_calls>\n<§invoke name="shell">\n')
+OPENER = dsml('<§parameter name="command" string="true">')
+CALL = invoke("shell", parameter("command", "ls"))
+END = dsml("</§parameter>\n</§invoke>\n</§tool_calls>")
+
+AWKWARD = {
+    "brackets": lambda n: "<" * 20 * n,
+    "line breaks": lambda n: "\n" * 20 * n,
+    "near-tags": lambda n: "<｜DSM </thin <invok " * n,
+    "one endless tag": lambda n: dsml('<§invoke name="') + "shell_" * 3 * n,
+    "wrappers": lambda n: dsml("\n<§tool_calls>") * n + "text",
+    "false closers": lambda n: INVOKE + OPENER + dsml("</§parameter> no ") * n + END,
+    "nested openers": lambda n: INVOKE + OPENER * n + END,
+    "misspelt closers": lambda n: block(CALL.replace("parameter>", ">") * n),
+    "unclosed drafts": lambda n: "<think>" + (INVOKE + OPENER + "ls") * n + "</think>Done.",
+    "drafts and blocks": lambda n: ("\n" + CALL + block(CALL)) * n + "text",
+    "open JSON strings": lambda n: block(invoke("shell", '{\\"\n') * n),
+    "huge JSON value": lambda n: block(invoke("f", parameter("a", [[1, 2.5]] * 3 * n, "false"))),
+    "calls": lambda n: block(CALL * n),
+}

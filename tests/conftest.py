@@ -1,0 +1,24 @@
+import os
+from importlib.util import find_spec
+
+import pytest
+from support import tokenizer_path
+
+import dsv4_stream
+
+if find_spec("hypothesis"):  # the engines' environment has none
+    from hypothesis import HealthCheck, settings
+
+    untimed = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    settings.register_profile("quick", untimed, max_examples=250, derandomize=True)
+    settings.register_profile("long", untimed, max_examples=10_000, derandomize=False)
+    settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_report_header():
+    return f"dsv4_stream: {'compiled' if dsv4_stream.COMPILED else 'pure Python'}"
+
+
+@pytest.fixture(scope="session")
+def vocabulary():
+    return dsv4_stream.Vocabulary.from_file(tokenizer_path())
