@@ -1,0 +1,163 @@
+"""vLLM's reasoning parser: emits the reasoning, and hands on the rest unparsed."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from vllm.entrypoints.generate.base.protocol import DeltaMessage
+from vllm.reasoning import ReasoningParser
+
+from dsv4_stream import Event, ReasoningDelta, ReasoningEnd, State, StreamParser
+from dsv4_stream.dialects import ASSISTANT, EOS, THINK, THINK_END, USER
+from dsv4_stream.integrations.vllm.deltas import DeltaWriter
+from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools, parse_whole
+
+
+class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
+    engine_based_streaming = True
+    reasoning_start_str = THINK
+    reasoning_end_str = THINK_END
+
+    def __init__(self, tokenizer: Any, *args: Any, **kwargs: Any) -> None:
+        super().__init__(tokenizer, *args, **kwargs)
+        if missing := [token for token in (THINK, THINK_END, EOS) if token not in self.vocab]:
+            raise ValueError(f"it has no token {missing[0]}; dsv4_stream is for DeepSeek-V4")
+        self._think_id: int = self.vocab[THINK]
+        self._think_end_id: int = self.vocab[THINK_END]
+        self._eos_id: int = self.vocab[EOS]
+        self._thinking_requested = _asks_for_thinking(kwargs.get("chat_template_kwargs") or {})
+        self._starts_in_reasoning = self._thinking_requested
+
+        self._parser: StreamParser | None = None
+        self._received: list[str] = []
+        self._sent: list[str] = []
+        self._saw_eos = False
+        self._has_handed_over = False
+        self._request: Any = None
+
+    def adjust_request(self, request: Any) -> Any:
+        request.skip_special_tokens = False
+        return request
+
+    def set_prompt_token_ids(self, prompt_token_ids: Sequence[int]) -> None:
+        self._starts_in_reasoning = not self.is_reasoning_end(prompt_token_ids)
+
+    # Questions about ids, for grammars and usage. They change no state.
+
+    def is_reasoning_end(self, input_ids: Sequence[int]) -> bool:
+        turn_edges = (self._eos_id, self.vocab.get(USER), self.vocab.get(ASSISTANT))
+        for token_id in reversed(input_ids):
+            if token_id in (self._think_id, self._think_end_id):
+                return token_id == self._think_end_id
+            if token_id in turn_edges:
+                break
+        return not self._thinking_requested
+
+    def is_reasoning_end_streaming(
+        self, input_ids: Sequence[int], delta_ids: Iterable[int]
+    ) -> bool:
+        return self._think_end_id in delta_ids
+
+    def extract_content_ids(self, input_ids: list[int]) -> list[int]:
+        if self._think_end_id in input_ids:
+            return input_ids[input_ids.index(self._think_end_id) + 1 :]
+        return input_ids if self._has_handed_over else []
+
+    def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
+        if not self._starts_in_reasoning and self._think_id not in token_ids[:1]:
+            return 0
+        if self._think_end_id in token_ids:
+            return token_ids.index(self._think_end_id) + 1
+        return len(token_ids)
+
+    # A whole reply.
+
+    def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
+        events = parse_whole(self._thinking_mode(), model_output, request)
+        reasoning, end = _split_off_reasoning(events)
+        if end is not None:
+            return reasoning or None, model_output[end:] or None
+        if reasoning or self._starts_in_reasoning:
+            return reasoning or None, None
+        return None, model_output
+
+    # A streamed reply.
+
+    def extract_reasoning_streaming(
+        self,
+        previous_text: str,
+        current_text: str,
+        delta_text: str,
+        previous_token_ids: Sequence[int],
+        current_token_ids: Sequence[int],
+        delta_token_ids: Sequence[int],
+    ) -> DeltaMessage | None:
+        if self._parser is None:
+            if not self._starts_in_reasoning:
+                self._has_handed_over = True
+                return DeltaMessage(content=delta_text)
+            # vLLM shows this half the tools only when the stream ends. An empty list holds
+            # back all that could be a call, and `finish_streaming` decides.
+            self._parser = StreamParser("thinking", tools=[])
+        self._received.append(delta_text)
+        if delta_token_ids:
+            self._saw_eos = delta_token_ids[-1] == self._eos_id
+        events = self._parser.feed(delta_text)
+        if self._parser.state is State.EOS:
+            return None
+        reasoning, end = _split_off_reasoning(events)
+        if end is None:
+            self._sent.append(reasoning)
+            return DeltaMessage(reasoning=reasoning) if reasoning else None
+        self._has_handed_over = True
+        rest = "".join(self._received)[end:]
+        self._received, self._sent = [], []
+        return DeltaMessage(reasoning=reasoning or None, content=rest or None)
+
+    def has_engine_confirmed_reasoning_end(self) -> bool:
+        return self._has_handed_over
+
+    def get_streaming_fallback_content(self, text: str, request: Any) -> None:
+        """Called just before `finish_streaming` if the reasoning is still open."""
+        self._request = request
+
+    def finish_streaming(self) -> DeltaMessage | None:
+        """The tool half will not run any more, so what was held, calls too, goes out here."""
+        if self._has_handed_over or self._parser is None:
+            return None
+        request, sent = self._request, "".join(self._sent)
+        text = "".join(self._received)
+        if self._saw_eos:
+            text = text.removesuffix(EOS)
+        # Without tools a look-alike closer is text, but the stream has already dropped it.
+        for tools in (declared_tools(request), []):
+            parser = StreamParser("thinking", tools=tools)
+            events = parser.feed(text) + parser.finish("stop" if self._saw_eos else "length")
+            reasoning, _ = _split_off_reasoning(events)
+            if reasoning.startswith(sent):
+                break
+        unsent = [event for event in events if not isinstance(event, ReasoningDelta)]
+        if len(reasoning) > len(sent):
+            unsent.insert(0, ReasoningDelta(reasoning[len(sent) :]))
+        return DeltaWriter(with_calls=allows_calls(request)).write(unsent)
+
+    def _thinking_mode(self) -> str:
+        return "thinking" if self._starts_in_reasoning else "chat"
+
+
+def _asks_for_thinking(template_options: Mapping[str, Any]) -> bool:
+    """As vLLM's V4 prompt has it: on, unless switched off."""
+    switches = [
+        template_options[key] for key in ("thinking", "enable_thinking") if key in template_options
+    ]
+    return (not switches or any(switches)) and template_options.get("reasoning_effort") != "none"
+
+
+def _split_off_reasoning(events: list[Event]) -> tuple[str, int | None]:
+    """The reasoning in `events` and, if it ends there, the offset of the raw rest."""
+    reasoning = ""
+    for event in events:
+        if isinstance(event, ReasoningDelta):
+            reasoning += event.text
+        elif isinstance(event, ReasoningEnd):
+            return reasoning, event.offset
+    return reasoning, None

@@ -1,0 +1,137 @@
+"""The plugin in a real vLLM server, which renders prompts and parses the ids that we supply."""
+
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from contextlib import suppress
+from pathlib import Path
+
+import pytest
+import requests
+from support import EOS, TOOLS, block, dsml, invoke, parameter, tokenizer_path
+from tokenizers import Tokenizer
+from vllm_support import accumulate, runnable
+
+LS = block(invoke("shell", parameter("command", "ls 北京"), parameter("timeout", "5", "false")))
+LS_CALL = {"name": "shell", "arguments": {"command": "ls 北京", "timeout": 5}}
+REQUEST = {"model": "tiny", "messages": [{"role": "user", "content": "List it."}], "tools": TOOLS}
+REPLIES = {
+    "plain": ("Easy.</think>Nothing there." + EOS, "Nothing there.", [], "stop"),
+    "call": ("Easy.</think>On it." + LS + EOS, "On it.", [LS_CALL], "tool_calls"),
+    "misspelt-closer": (
+        "Easy.</think>" + LS.replace(dsml("</§parameter>"), dsml("</§>")) + EOS,
+        "",
+        [LS_CALL],
+        "tool_calls",
+    ),
+    "bare-call-in-reasoning": (
+        "Easy." + LS.replace(dsml("§"), "") + EOS,
+        "",
+        [LS_CALL],
+        "tool_calls",
+    ),
+    "cut": ("Easy.</think>" + LS[: LS.index("北京")], "", [], "length"),
+}
+
+
+@pytest.fixture(scope="module")
+def post(model_folder, tmp_path_factory):
+    """Start the server, and give a function that posts to its Chat Completions routes."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [
+        *(Path(sys.executable).with_name("vllm"), "launch", "render", model_folder),
+        *("--host", "127.0.0.1", "--port", str(port), "--served-model-name", "tiny"),
+        *("--tokenizer-mode", "deepseek_v4", "--enable-auto-tool-choice"),
+        *("--reasoning-parser", "dsv4_stream", "--tool-call-parser", "dsv4_stream"),
+    ]
+    url, log = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("vllm") / "server.log"
+    with log.open("wb") as output, requests.Session() as session:
+        session.trust_env = False  # no proxy for loopback
+        server = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+
+        def post(route, body):
+            response = session.post(f"{url}/v1/chat/completions/{route}", json=body, timeout=60)
+            assert response.ok, response.text
+            return response.json()
+
+        try:
+            if not comes_up(server, session, url):
+                pytest.fail(f"vLLM did not start:\n{log.read_text()}")
+            yield post
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(server.pid, signal.SIGKILL)
+            server.wait()
+
+
+def comes_up(server, session, url):
+    deadline = time.monotonic() + 300
+    while server.poll() is None and time.monotonic() < deadline:
+        with suppress(requests.ConnectionError):
+            if session.get(f"{url}/health", timeout=60).ok:
+                return True
+        time.sleep(0.2)
+    return False
+
+
+@pytest.fixture(scope="module")
+def tokenizer():
+    return Tokenizer.from_file(str(tokenizer_path()))
+
+
+@pytest.fixture(scope="module")
+def context(post):
+    return {"chat_request": REQUEST, "prompt_token_ids": post("render", REQUEST)["token_ids"]}
+
+
+def engine_output(ids, finish_reason):
+    choice = {"index": 0, "token_ids": ids, "finish_reason": finish_reason}
+    return {"request_id": "test", "choices": [choice]}
+
+
+def ending(text):
+    return "stop" if text.endswith(EOS) else "length"
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_whole_reply(name, post, context, tokenizer):
+    text, content, calls, finish_reason = REPLIES[name]
+    output = engine_output(tokenizer.encode(text).ids, ending(text))
+    [choice] = post("derender", {**context, "generate_response": output})["choices"]
+    message = choice["message"]
+    functions = [call["function"] for call in message.get("tool_calls") or []]
+    assert (message["reasoning"], message["content"] or "") == ("Easy.", content)
+    assert len(functions) == len(calls)
+    assert runnable({"tool_calls": functions}) == {"tool_calls": calls}
+    assert choice["finish_reason"] == finish_reason
+
+
+@pytest.mark.parametrize("name", REPLIES)
+def test_streamed_reply(name, post, context, tokenizer):
+    text, content, calls, finish_reason = REPLIES[name]
+    ids = tokenizer.encode(text).ids
+    state, choices = None, []
+    for count, token_id in enumerate(ids, 1):
+        output = engine_output([token_id], ending(text) if count == len(ids) else None)
+        body = {**context, "stream": True, "stream_state": state, "generate_chunk": output}
+        reply = post("derender", body)
+        state = reply["stream_state"]
+        choices += reply["chunk"]["choices"]
+    message = runnable(accumulate([choice["delta"] for choice in choices]))
+    assert message == {"reasoning_content": "Easy.", "content": content, "tool_calls": calls}
+    assert choices[-1]["finish_reason"] == finish_reason
+
+
+def test_the_engine_is_asked_for_markers_and_eos(post):
+    sampling = post("render", REQUEST)["sampling_params"]
+    assert sampling["skip_special_tokens"] is False
+    assert sampling["include_stop_str_in_output"] is True
+
+
+def test_a_forced_call_gets_the_dsml_grammar(post):
+    sampling = post("render", {**REQUEST, "tool_choice": "required"})["sampling_params"]
+    assert "DSML" in sampling["structured_outputs"]["structural_tag"]
