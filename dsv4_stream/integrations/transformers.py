@@ -1,0 +1,169 @@
+"""Events from `generate()` of Hugging Face transformers, for every row of a batch."""
+
+from __future__ import annotations
+
+import json
+import queue
+import threading
+from collections.abc import Callable, Generator, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
+from typing import Any, Literal
+from weakref import WeakKeyDictionary
+
+import torch
+from transformers import StoppingCriteria, StoppingCriteriaList
+from transformers.generation.streamers import BaseStreamer
+
+from dsv4_stream import Event, Segment, State, StreamParser, Vocabulary
+from dsv4_stream.dialects import ASSISTANT, EOS
+from dsv4_stream.vocabulary import vocabulary_from_json
+
+__all__ = ["EventStreamer", "StopAtTurnEnd", "generate_events"]
+
+# A vocabulary takes far longer to build than a streamer should.
+_VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
+
+
+class EventStreamer(BaseStreamer):  # type: ignore[misc]
+    """A `streamer` for `generate()` that calls `on_event(row, event)`.
+
+    Each row has its own parser, which goes on from that row's prompt, and whose
+    last event is `Finish`. `parser_options` are those of `StreamParser.after`,
+    such as `tools` and `stop`. Use a new streamer for each `generate()`.
+    """
+
+    def __init__(
+        self, tokenizer: Any, on_event: Callable[[int, Event], object], **parser_options: Any
+    ) -> None:
+        self._tokenizer = tokenizer
+        self._on_event = on_event
+        if parser_options.get("vocabulary") is None:
+            parser_options["vocabulary"] = _vocabulary_of(tokenizer)
+        self._parser_options = parser_options
+        self._control_ids: dict[str, int] = tokenizer.get_added_vocab()
+        if EOS not in self._control_ids:
+            raise ValueError(f"the tokenizer has no token {EOS}: is it DeepSeek's?")
+        self._eos_id = self._control_ids[EOS]
+        self._pad_id: int | None = tokenizer.pad_token_id
+        # One for each row once the prompt has come; None when that row has ended.
+        self._parsers: list[StreamParser | None] = []
+        self._is_used_up = False
+
+    def put(self, value: torch.Tensor) -> None:
+        """Take the prompts first; then one id for each row, or several with an assistant."""
+        if self._is_used_up:
+            raise RuntimeError("this streamer has ended; make a new one for each generate()")
+        rows = (value[:, None] if value.dim() == 1 else value).tolist()
+        if not self._parsers:
+            self._parsers = [
+                StreamParser.after(self._last_turn(prompt), **self._parser_options)
+                for prompt in rows
+            ]
+            return
+        for row, ids in enumerate(rows):
+            for token_id in ids:
+                self._read(row, token_id)
+
+    def end(self) -> None:
+        """Finish the rows that the model did not."""
+        self._is_used_up = True
+        for row, parser in enumerate(self._parsers):
+            if parser is not None:
+                self._finish(row, parser, "length")
+
+    def _read(self, row: int, token_id: int) -> None:
+        parser = self._parsers[row]
+        if parser is None:
+            return
+        if token_id == self._eos_id:
+            if parser.state is not State.PARAMETER:  # there it would be data
+                self._emit(row, parser.feed_ids([token_id]))
+            self._finish(row, parser, "stop")
+        elif token_id == self._pad_id:  # another criterion has ended this row
+            self._finish(row, parser, "length")
+        else:
+            self._emit(row, parser.feed_ids([token_id]))
+            if parser.state is State.EOS:
+                self._finish(row, parser, "stop")
+
+    def _finish(self, row: int, parser: StreamParser, reason: Literal["stop", "length"]) -> None:
+        self._parsers[row] = None
+        self._emit(row, parser.finish(reason))
+
+    def _emit(self, row: int, events: list[Event]) -> None:
+        for event in events:
+            self._on_event(row, event)
+
+    def _last_turn(self, prompt: list[int]) -> Iterator[Segment]:
+        """The prompt from its last assistant header on. Earlier turns cannot matter."""
+        header_id = self._control_ids.get(ASSISTANT)
+        start = next((at for at in reversed(range(len(prompt))) if prompt[at] == header_id), 0)
+        markers = {token_id: text for text, token_id in self._control_ids.items()}
+        for is_control, ids in groupby(prompt[start:], markers.__contains__):
+            if is_control:
+                yield from (Segment(markers[token_id], True) for token_id in ids)
+            else:
+                text = self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
+                yield Segment(text, False)
+
+
+class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
+    """Ends each row whose turn `streamer` has seen end, at EOS or at a `stop` string.
+
+    `generate()` asks before it streams a step, so it samples a token or two
+    past a stop string. They give no events.
+    """
+
+    def __init__(self, streamer: EventStreamer) -> None:
+        self._streamer = streamer
+
+    def __call__(self, input_ids: torch.Tensor, scores: object, **kwargs: Any) -> torch.Tensor:
+        # Only the streamer feeds the parsers, since only its ids are sure to be final.
+        parsers = self._streamer._parsers
+        if not parsers:
+            raise RuntimeError("StopAtTurnEnd needs its streamer passed to generate(streamer=...)")
+        ended = torch.tensor([parser is None for parser in parsers], device=input_ids.device)
+        return ended | (input_ids[:, -1] == self._streamer._eos_id)
+
+
+def generate_events(
+    model: Any,
+    tokenizer: Any,
+    *,
+    parser_options: Mapping[str, Any] | None = None,
+    **generate_options: Any,
+) -> Generator[tuple[int, Event], None, None]:
+    """Run `model.generate(**generate_options)` in a thread, and yield `(row, event)`.
+
+    An error in `generate()` is raised here, after the events that came before it.
+    Closing the iterator stops the generation.
+    """
+    items: queue.SimpleQueue[tuple[int, Event] | None] = queue.SimpleQueue()
+    streamer = EventStreamer(
+        tokenizer, lambda row, event: items.put((row, event)), **(parser_options or {})
+    )
+    abandoned = threading.Event()
+
+    def stop_if_abandoned(input_ids: torch.Tensor, scores: object, **kwargs: Any) -> torch.Tensor:
+        return torch.full((len(input_ids),), abandoned.is_set(), device=input_ids.device)
+
+    own_criteria = generate_options.pop("stopping_criteria", None) or []
+    criteria = StoppingCriteriaList([*own_criteria, StopAtTurnEnd(streamer), stop_if_abandoned])
+    with ThreadPoolExecutor(max_workers=1) as thread:
+        generation = thread.submit(
+            model.generate, streamer=streamer, stopping_criteria=criteria, **generate_options
+        )
+        generation.add_done_callback(lambda _: items.put(None))
+        try:
+            yield from iter(items.get, None)
+        finally:
+            abandoned.set()
+    generation.result()
+
+
+def _vocabulary_of(tokenizer: Any) -> Vocabulary:
+    if tokenizer not in _VOCABULARIES:
+        described = json.loads(tokenizer.backend_tokenizer.to_str())
+        _VOCABULARIES[tokenizer] = vocabulary_from_json(described)
+    return _VOCABULARIES[tokenizer]

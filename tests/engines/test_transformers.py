@@ -1,0 +1,219 @@
+"""Real `generate()` on a tiny random model, which a logits processor holds to a script."""
+
+import copy
+import re
+import threading
+from collections import defaultdict
+
+import pytest
+import torch
+from support import EOS, ROOT, TOOLS, block, dsml, invoke, merged, outcome, parameter, run
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
+
+from dsv4_stream import ContentDelta, Finish, ParameterDelta, ToolCallAbort, encode_messages
+from dsv4_stream.integrations.transformers import EventStreamer, StopAtTurnEnd, generate_events
+
+LS = block(invoke("shell", parameter("command", "ls 🦀")))
+LS_CALL = {"name": "shell", "arguments": {"command": "ls 🦀"}}
+COUNTING = "one two three four five six seven eight nine ten"
+
+
+@pytest.fixture(scope="module")
+def tokenizer(model_folder):
+    return AutoTokenizer.from_pretrained(model_folder, padding_side="left")
+
+
+@pytest.fixture(scope="module")
+def model(model_folder):
+    torch.manual_seed(0)
+    return AutoModelForCausalLM.from_config(AutoConfig.from_pretrained(model_folder)).eval()
+
+
+class Script:
+    """Forces each row's ids. A row that has run out repeats its last."""
+
+    def __init__(self, rows, prompt_length):
+        self.rows, self.prompt_length, self.steps = rows, prompt_length, 0
+
+    def __call__(self, input_ids, scores):
+        self.steps += 1
+        position = input_ids.shape[1] - self.prompt_length
+        forced = torch.full_like(scores, -torch.inf)
+        for row, ids in enumerate(self.rows):
+            forced[row, ids[min(position, len(ids) - 1)]] = 0
+        return forced
+
+
+def prompt(mode="chat", question="Go on."):
+    return encode_messages([{"role": "user", "content": question}], mode)
+
+
+def scripted(tokenizer, prompts, replies, **options):
+    """Options for `generate()` that make it answer with `replies`, as text or as ids."""
+    inputs = tokenizer(prompts, return_tensors="pt", padding=True)
+    rows = [tokenizer.encode(reply) if isinstance(reply, str) else reply for reply in replies]
+    script = Script(rows, inputs.input_ids.shape[1])
+    return {
+        **inputs,
+        "logits_processor": [script],
+        "max_new_tokens": max(map(len, rows)),
+        **options,
+    }
+
+
+def generate(model, tokenizer, options, criteria=(), **parser_options):
+    """Each row's events, and the ids that were generated."""
+    rows = defaultdict(list)
+    streamer = EventStreamer(tokenizer, lambda row, e: rows[row].append(e), **parser_options)
+    criteria = [StopAtTurnEnd(streamer), *criteria]
+    ids = model.generate(**options, streamer=streamer, stopping_criteria=criteria)
+    return [rows[row] for row in range(len(ids))], ids[:, options["input_ids"].shape[1] :]
+
+
+def test_a_padded_batch_gives_each_row_its_own_turn(model, tokenizer):
+    turns = [
+        ("thinking", "Look.</think>On it." + LS + EOS, "stop"),
+        ("chat", "Hi." + EOS, "stop"),
+        ("thinking", " ".join([COUNTING] * 7), "length"),
+    ]
+    prompts = [prompt(mode, "Well? " * 3 * row) for row, (mode, _, _) in enumerate(turns)]
+    options = scripted(tokenizer, prompts, [text for _, text, _ in turns])
+    rows, _ = generate(model, tokenizer, options, tools=TOOLS)
+    for events, (mode, text, finish) in zip(rows, turns, strict=True):
+        assert merged(events) == merged(run(text, mode, finish, tools=TOOLS))
+    assert [events[-1].reason for events in rows] == ["tool_calls", "stop", "length"]
+
+
+def test_a_row_goes_on_from_its_prefill(model, tokenizer):
+    opened, rest = LS.split("🦀")
+    prompts = [prompt("thinking") + "Hm.</think>It is", prompt() + opened]
+    options = scripted(tokenizer, prompts, [" four." + EOS, "🦀" + rest + EOS])
+    (answer, call), _ = generate(model, tokenizer, options)
+    assert merged(answer) == [ContentDelta(" four."), Finish("stop")]
+    assert outcome(call)["tool_calls"] == [LS_CALL]
+
+
+def test_markers_spelt_with_ordinary_tokens_are_text(model, tokenizer):
+    spelt = tokenizer.encode("</") + tokenizer.encode("think>")
+    options = scripted(
+        tokenizer, [prompt("thinking")], [spelt + tokenizer.encode("</think>A" + EOS)]
+    )
+    [events], _ = generate(model, tokenizer, options)
+    assert (outcome(events)["reasoning_content"], outcome(events)["content"]) == ("</think>", "A")
+
+
+def test_eos_in_an_open_value_ends_the_turn(model, tokenizer):
+    unclosed = LS[: LS.index(dsml("</§parameter"))]
+    replies = [unclosed + EOS, unclosed + dsml("</§>") + EOS]
+    options = scripted(tokenizer, [prompt()] * 2, replies)
+    (broken, repaired), _ = generate(model, tokenizer, options, tools=TOOLS)
+    assert [e.text for e in merged(broken) if isinstance(e, ParameterDelta)] == ["ls 🦀"]
+    assert ToolCallAbort(0) in broken
+    assert broken[-1] == Finish("stop")
+    assert outcome(repaired)["tool_calls"] == [LS_CALL]
+
+
+def test_strict_mode_sees_the_eos(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], ["Hi." + EOS])
+    [events], _ = generate(model, tokenizer, options, strict=True)
+    assert merged(events) == [ContentDelta("Hi."), Finish("stop")]
+
+
+def test_a_stop_string_ends_the_row_but_not_in_reasoning(model, tokenizer):
+    options = scripted(tokenizer, [prompt("thinking")], ["three</think>" + COUNTING])
+    [events], [ids] = generate(model, tokenizer, options, stop=[" three", "three"])
+    assert outcome(events) == outcome(run("three</think>one two", "thinking"))
+    assert tokenizer.decode(ids) == "three</think>one two three four"
+
+
+def test_padding_after_another_criterion_is_a_cut(model, tokenizer):
+    def end_first_row(input_ids, scores, **kwargs):
+        return torch.tensor([True, False])
+
+    tokenizer = copy.deepcopy(tokenizer)
+    tokenizer.pad_token = "<｜▁pad▁｜>"
+    replies = [COUNTING, COUNTING + EOS]
+    options = scripted(tokenizer, [prompt()] * 2, replies, pad_token_id=tokenizer.pad_token_id)
+    rows, _ = generate(model, tokenizer, options, [end_first_row])
+    ends = [(outcome(events)["content"], events[-1].reason) for events in rows]
+    assert ends == [("one", "length"), (COUNTING, "stop")]
+
+
+def test_assisted_decoding(model, tokenizer, monkeypatch):
+    shapes, put = [], EventStreamer.put
+    monkeypatch.setattr(
+        EventStreamer, "put", lambda s, ids: (shapes.append(ids.shape), put(s, ids))
+    )
+    text = "Look.</think>" + LS + EOS
+    options = scripted(
+        tokenizer, [prompt("thinking")], [text], assistant_model=copy.deepcopy(model)
+    )
+    [events], _ = generate(model, tokenizer, options)
+    assert merged(events) == merged(run(text, "thinking"))
+    assert max(shape[1] for shape in shapes[1:]) > 1
+
+
+def test_misuse_is_named(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], ["Hi." + EOS])
+    streamer = EventStreamer(tokenizer, lambda row, event: None)
+    with pytest.raises(RuntimeError, match="streamer="):
+        model.generate(**options, stopping_criteria=[StopAtTurnEnd(streamer)])
+    model.generate(**options, streamer=streamer)
+    with pytest.raises(RuntimeError, match="make a new one"):
+        model.generate(**options, streamer=streamer)
+
+
+def test_the_iterator_gives_what_the_callback_gets(model, tokenizer):
+    options = scripted(tokenizer, [prompt()] * 2, [LS + EOS, COUNTING])
+    pairs = list(generate_events(model, tokenizer, parser_options={"stop": "six"}, **options))
+    rows, _ = generate(model, tokenizer, options, stop="six")
+    assert [[event for at, event in pairs if at == row] for row in (0, 1)] == rows
+
+
+def test_an_error_in_generate_reaches_the_iterator(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [COUNTING])
+    [script] = options["logits_processor"]
+
+    def fail_later(input_ids, scores):
+        if script.steps == 2:
+            raise MemoryError("out of memory")
+        return scores
+
+    options["logits_processor"].append(fail_later)
+    events = generate_events(model, tokenizer, **options)
+    assert next(events) == (0, ContentDelta("one"))
+    with pytest.raises(MemoryError):
+        next(events)
+
+
+def test_options_that_generate_refuses_reach_the_iterator(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [COUNTING], num_beams=2)
+    with pytest.raises(ValueError, match="beam"):
+        next(generate_events(model, tokenizer, **options))
+
+
+def test_closing_the_iterator_stops_the_generation(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [COUNTING], max_new_tokens=4000)
+    threads = threading.active_count()
+    events = generate_events(model, tokenizer, **options)
+    next(events)
+    events.close()
+    assert threading.active_count() == threads
+    assert options["logits_processor"][0].steps < 4000
+
+
+def test_the_example_in_the_docs(model, tokenizer, monkeypatch, capsys):
+    page = (ROOT / "docs" / "engines.md").read_text(encoding="utf-8")
+    [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    reply = "Ask.</think>One moment." + block(invoke("forecast", parameter("city", "Tartu"))) + EOS
+    steered = copy.deepcopy(model)
+
+    def generate_reply(input_ids, **options):
+        script = Script([tokenizer.encode(reply)], input_ids.shape[1])
+        return model.generate(input_ids, logits_processor=[script], **options)
+
+    steered.generate = generate_reply
+    monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)
+    monkeypatch.setattr(AutoModelForCausalLM, "from_pretrained", lambda *_, **__: steered)
+    exec(example, {})
+    assert capsys.readouterr().out == 'Ask.One moment.\ncall forecast {"city": "Tartu"}\n'
