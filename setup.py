@@ -14,8 +14,17 @@ COMPILED_MODULES = [
     "prompt/*.py",
     "chat/response.py",
 ]
-# These run once per turn at most, or need what compiled classes lack.
-LEFT_AS_PYTHON = {"__init__.py", "ids.py", "limits.py", "open_turn.py", "pieces.py", "sources.py"}
+# These run once per turn. As Python they take whatever the reference takes, and can be inspected.
+LEFT_AS_PYTHON = {
+    "__init__.py",
+    "encode.py",
+    "ids.py",
+    "limits.py",
+    "message.py",
+    "open_turn.py",
+    "pieces.py",
+    "sources.py",
+}
 
 
 def can_compile(folder: str) -> bool:

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Final
+
 from dsv4_stream.events import FaultKind, ToolCallAbort, ToolCallEnd, ToolCallStart
 from dsv4_stream.json_text import join_members
 from dsv4_stream.parsing import drafts, layout
@@ -10,10 +12,15 @@ from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.tags import Kind, Tag, syntax_fault
 from dsv4_stream.parsing.turn import Body, Turn, Value
 
+_SURPLUS: Final = FaultKind.STRAY_MARKUP  # a call beyond `max_calls`
+
 
 def open_call(turn: Turn, tag: Tag) -> State:
-    if tag.name:
+    is_surplus = turn.max_calls is not None and turn.blocks.calls_ended >= turn.max_calls
+    if tag.name and not is_surplus:
         layout.check_spelling(turn, tag, turn.invoke_spelling)
+        if turn.has_namespaces and tag.name.count("::") > 1:
+            turn.output.forbid(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
         call = _new_call(turn, tag, turn.blocks.calls_started)
         turn.blocks.calls_started += 1
         turn.output.emit(ToolCallStart(call.index, tag.name))
@@ -21,7 +28,7 @@ def open_call(turn: Turn, tag: Tag) -> State:
             turn.draft.names_unknown_tool = True
     else:
         call = _new_call(turn, tag, -1)
-        call.mark_broken(syntax_fault(tag), tag.offset, tag.text)
+        call.mark_broken(_SURPLUS if tag.name else syntax_fault(tag), tag.offset, tag.text)
         call.is_empty = True  # a JSON body may follow, and markup in its strings is data
     if not tag.self_closing:
         return State.INVOKE
@@ -149,6 +156,6 @@ def _end_call(turn: Turn, end: int) -> State:
             turn.output.emit(ToolCallAbort(call.index))
     if draft is None:
         return State.TOOL_CALLS if turn.blocks.is_open else State.AFTER_DEBRIS
-    if call.broken is not None or (turn.tools is not None and not call.is_vouched()):
-        draft.is_sound = False
+    is_sound = call.broken is None and (turn.tools is None or call.is_vouched())
+    draft.is_sound = draft.is_sound and (is_sound or call.broken is _SURPLUS)
     return State.TOOL_CALLS

@@ -19,17 +19,20 @@ from dsv4_stream.parsing.tags import (
     read_tag,
 )
 
-_WORDS: Final = "|".join(UNMARKED_WORDS)
-_LITERALS: Final = "|".join(re.escape(text[1:]) for text in LITERAL_TAGS)
-_FIRST_LETTERS: Final = "|".join(
-    sorted({text.lstrip("</")[:3] for text in [*UNMARKED_WORDS, *LITERAL_TAGS]})
+# Each choice begins with a plain character, which lets a search pass over HTML quickly.
+_WORDS: Final = "|".join(rf"{word}\b" for word in UNMARKED_WORDS)
+_HEADS: Final = "|".join(
+    [
+        f"[ {BARS}][ {BARS}]{{0,7}}DSML",
+        f"DSML {{0,{WIDEST_GAP}}}[{BARS}]",
+        _WORDS,
+        f"r:(?:{_WORDS})",
+        f" (?:r:)?(?:{_WORDS})",
+    ]
 )
-# A tag ends at its `>`, and never holds a line break or a second `<`. The
-# look-ahead only makes the search pass over other markup, such as HTML, quickly.
-_TAG: Final = re.compile(
-    rf"<(?=/?(?:[ {BARS}Dr]|{_FIRST_LETTERS}))"
-    rf"(?:{_LITERALS}|/?(?:{MARKER}| ?(?:r:)?(?:{_WORDS})\b)[^<>\r\n]*>?)"
-)
+_LITERALS: Final = "|".join(re.escape(text[1:-1]) + "(?=>)" for text in LITERAL_TAGS)
+# A tag ends at its `>`, and never holds a line break or a second `<`.
+_TAG: Final = re.compile(rf"<(?:{_LITERALS}|{_HEADS}|/(?:{_HEADS}))[^<>\r\n]*>?")
 _MARKED: Final = re.compile(f"</?{MARKER}")
 
 
@@ -54,6 +57,8 @@ _USUAL_BEGINNINGS: Final = {
     for lead in ("", "\n", "\n\n")
     for start in ("", "<", "</", "<" + DSML, "</" + DSML)
 }
+# What ends a well-formed tag, and the line breaks in it that belong to the next one.
+_USUAL_ENDINGS: Final = {end + lead: lead for end in (">", '">') for lead in ("", "\n", "\n\n")}
 _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kind.EOS)
 
 
@@ -81,10 +86,12 @@ class Lexer:
         self.offset += len(text)
         joined = self.held + text
         if self._inside_tag:
-            goes_on = ">" not in text and "<" not in text and "\n" not in text and "\r" not in text
-            if goes_on and len(joined) < self._tag_limit:
-                self.held = joined
-                return ""
+            if len(joined) < self._tag_limit:
+                if ">" not in text and "<" not in text and text.isprintable():
+                    self.held = joined
+                    return ""
+                if text in _USUAL_ENDINGS and self._end_tag(joined, _USUAL_ENDINGS[text]):
+                    return ""
             self._inside_tag = False
         elif joined in _USUAL_BEGINNINGS:
             self.held = joined
@@ -123,6 +130,26 @@ class Lexer:
             return False
         return tag.self_closing or tag.kind in _ENDS_OF_A_TURN
 
+    def _end_tag(self, text: str, next_lead: str) -> bool:
+        """List the tag that was held, which spares a search for it. False if it is none."""
+        start = text.find("<")
+        tag = read_tag(text[start : len(text) - len(next_lead)], False)
+        if tag is None:
+            return False
+        self._list(tag, text[:start], self.offset - len(text) + start)
+        self._inside_tag = False
+        self.held = next_lead
+        return True
+
+    def _list(self, tag: Tag, lead: str, offset: int) -> None:
+        tag.lead = lead
+        tag.start = offset - len(lead)
+        tag.offset = offset
+        tag.end = offset + len(tag.text)
+        self._lexemes.append(tag)
+        self._last_tag = tag
+        self.has_listed = True
+
     def _list_tags(self, text: str, position: int, limit: int, final: bool) -> tuple[int, int]:
         """List the tags in `text[position:limit]`. Return the span of the plain text left."""
         done = 0
@@ -141,10 +168,7 @@ class Lexer:
                 lead_start = _lead_start(text, done, start)
                 if lead_start > done:
                     self._lexemes.append(text[done:lead_start])
-                tag.place(text[lead_start:start], self.offset - len(text) + start)
-                self._lexemes.append(tag)
-                self._last_tag = tag
-                self.has_listed = True
+                self._list(tag, text[lead_start:start], self.offset - len(text) + start)
                 done = start + len(tag.text)
             position = text.find("<", end)
         return done, limit
@@ -156,8 +180,7 @@ class Lexer:
         fragment = self.held.lstrip("\r\n")
         tag = Tag(kind, fragment, "")
         tag.marked = fragment != "" and _MARKED.match(fragment) is not None
-        tag.place(self.held.removesuffix(fragment), self.offset - len(fragment))
-        self._lexemes.append(tag)
+        self._list(tag, self.held.removesuffix(fragment), self.offset - len(fragment))
         self.held = ""
 
 

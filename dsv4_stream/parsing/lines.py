@@ -46,21 +46,22 @@ class Line:
         return self._backticks % 2 == 1 or self.in_fence()
 
     def see(self, text: str) -> None:
-        start = 0
-        end = text.find("\n")
+        if "\n" not in text:
+            self._extend(text)
+            return
+        start, end = 0, text.find("\n")
         while end >= 0:
             if end > start:
                 self._extend(text[start:end])
             self._end_line()
             start = end + 1
             end = text.find("\n", start)
-        if start < len(text):
-            self._extend(text[start:])
+        self._extend(text[start:])
 
     def _extend(self, text: str) -> None:
         if "`" in text:
             self._backticks += text.count("`")
-        if self._phase == _TEXT:
+        if self._phase == _TEXT or not text:
             return
         if self._phase <= _INDENT:
             text = text.lstrip()
@@ -86,6 +87,12 @@ class Line:
         )
 
     def _end_line(self) -> None:
+        if self._run_length:
+            self._end_run()
+        self._phase = _COLUMN_ZERO
+        self._backticks = 0
+
+    def _end_run(self) -> None:
         if self._fence_length == 0:
             if self._opens_fence():
                 self._fence_character = self._run_character
@@ -96,6 +103,4 @@ class Line:
             and self._phase != _TEXT
         ):
             self._fence_length = 0
-        self._phase = _COLUMN_ZERO
-        self._backticks = 0
         self._run_length = 0

@@ -168,6 +168,8 @@ ACTIONS: Final = {
     state: {kind: rule.action for rule in reversed(rules) for kind in rule.kinds}
     for state, rules in TABLE.items()
 }
+_TEXT: Final = Kind.TEXT
+_SPACE: Final = Kind.SPACE
 _HOLDING_NOTHING: Final = frozenset(
     [State.PREFIX, *PROSE, State.AFTER_DEBRIS, State.INVENTED_TURN, State.EOS]
 )
@@ -179,19 +181,20 @@ def run(turn: Turn, text: str) -> None:
     lexemes = tape.lexemes
     if text:
         lexemes.append(text)
+    state = turn.state
     while tape.cursor < len(lexemes):
         lexeme = lexemes[tape.cursor]
         tape.cursor += 1
         if isinstance(lexeme, str):
-            kind = Kind.SPACE if lexeme.isspace() else Kind.TEXT
+            kind = _SPACE if lexeme.isspace() else _TEXT
             tape.start = tape.end
             tape.end += len(lexeme)
         else:
             kind = lexeme.kind
             tape.start = lexeme.start
             tape.end = lexeme.end
-        turn.state = ACTIONS[turn.state][kind](turn, lexeme)
-    if turn.state in _HOLDING_NOTHING:
+        state = turn.state = ACTIONS[state][kind](turn, lexeme)
+    if state in _HOLDING_NOTHING:
         tape.clear()
-        if turn.state is State.EOS:
+        if state is State.EOS:
             turn.output.end_run()

@@ -33,7 +33,6 @@ from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
 _DEFAULT_LIMITS: Final = Limits()
-_STATES_WITH_A_FLOW: Final = frozenset([State.THINKING, State.CONTENT, State.PARAMETER, State.EOS])
 
 # Where plain text goes. For the last three the machine would only wrap it in a delta.
 _CAREFULLY: Final = 0  # through every check: the turn is over, or has a limit
@@ -41,6 +40,12 @@ _TO_MACHINE: Final = 1
 _TO_REASONING: Final = 2
 _TO_CONTENT: Final = 3
 _TO_VALUE: Final = 4
+_FLOWS: Final = dict.fromkeys(State, _TO_MACHINE) | {
+    State.THINKING: _TO_REASONING,
+    State.CONTENT: _TO_CONTENT,
+    State.PARAMETER: _TO_VALUE,
+    State.EOS: _CAREFULLY,
+}
 
 
 @final
@@ -52,6 +57,7 @@ class StreamParser:
     `tools` is the request's tool list, which lets more faults be repaired. With
     `strict`, the first fault raises `FormatError` instead. `stop` strings end the
     turn when the content spells one. `vocabulary` is needed for `feed_ids`.
+    Calls beyond `max_calls` are dropped.
     """
 
     def __init__(
@@ -64,6 +70,7 @@ class StreamParser:
         stop: str | Iterable[str] | None = (),
         vocabulary: Vocabulary | None = None,
         limits: Limits = _DEFAULT_LIMITS,
+        max_calls: int | None = None,
     ) -> None:
         if thinking_mode not in ("thinking", "chat"):
             raise ValueError(f'thinking_mode must be "thinking" or "chat", not {thinking_mode!r}')
@@ -71,6 +78,7 @@ class StreamParser:
         toolbox = None if tools is None or strict else Toolbox(tools)
         stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
         self._turn = Turn(section, find_dialect(dialect), toolbox, strict, limits.depth)
+        self._turn.max_calls = max_calls
         self._lexer = Lexer(self._turn.tape.lexemes, limits.tag)
         self._stop_filter = StopFilter(stops) if stops else None
         self._tokens = None if vocabulary is None else TokenTable(vocabulary)
@@ -103,7 +111,7 @@ class StreamParser:
         """How many of the ids fed were reasoning, `</think>` included."""
         if self._reasoning_ids >= 0:
             return self._reasoning_ids
-        return self._ids_fed if self._turn.prose.section is State.THINKING else 0
+        return self._ids_fed if self._is_reasoning() else 0
 
     @property
     def answer_tokens(self) -> int:
@@ -113,11 +121,7 @@ class StreamParser:
     def feed(self, text: str) -> list[Event]:
         """The events that `text` settles."""
         flow, lexer = self._flow, self._lexer
-        if (
-            self._is_calm
-            and text
-            and not ("<" in text or "\n" in text or "`" in text or "\r" in text)
-        ):
+        if self._is_calm and text and "<" not in text and "`" not in text and text.isprintable():
             lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
         elif flow == _CAREFULLY:
             return self._feed_through_machine(text)
@@ -224,7 +228,9 @@ class StreamParser:
             events = turn.output.take()
             if self._stop_filter is not None:
                 events = self._filter(events)
-        self._find_flow()
+        flow = _FLOWS[turn.state] if self._turn_limit is None else _CAREFULLY
+        self._is_calm = False
+        self._flow = flow if flow <= _TO_MACHINE else self._find_flow(flow)
         return events
 
     def _filter(self, events: list[Event]) -> list[Event]:
@@ -236,27 +242,28 @@ class StreamParser:
                 turn.strict = False  # nothing after a stop string is an error
         return events
 
-    def _find_flow(self) -> None:
+    def _find_flow(self, flow: int) -> int:
+        """`flow`, the usual one of this state, unless something needs the machine's eye."""
         turn = self._turn
-        state = turn.state
-        self._flow, self._is_calm = _TO_MACHINE, False
-        if state not in _STATES_WITH_A_FLOW and self._turn_limit is None:
-            return
-        if state is State.EOS or self._turn_limit is not None:
-            self._flow = _CAREFULLY
-        elif turn.output.dropping is not None:
-            return
-        elif state is State.PARAMETER:
-            if turn.value.streams and turn.value.fallback < 0 and turn.draft is None:
-                self._flow, self._is_calm = _TO_VALUE, not self._lexer.held
-        elif not (turn.strict or turn.prose.is_empty or turn.tape.end < turn.prefill_length):
-            if state is State.THINKING or self._stop_filter is None:
-                self._flow = _TO_REASONING if state is State.THINKING else _TO_CONTENT
-                self._is_calm = not self._lexer.held and turn.prose.line.is_under_way()
+        if turn.output.dropping is not None:
+            return _TO_MACHINE
+        if flow == _TO_VALUE:
+            if not turn.value.streams or turn.value.fallback >= 0 or turn.draft is not None:
+                return _TO_MACHINE
+            self._is_calm = not self._lexer.held
+            return flow
+        is_watched = turn.strict or (flow == _TO_CONTENT and self._stop_filter is not None)
+        if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
+            return _TO_MACHINE
+        self._is_calm = not self._lexer.held and turn.prose.line.is_under_way()
+        return flow
 
     def _close(self) -> None:
         self._is_finished = True
         self._flow, self._is_calm = _CAREFULLY, False
+
+    def _is_reasoning(self) -> bool:
+        return self._turn.prose.section is State.THINKING
 
     def _has_stopped(self) -> bool:
         return self._stop_filter is not None and self._stop_filter.stopped

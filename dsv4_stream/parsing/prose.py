@@ -140,7 +140,7 @@ def text_after_debris(turn: Turn, text: str) -> State:
 def stop_after_debris(turn: Turn, tag: Tag) -> State:
     if tag.lead:
         turn.output.drop(turn.output.dropping or FaultKind.LOOSE_LAYOUT, tag.start, tag.lead)
-        tag.place("", tag.offset)
+        tag.lead, tag.start = "", tag.offset
     return resume(turn, tag)
 
 

@@ -52,7 +52,9 @@ class Toolbox:
     """The request's tool list."""
 
     def __init__(self, tools: Sequence[object]) -> None:
-        self._listed = tools
+        if not isinstance(tools, (list, tuple)):
+            raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
+        self._listed: Sequence[object] = tools
         self._schemas: dict[str, object] | None = None
         self._tools: dict[str, Tool] = {}
 

@@ -38,29 +38,27 @@ class Kind(IntEnum):
 class Tag:
     """One tag, with up to two line breaks before it."""
 
+    # Set by the lexer. The offsets in the turn are of the lead, of the `<`, and of what follows.
+    lead: str
+    start: int
+    offset: int
+    end: int
+
+    marked = True  # has a DSML marker, however spelt
+    tidy = True  # attributes and brackets are as the format says
+    name = ""  # empty if the tag is unreadable
+    string = ""  # "true", "false", or empty if neither
+    self_closing = False
+    unclosed = False  # a parameter known to have no true closer
+
     def __init__(self, kind: Kind, text: str, spelling: str) -> None:
         self.kind = kind
         self.text = text
         # The marker and word as written. A closer has none if it is malformed in another way.
         self.spelling = spelling
-        self.lead = ""
-        # Offsets in the turn: of the lead, of the `<`, and of what follows.
-        self.start = self.offset = self.end = 0
-        self.marked = bool(spelling)  # has a DSML marker, however spelt
-        self.tidy = True  # attributes and brackets are as the format says
-        self.name = ""  # empty if the tag is unreadable
-        self.string = ""  # "true", "false", or empty if neither
-        self.self_closing = False
-        self.unclosed = False  # a parameter known to have no true closer
 
     def source(self) -> str:
         return self.lead + self.text
-
-    def place(self, lead: str, offset: int) -> None:
-        self.lead = lead
-        self.start = offset - len(lead)
-        self.offset = offset
-        self.end = offset + len(self.text)
 
     def is_real(self) -> bool:
         """Whether it holds the model's own marker, not a look-alike."""
@@ -106,7 +104,9 @@ def read_tag(text: str, overlong: bool) -> Tag | None:
     """The tag at the start of `text`, which runs to a `>`, a line break or the next `<`."""
     known = _TAGS_WITHOUT_ATTRIBUTES.get(text)
     if known is not None:
-        return Tag(known.kind, text, known.spelling)
+        tag = Tag(known.kind, text, known.spelling)
+        tag.marked = known.spelling != ""
+        return tag
     return _read_official_opener(text) or _read_any_spelling(text, overlong)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Any, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.parsing.tags import Tag
@@ -30,8 +30,11 @@ class Tape:
         return lexeme
 
     def source(self, start: int, end: int) -> str:
-        lexemes = self.lexemes[start:end]
-        return "".join([each if isinstance(each, str) else each.source() for each in lexemes])
+        lexemes: list[Any] = self.lexemes[start:end]
+        try:
+            return "".join(lexemes)  # usually all text, and then nothing is quicker
+        except TypeError:
+            return "".join([each if isinstance(each, str) else each.source() for each in lexemes])
 
     def after_last_tag(self) -> int:
         """The index at which the text before the current lexeme begins."""
@@ -42,10 +45,9 @@ class Tape:
 
     def gap(self, tag: Tag) -> str:
         """The whitespace since the last tag, or only the line breaks if there is other text."""
-        start = self.after_last_tag()
-        if start == self.cursor - 1:
+        if self.cursor < 2 or not isinstance(self.lexemes[self.cursor - 2], str):
             return tag.lead
-        text = self.source(start, self.cursor - 1)
+        text = self.source(self.after_last_tag(), self.cursor - 1)
         return text + tag.lead if text.isspace() else tag.lead
 
     def reread(self) -> None:

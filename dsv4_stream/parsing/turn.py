@@ -102,10 +102,12 @@ class Turn:
         self.wrapper_spelling = dialect.wrapper
         self.invoke_spelling = dialect.invoke
         self.parameter_spelling = dialect.parameter
+        self.has_namespaces = dialect.namespaces
         self.tools = tools
         self.strict = strict
         self.max_depth = max_depth
         self.prefill_length = 0
+        self.max_calls: int | None = None
         self.state = State.PREFIX
         self.tape = Tape()
         self.output = Output(strict)

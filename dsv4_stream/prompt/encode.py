@@ -55,7 +55,7 @@ def encode_segments(
     return to_segments(write(messages, style, context, drop_thinking, add_default_bos_token, tools))
 
 
-def _style(dialect: str, thinking_mode: str, effort: object, keep_json_spelling: bool) -> Style:
+def _style(dialect: str, thinking_mode: object, effort: object, keep_json_spelling: bool) -> Style:
     try:
         return Style(find_dialect(dialect), thinking_mode, effort, keep_json_spelling)
     except ValueError as error:
@@ -69,12 +69,13 @@ def write(
     drop_thinking: object = True,
     add_bos: object = True,
     tools: object = None,
+    response_format: object = None,
 ) -> list[str]:
     dialect = style.dialect
     earlier = conversation.check(context or [], "context", dialect)
     later = conversation.check(messages, "messages", dialect)
-    if tools:
-        _add_tools(earlier or later, tools)
+    if tools or response_format:
+        _extend_system(earlier or later, tools, response_format)
     if dialect.merges_turns:
         earlier, later = conversation.merge(earlier, dialect), conversation.merge(later, dialect)
     entries = earlier + later
@@ -92,8 +93,12 @@ def write(
     return start + renderer.pieces
 
 
-def _add_tools(entries: list[Entry], tools: object) -> None:
+def _extend_system(entries: list[Entry], tools: object, response_format: object) -> None:
     if not entries or entries[0].role != "system":
         entries.insert(0, Entry({"role": "system"}, "system", ""))
-    entries[0].message = {**entries[0].message, "tools": tools}
-    entries[0].tools_place = "tools"
+    system = entries[0]
+    if tools:
+        system.message = {**system.message, "tools": tools}
+        system.tools_place = "tools"
+    if response_format:
+        system.message = {**system.message, "response_format": response_format}

@@ -24,14 +24,20 @@ class PromptTokenizer:
         except ImportError as error:
             raise ImportError("prompt ids need: pip install 'dsv4-stream[tokenizers]'") from error
 
-        if isinstance(tokenizer, (str, os.PathLike)):
-            described = json.loads(Path(tokenizer).read_bytes())
-        else:
-            described = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
-        self._control_ids = {token["content"]: token["id"] for token in described["added_tokens"]}
-        # Most markers are not flagged special, so only removing them keeps them out of text.
-        described.update(added_tokens=[], padding=None, truncation=None)
-        plain: Any = Tokenizer.from_str(json.dumps(described))
+        try:
+            if isinstance(tokenizer, (str, os.PathLike)):
+                described = json.loads(Path(tokenizer).read_bytes())
+            else:
+                described = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
+            self._control_ids = {each["content"]: each["id"] for each in described["added_tokens"]}
+            # Most markers are not flagged special, so only removing them keeps them out of text.
+            described.update(added_tokens=[], padding=None, truncation=None)
+            plain: Any = Tokenizer.from_str(json.dumps(described))
+        except OSError:
+            raise
+        except Exception as error:  # tokenizers 0.23 raises nothing narrower
+            problem = f"{type(error).__name__}: {error}"
+            raise ValueError(f"not a Hugging Face tokenizer.json ({problem})") from error
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
 
     def encode(self, segments: Iterable[Segment]) -> list[int]:

@@ -12,6 +12,8 @@ from dsv4_stream.prompt.fields import Message, join_text, reasoning_of, spell_js
 from dsv4_stream.prompt.pieces import Control
 from dsv4_stream.prompt.tools import ToolWriter
 
+JSON_MODE: Final = {"type": "json_object"}
+
 BOS: Final[str] = Control(dialects.BOS)
 THINK_END: Final[str] = Control(dialects.THINK_END)
 _EOS: Final[str] = Control(dialects.EOS)
@@ -33,14 +35,14 @@ class Style:
         thinking_mode: object,
         effort: object,
         keep_json_spelling: bool = False,
-        always_ask: bool = False,
+        serving: bool = False,
     ) -> None:
         self.dialect = dialect
         self.thinking_mode = thinking_mode
         self.effort = effort
         self.keep_json_spelling = keep_json_spelling
-        # Put a header before every assistant message and at the end, whatever comes before.
-        self.always_ask = always_ask
+        # As a server must: a header before every answer, and JSON mode in DeepSeek's words.
+        self.serving = serving
 
     def effort_text(self) -> str:
         """What the effort writes at the start. Raises if the options are not valid."""
@@ -123,8 +125,11 @@ class Renderer:
             self.pieces.append("\n\n")
             place = entry.tools_place or entry.place + ".tools"
             self._tools.write_schemas(entry.message["tools"], place)
-        if entry.message.get("response_format"):
-            schema = spell_json(entry.message["response_format"], entry.place + ".response_format")
+        wanted = entry.message.get("response_format")
+        if wanted == JSON_MODE and self._style.serving and not self._dialect.system_turns:
+            self.pieces += ["\n\n", dialects.JSON_OBJECT_INSTRUCTION]
+        elif wanted:
+            schema = spell_json(wanted, entry.place + ".response_format")
             self.pieces += ["\n\n", dialects.RESPONSE_FORMAT_HEAD, schema]
 
     def _write_developer(self, entry: Entry) -> None:
@@ -155,7 +160,7 @@ class Renderer:
         calls = message.get("tool_calls")
         if self._keeps_reasoning(index) and not self._follows_task(index):
             reasoning = reasoning_of(message)
-            if self._is_v32 and not (reasoning or calls or self._style.always_ask):
+            if self._is_v32 and not (reasoning or calls or self._style.serving):
                 problem = "in v3.2 a message of the current round needs reasoning or calls"
                 raise PromptError(entry.place + ".reasoning_content", problem)
             self.pieces.append(reasoning)
@@ -174,7 +179,7 @@ class Renderer:
         self.pieces.append(f"\n<result>{self._content(entry.message)}</result>")
         if self._results_seen + 1 == self._results_due:
             self.pieces += [dialects.V32_RESULTS_END, self._think_tag(index)]
-        elif self._style.always_ask and self._next_role(index) != "tool":
+        elif self._style.serving and self._next_role(index) != "tool":
             raise PromptError(entry.place, "in v3.2 every call needs a result")
 
     def _write_suffix(self, index: int, entry: Entry) -> None:
@@ -190,7 +195,7 @@ class Renderer:
         task = None if self._is_v32 else entry.message.get("task")
         if task is not None:
             self._write_task(task, entry.place + ".task")
-        elif asks or (self._style.always_ask and role in ("system", "assistant")):
+        elif asks or (self._style.serving and role in ("system", "assistant")):
             self.pieces.append(_ASSISTANT)
             self.pieces.append(self._think_tag(index))
 

@@ -42,7 +42,7 @@ class ToolWriter:
             call = expect_object(each, call_place)
             function_place = call_place + ".function"
             function = expect_object(call.get("function"), function_place)
-            self.open_invoke(self._name(call, function, function_place))
+            self.open_invoke(self.qualified_name(call, function, function_place))
             if not self.write_parameters(function.get("arguments"), function_place + ".arguments"):
                 self._pieces.append("\n")
             self._pieces.extend(self._invoke_end)
@@ -89,14 +89,17 @@ class ToolWriter:
         function = tool if is_bare else expect_object(tool.get("function"), place + ".function")
         if self._dialect.namespaces and "name" in function:
             namespace = tool.get("namespace") or function.get("namespace")
-            function = {**function, "name": self._name(tool, function, place + ".function")}
+            function = {
+                **function,
+                "name": self.qualified_name(tool, function, place + ".function"),
+            }
             function.pop("namespace", None)
             if isinstance(namespace, dict) and namespace.get("description"):
                 own = function.get("description") or ""
                 function["description"] = f"{namespace['description']}\n{own}"
         return spell_json(function, place)
 
-    def _name(self, outer: Message, function: Message, place: str) -> str:
+    def qualified_name(self, outer: Message, function: Message, place: str) -> str:
         name = expect_text(function.get("name"), place + ".name")
         if not self._dialect.namespaces:
             return name

@@ -1,0 +1,51 @@
+"""A recorded completion: one line of a log."""
+
+import json
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from dsv4_stream.dialects import DIALECTS
+
+_CHOICES: dict[str, tuple[str, ...]] = {
+    "thinking_mode": ("thinking", "chat"),
+    "dialect": tuple(DIALECTS),
+    "finish_reason": ("stop", "tool_calls", "length", "abort", "content_filter"),
+}
+
+
+@dataclass(frozen=True)
+class Record:
+    """The raw text, and what the log says about it, if anything."""
+
+    text: str
+    finish: Literal["stop", "length"] | None
+    thinking_mode: str | None
+    dialect: str | None
+    tools: list[Any] | None
+
+
+def read_record(line: str) -> Record:
+    """Read a JSON string, an object with `text`, or a `/v1/completions` response."""
+    match json.loads(line):
+        case str(text):
+            fields: dict[str, Any] = {"text": text}
+        case {"text": str()} as found:
+            fields = dict(found)
+        case {"choices": [{"text": str()} as choice]} as found:
+            fields = {**found, **choice}
+        case _:
+            raise ValueError('expected a JSON string, or an object with the completion as "text"')
+    fields.setdefault("finish_reason", fields.get("finish"))
+    for key, choices in _CHOICES.items():
+        if fields.get(key) not in (None, *choices):
+            raise ValueError(f"{key} must be one of {', '.join(choices)}")
+    if not isinstance(fields.get("tools"), list | None):
+        raise ValueError("tools must be a list")
+    reason = fields["finish_reason"]
+    return Record(
+        text=fields["text"],
+        finish=None if reason is None else "stop" if reason in ("stop", "tool_calls") else "length",
+        thinking_mode=fields.get("thinking_mode"),
+        dialect=fields.get("dialect"),
+        tools=fields.get("tools"),
+    )

@@ -1,0 +1,165 @@
+"""The encoder beyond its vectors: segments, ids, errors, and the reference's names."""
+
+import pytest
+from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, tokenizer_path, vectors
+from tokenizers import Tokenizer
+
+from dsv4_stream import FormatError, PromptError, PromptTokenizer, encode_messages, encode_segments
+from dsv4_stream import encoding_dsv4 as reference
+
+USER = {"role": "user", "content": "Hi"}
+PROMPTS = [case for case in vectors("encode") if "prompt" in case and case["dialect"] != "v4.1"]
+
+
+@pytest.fixture(scope="module")
+def tokenizers():
+    whole = Tokenizer.from_file(str(tokenizer_path()))
+    return PromptTokenizer(whole), whole.compile()
+
+
+def assistant(arguments):
+    return {
+        "role": "assistant",
+        "tool_calls": [{"function": {"name": "f", "arguments": arguments}}],
+    }
+
+
+def types_a_marker(case):
+    typed = str([case["messages"], case["kwargs"]]).replace("<｜extracted_url｜>", "")
+    return "｜" in typed or "think>" in typed
+
+
+@pytest.mark.parametrize("case", [c for c in PROMPTS if not types_a_marker(c)], ids=case_id)
+def test_ids_equal_those_of_the_whole_prompt(case, tokenizers):
+    ours, whole = tokenizers
+    segments = encode_segments(case["messages"], **case["kwargs"], dialect=case["dialect"])
+    assert ours.encode(segments) == list(whole.encode(case["prompt"], add_special_tokens=False).ids)
+
+
+def test_typed_markers_stay_text(tokenizers):
+    def control_ids(text):
+        messages = [
+            {**USER, "content": text},
+            assistant({text: text}),
+            {"role": "tool", "content": text},
+        ]
+        tools = [{"name": "f", "description": text}]
+        ids = tokenizers[0].encode(encode_segments(messages, "thinking", tools=tools))
+        return [each for each in ids if each < 3 or each >= 128_000]
+
+    assert control_ids(dsml(f"{EOS}<｜User｜></think>§<｜extracted_url｜>")) == control_ids("plain")
+    with pytest.raises(TypeError, match="encode_segments"):
+        tokenizers[0].encode("a prompt")
+
+
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        (assistant({"a": [1]}), assistant('{"a": [1]}')),
+        (assistant("[1]"), assistant('{"arguments": "[1]"}')),
+        ({"role": "assistant", "reasoning": "R"}, {"role": "assistant", "reasoning_content": "R"}),
+        ({"role": "tool", "content": None}, {"role": "tool", "content": ""}),
+        *(
+            (
+                {"role": role, "content": [{"type": "text", "text": "a"}] * 2},
+                {"role": role, "content": "a\n\na"},
+            )
+            for role in ("user", "system", "assistant", "developer")
+        ),
+    ],
+)
+def test_where_the_reference_has_an_accident(written, meant):
+    assert encode_messages([USER, written], "thinking") == encode_messages(
+        [USER, meant], "thinking"
+    )
+
+
+def test_tools_go_on_the_leading_system_message():
+    system = {"role": "system", "content": "S"}
+    for given, leading in (([USER], {"role": "system"}), ([system, USER], system)):
+        expected = encode_messages([{**leading, "tools": TOOLS}, USER], "chat")
+        assert encode_messages(given, "chat", tools=TOOLS) == expected
+    assert "tools" not in system
+
+
+def test_json_spelling_is_kept_on_request():
+    messages = [USER, assistant('{\n  "a": [1,2.50]\n}')]
+    assert '">[1, 2.5]<' in encode_messages(messages, "chat")
+    assert '">[1,2.50]<' in encode_messages(messages, "chat", keep_json_spelling=True)
+
+
+@pytest.mark.parametrize(
+    ("messages", "options", "place"),
+    [
+        ("Hi", {}, "messages"),
+        ([USER, None], {}, "messages[1]"),
+        ([{"content": "Hi"}], {}, "messages[0].role"),
+        ([{**USER, "content": 3}], {}, "messages[0].content"),
+        (
+            [USER, {"role": "assistant", "tool_calls": [{}]}],
+            {},
+            "messages[1].tool_calls[0].function",
+        ),
+        ([USER, assistant({"a": {1}})], {}, "messages[1].tool_calls[0].function.arguments"),
+        ([USER], {"tools": [3]}, "tools[0]"),
+        ([USER], {"context": [3]}, "context[0]"),
+        ([USER], {"dialect": "v5"}, "dialect"),
+        ([USER], {"thinking_mode": None}, "thinking_mode"),
+        ([USER], {"reasoning_effort": 0.5, "dialect": "v4.1"}, "reasoning_effort"),
+        ([USER], {"reasoning_effort": True, "dialect": "v4.1"}, "reasoning_effort"),
+    ],
+)
+def test_bad_input_names_its_place(messages, options, place):
+    with pytest.raises(PromptError) as raised:
+        encode_messages(messages, **{"thinking_mode": "chat", **options})
+    assert raised.value.place == place
+
+
+def test_an_image_is_not_supported():
+    image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}
+    with pytest.raises(PromptError, match=r"messages\[0\].content\[0\]: images are not supported"):
+        encode_messages([image], "chat", dialect="v4.1")
+
+
+def test_the_references_steps_add_up_to_its_prompt():
+    cases = [
+        c for c in PROMPTS if c["dialect"] == "v4" and c["kwargs"] == {"thinking_mode": "chat"}
+    ]
+    assert len(cases) > 10
+    for case in cases:
+        tidy = reference.sort_tool_results_by_call_order(
+            reference.merge_tool_messages(case["messages"])
+        )
+        parts = [reference.render_message(index, tidy, "chat") for index in range(len(tidy))]
+        assert reference.bos_token + "".join(parts) == case["prompt"]
+    with pytest.raises(NotImplementedError):
+        reference.render_message(0, [{"role": "tool"}], "chat")
+    with pytest.raises(AssertionError):
+        reference.render_message(1, [USER], "chat")
+
+
+def test_the_references_helpers():
+    flat = {"name": "f", "arguments": '{"a": "é", "b": [1]}'}
+    lines = parameter("a", "é") + parameter("b", "[1]", "false")
+    assert reference.encode_arguments_to_dsml(flat) + "\n" == lines
+    assert (
+        reference.decode_dsml_to_arguments("f", {"a": ("é", "true"), "b": ("[1]", "false")}) == flat
+    )
+    assert reference.tool_calls_from_openai_format(
+        reference.tool_calls_to_openai_format([flat])
+    ) == [flat]
+    assert reference.find_last_user_index([USER, {"role": "developer"}, {"role": "assistant"}]) == 1
+    functions = reference.tools_from_openai_format(TOOLS)
+    assert reference.render_tools(functions) == reference.TOOLS_TEMPLATE.format(
+        tool_schemas="\n".join(map(reference.to_json, functions)), **vars(reference)
+    )
+
+
+def test_the_references_block_parser():
+    closer = dsml("</§tool_calls>")
+    text = "Hi" + block(invoke("f", parameter("a", closer)))
+    start = text.index(">")
+    calls = [{"name": "f", "arguments": f'{{"a": "{closer}"}}'}]
+    assert reference.parse_tool_calls(start, text + EOS) == (len(text), closer, calls)
+    with pytest.raises(FormatError):
+        reference.parse_tool_calls(start, text[:-30])

@@ -1,0 +1,237 @@
+"""The rules of recovery on input that the vectors do not hold."""
+
+import json
+
+import pytest
+from laws import check_events
+from support import (
+    EOS,
+    TOOLS,
+    block,
+    dsml,
+    fault_kinds,
+    invoke,
+    merged,
+    outcome,
+    parameter,
+    run,
+    splits,
+)
+
+from dsv4_stream import Fault, FaultKind, Limits, ToolCallAbort, ToolCallEnd
+
+LS = invoke("shell", parameter("command", "ls"))
+RM = invoke("shell", parameter("command", "rm"))
+OPEN = '\n\n<§tool_calls>\n<§invoke name="shell">\n'
+COMMAND = '<§parameter name="command" string="true">'
+ANT = '<invoke name="compile">\n</invoke>'
+
+
+def parse(text, mode="chat", finish="stop", tools=TOOLS, **options):
+    text = dsml(text)
+    whole = run(text, mode, finish, tools=tools, **options)
+    check_events(whole)
+    for chunks in splits(text):
+        assert merged(run(chunks, mode, finish, tools=tools, **options)) == merged(whole)
+    return whole
+
+
+def commands(events):
+    return [call["arguments"].get("command") for call in outcome(events)["tool_calls"]]
+
+
+CASES = {
+    "CRLF throughout": ("Hi." + block(LS).replace("\n", "\r\n"), "Hi.", ["ls"]),
+    "a CR before the blank line is content": ("Hi.\r" + block(LS), "Hi.\r", ["ls"]),
+    "v4.1 with the marker stripped": (
+        block(LS).replace(dsml("§"), " ").replace("tool_", ""),
+        "",
+        ["ls"],
+    ),
+    "one bar, and one after the word": (
+        block(LS).replace(dsml("§"), "DSML|").replace("calls>", "calls|>"),
+        "",
+        ["ls"],
+    ),
+    "no wrapper and a misspelt closer": (LS.replace("parameter>", ">"), "", ["ls"]),
+    "half quotes": (
+        OPEN + '<§parameter name="command string="true">ls</§parameter></§invoke>',
+        "",
+        ["ls"],
+    ),
+    "a parameter opener without its bracket": (
+        OPEN + COMMAND + 'ls</§parameter>\n<§parameter name="timeout\n3</§parameter>\n</§invoke>',
+        "",
+        [],
+    ),
+    "a repeated invoke opener": (OPEN + LS, "", ["ls"]),
+    "a JSON string that never ends": (block(invoke("shell", '{"command": "r\n'), LS), "", ["ls"]),
+    "a call quoted in invalid JSON": (block(invoke("shell", f'{{"command": "{RM}"}}')), "", []),
+    "a body beside a parameter": (
+        block(invoke("shell", '{"timeout": 1}', parameter("command", "ls"))),
+        "",
+        [],
+    ),
+    "a body that repeats a key": (
+        block(invoke("shell", '{"command": "ls", "command": "rm"}')),
+        "",
+        [],
+    ),
+    "XML, then a real block": (ANT + block(LS), ANT, ["ls"]),
+    "an invoke alone, then a block": (RM + block(LS), "", ["rm", "ls"]),
+    "an invoke alone, a block, then prose": (RM + block(LS) + "\nDone.", RM, ["ls"]),
+    "a nameless invoke makes no later one certain": (
+        parameter("a", 1) + dsml("</§invoke>\n") + RM + "So.",
+        "\n" + RM + "So.",
+        [],
+    ),
+    "an invented result after a broken call": (
+        block(invoke("shell", "?")) + "<tool_result>" + block(RM),
+        "",
+        [],
+    ),
+    "an invented user inside an invoke": (
+        OPEN + parameter("command", "ls") + "<｜User｜>Go" + block(RM),
+        "",
+        [],
+    ),
+    "a tilde fence": ("~~~" + block(RM) + "\n~~~", "~~~" + block(RM) + "\n~~~", []),
+    "a short run closes no fence": (
+        "````\n```" + block(RM) + "\n.",
+        "````\n```" + block(RM) + "\n.",
+        [],
+    ),
+    "a closed fence": ("```\nx\n```" + block(LS) + "\nDone.", "```\nx\n```", ["ls"]),
+    "a code span is no fence": ("```x```" + block(LS) + "\nDone.", "```x```", ["ls"]),
+    "a dropped line keeps its neighbours apart": (
+        "One\n</§invoke>\nTwo\n</§invoke>\n" + EOS,
+        "One\nTwo",
+        [],
+    ),
+    "prose after a closer without its bracket": ("One </§invoke two", "One  two", []),
+    "an echo of the prompt": ("<｜begin▁of▁sentence｜><｜Assistant｜></think>Hi.", "Hi.", []),
+    "EOS in a fence": ("```\n" + EOS + block(RM), "```\n", []),
+    "a name beyond the tag limit": (
+        block(invoke("s" * 2000, parameter("command", "rm")), LS),
+        "",
+        ["ls"],
+    ),
+}
+
+
+@pytest.mark.parametrize(("text", "content", "expected"), CASES.values(), ids=CASES)
+def test_content_and_calls(text, content, expected):
+    events = parse(text)
+    assert (outcome(events)["content"], commands(events)) == (content, expected)
+
+
+def test_a_misspelt_closer_in_a_call_in_the_reasoning():
+    events = parse("Go." + block(LS.replace("parameter>", ">")) + "\n</think>", "thinking")
+    assert (outcome(events)["reasoning_content"], commands(events)) == ("Go.", ["ls"])
+
+
+def test_an_indented_parameter_ends_a_value_without_closer():
+    text = OPEN + COMMAND + "ls\n  " + parameter("timeout", 3, "false") + "</§invoke>"
+    assert outcome(parse(text))["tool_calls"][0]["arguments"] == {"command": "ls\n  ", "timeout": 3}
+
+
+@pytest.mark.parametrize("tail", ["", "<", "</", "</§", "</§tool_c"])
+def test_a_cut_draft_leaks_nothing(tail):
+    result = outcome(parse("Hm.\n\n<§tool_calls>\n" + LS + tail, "thinking", "length"))
+    assert (result["reasoning_content"], result["tool_calls"]) == ("Hm.", [])
+
+
+@pytest.mark.parametrize(
+    ("text", "reason"),
+    [
+        (LS, "tool_calls"),
+        ('<§invoke name="finish"/>', "tool_calls"),
+        (OPEN + COMMAND + "ls</§>\n</§invoke>" + EOS, "tool_calls"),
+        (OPEN + parameter("command", "ls"), "length"),
+        ("Hello.", "length"),
+    ],
+)
+def test_an_unknown_ending(text, reason):
+    assert parse(text, finish=None)[-1].reason == reason
+
+
+@pytest.mark.parametrize(
+    ("written", "value"),
+    [
+        ("NaN", "NaN"),
+        (" -Infinity ", "-Infinity"),
+        ("(1, None)", [1, None]),
+        ("1,000", "1,000"),
+        ("[1e999, True]", "[1e999, True]"),
+        (r"{'a': '\d\n'}", {"a": "\\d\n"}),
+        (r"['\ud800']", r"['\ud800']"),
+        ("{1, 2}", "{1, 2}"),
+        ("1if True else 2", "1if True else 2"),
+        ('["a\nb"]', ["a\nb"]),
+        ('1, "x": 2', '1, "x": 2'),
+        ("", ""),
+        *[
+            (text, text)
+            for text in ("[" * 129 + "]" * 129, "(" * 9999, "-" * 9999 + "1", "()" * 9999)
+        ],
+    ],
+    ids=lambda value: repr(value)[:24],
+)
+def test_a_value_that_is_not_json(written, value):
+    events = parse(block(invoke("f", parameter("a", written, "false"))))
+    assert outcome(events)["tool_calls"][0]["arguments"] == {"a": value}
+    assert fault_kinds(events) == ["bad-json-value"]
+
+
+@pytest.mark.parametrize(
+    ("second", "is_call"), [(' {"b":2, "a":1}', True), ('{"a": true, "b": 2}', False)]
+)
+def test_a_repeated_value_is_compared_as_json(second, is_call):
+    twice = [parameter("x", value, "false") for value in ('{"a": 1, "b": 2}', second)]
+    assert bool(outcome(parse(block(invoke("f", *twice))))["tool_calls"]) == is_call
+
+
+def declared(schema, **more):
+    parameters = {"properties": {"a": schema}, **more}
+    return [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
+
+
+@pytest.mark.parametrize(
+    ("tools", "value"),
+    [
+        (declared({"type": ["string", "null"]}), "12"),
+        (declared({"type": ["string", "integer"]}), 12),
+        (declared({"anyOf": [{"type": "string"}, {"type": "null"}]}), "12"),
+        (declared({"enum": ["12", "13"]}), "12"),
+        (declared({"$ref": "#/$defs/a"}, **{"$defs": {"a": {"type": "string"}}}), "12"),
+        (declared({"$ref": "#/properties/a"}), 12),
+        (declared(True, required="a"), 12),
+        (declared({"type": {"odd": []}, "anyOf": 3}, required=[["a"]]), 12),
+        ([{"name": "f", "input_schema": {"properties": {"a": {"type": "string"}}}}], "12"),
+        ([None, "f", {}, {"function": None}, {"function": {"name": []}}, {"name": "f"}], 12),
+    ],
+)
+def test_tools_of_any_shape(tools, value):
+    events = parse('<§invoke name="f">\n<§parameter name="a">12</§parameter>', tools=tools)
+    assert outcome(events)["tool_calls"] == [{"name": "f", "arguments": {"a": value}}]
+
+
+def test_an_aborted_call_keeps_its_index_and_its_source():
+    broken = invoke("shell", "please\n")
+    events = parse(block(broken, LS))
+    assert events[1:3] == [
+        Fault(FaultKind.UNREADABLE_CALL, 20, "\n" + broken[:-1]),
+        ToolCallAbort(0),
+    ]
+    assert events[-2] == ToolCallEnd(1, "shell", json.dumps({"command": "ls"}))
+
+
+def test_limits():
+    text = "Hi." + block(LS, RM)
+    assert commands(parse(text, limits=Limits(turn=len(text)))) == ["ls", "rm"]
+    cut = parse(text, limits=Limits(turn=len(text) - 40))
+    assert (commands(cut), cut[-1].reason) == (["ls"], "length")
+    nested = parse(block(invoke("f", parameter("a", "[[1]]", "false"))), limits=Limits(depth=1))
+    assert outcome(nested)["tool_calls"][0]["arguments"] == {"a": "[[1]]"}
+    with pytest.raises(ValueError, match="positive"):
+        Limits(tag=0)
