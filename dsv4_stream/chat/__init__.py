@@ -1,0 +1,7 @@
+"""Chat Completions without I/O: a request to a prompt and a parser, and events to chunks."""
+
+from dsv4_stream.chat.body import RequestError
+from dsv4_stream.chat.request import ChatRequest
+from dsv4_stream.chat.response import ChunkWriter
+
+__all__ = ["ChatRequest", "ChunkWriter", "RequestError"]

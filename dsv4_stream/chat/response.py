@@ -1,0 +1,163 @@
+"""Events to Chat Completions chunks, and to the whole completion."""
+
+from __future__ import annotations
+
+import json
+import os
+import time
+from collections.abc import Callable, Iterable, Mapping
+from json.encoder import encode_basestring_ascii
+from typing import Any, Final, final
+
+from dsv4_stream.events import (
+    ContentDelta,
+    Event,
+    Finish,
+    ParameterDelta,
+    ParameterEnd,
+    ParameterStart,
+    ReasoningDelta,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.json_text import quote
+from dsv4_stream.parsing.message import collect
+
+# Frames are ASCII, since some clients also end a line at U+2028 or U+0085.
+_quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
+
+_DATA: Final = "data: "
+_DONE: Final = "data: [DONE]\n\n"
+_DELTA_END: Final = '},"logprobs":null,"finish_reason":null}]}\n\n'
+_ARGUMENTS_END: Final = "}}]" + _DELTA_END
+
+
+@final
+class ChunkWriter:
+    """Writes one response. Use one of `sse`, `chunks` and `completion` on it.
+
+    `reasoning_key` is `"reasoning_content"` or `"reasoning"`. With `whole_calls`, a
+    call is sent only once it has ended, so that no client ever sees an aborted one.
+    Set `usage` at any time before the `Finish` event is written.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        reasoning_key: str = "reasoning_content",
+        whole_calls: bool = False,
+    ) -> None:
+        if reasoning_key not in ("reasoning_content", "reasoning"):
+            raise ValueError('reasoning_key must be "reasoning_content" or "reasoning"')
+        self.usage: Mapping[str, Any] | None = None
+        self._unique = os.urandom(12).hex()
+        self._id = id or f"chatcmpl-{self._unique}"
+        self._created = int(time.time()) if created is None else created
+        self._model = model
+        self._reasoning_key = reasoning_key
+        self._whole_calls = whole_calls
+        self._head = (
+            f'{_DATA}{{"id":{_quote_ascii(self._id)},"object":"chat.completion.chunk",'
+            f'"created":{self._created},"model":{_quote_ascii(model)},'
+            '"choices":[{"index":0,"delta":{'
+        )
+        # Both keys are in every text delta, because clients read them without asking.
+        self._reasoning_head = f'{self._head}"content":null,"{reasoning_key}":'
+        self._content_head = f'{self._head}"{reasoning_key}":null,"content":'
+        self._unsent = f'{self._content_head}"","role":"assistant"{_DELTA_END}'
+        self._calls_sent = 0
+        self._arguments_head = ""
+        self._separator = ""
+        self._in_string = False
+
+    def sse(self, events: Iterable[Event]) -> bytes:
+        """The server-sent events for `events`. `Finish` also writes `[DONE]`."""
+        frames = self._unsent
+        if frames:
+            self._unsent = ""
+        elif isinstance(events, list) and len(events) <= 1:
+            return self._frame(events[0]).encode() if events else b""
+        return (frames + "".join([self._frame(event) for event in events])).encode()
+
+    def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
+        """The `chat.completion.chunk` objects for `events`."""
+        frames = self.sse(events).decode().removesuffix(_DONE).splitlines()
+        return [json.loads(frame.removeprefix(_DATA)) for frame in frames if frame]
+
+    def completion(self, events: Iterable[Event]) -> dict[str, Any]:
+        """The `chat.completion` object for all the events of a turn."""
+        turn = list(events)
+        last = turn[-1] if turn else None
+        if not isinstance(last, Finish):
+            raise ValueError("a completion needs the whole turn: add the events of finish()")
+        collected = collect(turn)
+        message = {
+            "role": "assistant",
+            "content": collected["content"],
+            self._reasoning_key: collected["reasoning_content"] or None,
+        }
+        if collected["tool_calls"]:
+            calls = enumerate(collected["tool_calls"])
+            message["tool_calls"] = [{"id": self._call_id(index), **call} for index, call in calls]
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": last.reason}
+        return {
+            "id": self._id,
+            "object": "chat.completion",
+            "created": self._created,
+            "model": self._model,
+            "choices": [choice],
+            "usage": None if self.usage is None else dict(self.usage),
+        }
+
+    def _frame(self, event: Event) -> str:
+        if isinstance(event, ReasoningDelta):
+            return f"{self._reasoning_head}{_quote_ascii(event.text)}{_DELTA_END}"
+        if isinstance(event, ContentDelta):
+            return f"{self._content_head}{_quote_ascii(event.text)}{_DELTA_END}"
+        if not self._whole_calls:
+            return self._live_call_frame(event)
+        if isinstance(event, ToolCallEnd):
+            return self._open_call(event.name, event.arguments)
+        return self._finish(event) if isinstance(event, Finish) else ""
+
+    def _live_call_frame(self, event: Event) -> str:
+        """`{` goes with the name and `}` only at the end: an aborted call stays invalid JSON."""
+        if isinstance(event, ParameterDelta):
+            arguments = quote(event.text)[1:-1]
+        elif isinstance(event, ParameterStart):
+            opening = ': "' if event.is_string else ": "
+            arguments = self._separator + quote(event.name) + opening
+            self._separator = ", "
+            self._in_string = event.is_string
+        elif isinstance(event, ParameterEnd):
+            arguments = '"' if self._in_string else event.json
+        elif isinstance(event, ToolCallStart):
+            return self._open_call(event.name, "{")
+        elif isinstance(event, ToolCallEnd):
+            arguments = "}"
+        else:
+            return self._finish(event) if isinstance(event, Finish) else ""
+        return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
+
+    def _open_call(self, name: str, arguments: str) -> str:
+        # Numbered as sent: a gap in the indexes crashes the `openai` SDK.
+        index = self._calls_sent
+        self._calls_sent += 1
+        self._separator = ""
+        head = f'{self._head}"tool_calls":[{{"index":{index},'
+        self._arguments_head = head + '"function":{"arguments":'
+        return (
+            f'{head}"id":"{self._call_id(index)}","type":"function","function":'
+            f'{{"name":{_quote_ascii(name)},"arguments":{_quote_ascii(arguments)}{_ARGUMENTS_END}'
+        )
+
+    def _call_id(self, index: int) -> str:
+        return f"call_{str(index).zfill(2)}_{self._unique}"
+
+    def _finish(self, event: Finish) -> str:
+        usage = "" if self.usage is None else ',"usage":' + json.dumps(dict(self.usage))
+        ending = f'"logprobs":null,"finish_reason":"{event.reason}"}}]{usage}}}'
+        return f'{self._content_head}""}},{ending}\n\n{_DONE}'

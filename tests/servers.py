@@ -1,0 +1,138 @@
+"""A scripted completion backend and a real gateway process, both on loopback."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+from types import SimpleNamespace
+
+import openai
+
+USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+
+
+def frame(chunk):
+    return f"data: {json.dumps(chunk)}\n\n".encode()
+
+
+def text_frame(text, finish=None, **more):
+    return frame({"choices": [{"index": 0, "text": text, "finish_reason": finish, **more}]})
+
+
+def frames(text, finish="stop", size=3):
+    """A completion as vLLM streams it."""
+    pieces = text if isinstance(text, list) else re.findall(f"(?s).{{1,{size}}}", text)
+    ending = [text_frame("", finish), frame({"choices": [], "usage": USAGE}), b"data: [DONE]\n\n"]
+    return [*map(text_frame, pieces), *ending]
+
+
+def wait_until(condition, seconds=20):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "gave up waiting"
+        time.sleep(0.02)
+    return result
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        self.answer(200, [json.dumps({"data": [{"id": "served", "object": "model"}]}).encode()])
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(
+            SimpleNamespace(path=self.path, headers=self.headers, body=body)
+        )
+        answer = self.server.script(body)
+        self.answer(*(answer if isinstance(answer, tuple) else (200, answer)))
+
+    def answer(self, status, parts):
+        try:
+            self.send_response(status)
+            self.send_header("Location", "/elsewhere")  # only read along with a redirect status
+            self.end_headers()
+            for part in parts:
+                self.wfile.write(part)
+        except OSError:
+            self.server.hung_up.set()
+
+    def log_message(self, *_):
+        pass
+
+
+class Backend(ThreadingHTTPServer):
+    """`script` maps a request body to the parts of the answer, or to a status and parts."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.say("Hm.</think>Hello.")
+        threading.Thread(target=self.serve_forever, daemon=True).start()
+
+    def follow(self, script):
+        self.script, self.requests, self.hung_up = script, [], threading.Event()
+
+    def say(self, text, finish="stop", size=3):
+        self.follow(lambda _: frames(text, finish, size))
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+@contextmanager
+def gateway(*arguments, **environment):
+    """Run `dsv4-stream serve`. Gives its `url`, a `client`, its `process` and its `log()`."""
+    command = [sys.executable, "-m", "dsv4_stream", "serve", "--port", "0", *map(str, arguments)]
+    inherited = {key: value for key, value in os.environ.items() if "DSV4_STREAM" not in key}
+    with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
+        process = subprocess.Popen(command, stderr=log, cwd=folder, env=inherited | environment)
+        read_log = Path(log.name).read_text
+        try:
+            wait_until(lambda: "serving" in read_log() or process.poll() is not None, 60)
+            assert process.poll() is None, read_log()
+            url = re.search(r"http://\S+", read_log())[0]
+            key = environment.get("DSV4_STREAM_API_KEY", "none")
+            with openai.OpenAI(base_url=url, api_key=key, max_retries=0, timeout=60) as client:
+                yield SimpleNamespace(url=url, client=client, process=process, log=read_log)
+            assert "Traceback" not in read_log(), read_log()
+        finally:
+            process.terminate()
+            with suppress(subprocess.TimeoutExpired):
+                process.wait(5)
+            process.kill()
+
+
+def accumulate(chunks):
+    """What a simple client makes of a stream of chunk dicts."""
+    result = {"reasoning_content": "", "content": "", "tool_calls": [], "finish_reason": None}
+    for chunk in chunks:
+        (choice,) = chunk["choices"]
+        result["finish_reason"] = choice["finish_reason"]
+        for key in ("reasoning_content", "content"):
+            result[key] += choice["delta"].get(key) or ""
+        for call in choice["delta"].get("tool_calls") or []:
+            if call.get("id"):
+                assert call["index"] == len(result["tool_calls"])
+                result["tool_calls"].append({"name": call["function"]["name"], "arguments": ""})
+            result["tool_calls"][call["index"]]["arguments"] += call["function"]["arguments"]
+    return result
+
+
+def summarize(completion):
+    """A completion dict in the shape that `accumulate` gives."""
+    (choice,) = completion["choices"]
+    message = choice["message"]
+    return {
+        "reasoning_content": message["reasoning_content"] or "",
+        "content": message["content"],
+        "tool_calls": [call["function"] for call in message.get("tool_calls") or []],
+        "finish_reason": choice["finish_reason"],
+    }

@@ -1,0 +1,231 @@
+"""`ChatRequest` and `ChunkWriter`."""
+
+import json
+
+import pytest
+from hypothesis import given
+from openai.types.chat import ChatCompletion, ChatCompletionChunk
+from servers import USAGE, accumulate, summarize
+from strategies import any_turns, cuts, endings, tool_lists
+from support import EOS, TOOLS, block, cut_at, dsml, invoke, outcome, parameter, run
+
+from dsv4_stream import encode_messages
+from dsv4_stream.chat import ChatRequest, ChunkWriter, RequestError
+
+USER = {"role": "user", "content": "Hi"}
+SYSTEM = {"role": "system", "content": "Be brief."}
+LS = invoke("shell", parameter("command", "ls"))
+NO_THINKING = {"type": "disabled"}
+NAMED = {"type": "function", "function": {"name": "shell"}}
+
+
+def request(dialect="v4", messages=(USER,), **body):
+    return ChatRequest.parse({"model": "m", "messages": list(messages), **body}, dialect)
+
+
+def reply(request, text):
+    parser = request.parser()
+    return parser.feed(text) + parser.finish()
+
+
+@pytest.mark.parametrize("dialect", ["v4", "v4.1", "v3.2"])
+def test_the_prompt_is_the_encoders(dialect):
+    expected = encode_messages([SYSTEM, USER], "thinking", tools=TOOLS, dialect=dialect)
+    assert request(dialect, [SYSTEM, USER], tools=TOOLS).prompt == expected
+    body = json.dumps({"messages": [USER], "thinking": NO_THINKING}).encode()
+    assert ChatRequest.parse(body, dialect).prompt == encode_messages(
+        [USER], "chat", dialect=dialect
+    )
+
+
+def test_what_sdks_send_back_is_read():
+    function = {"name": "shell", "arguments": '{"command": "ls"}'}
+    plain = {"role": "assistant", "reasoning_content": "R", "tool_calls": [{"function": function}]}
+    noisy = {
+        **dict.fromkeys(
+            ["content", "refusal", "parsed", "audio", "function_call", "reasoning_content"]
+        ),
+        "role": "assistant",
+        "reasoning": "R",
+        "wo_eos": True,
+        "tool_calls": [{"id": "a", "index": 0, "function": {**function, "parsed_arguments": None}}],
+    }
+    parts = [{"type": "text", "text": "a"}, {"type": "text", "text": "b"}]
+    made = request(
+        messages=[USER, noisy, {"role": "tool", "content": parts}], tools=TOOLS, n=None, stop=None
+    )
+    tidy = [USER, plain, {"role": "tool", "content": "a\n\nb"}]
+    assert made.prompt == encode_messages(tidy, "thinking", tools=TOOLS)
+
+
+@pytest.mark.parametrize(
+    ("dialect", "asked", "written"),
+    [
+        ("v4", "low", None),
+        ("v4", "max", "max"),
+        ("v4-0731", None, "high"),
+        ("v4-0731", "minimal", "low"),
+        ("v4-0731", "xhigh", "high"),
+        ("v4.1", "medium", "high"),
+        ("v4.1", 12, 12),
+        ("v3.2", "max", None),
+    ],
+)
+def test_effort_is_mapped_to_the_dialect(dialect, asked, written):
+    expected = encode_messages([USER], "thinking", reasoning_effort=written, dialect=dialect)
+    assert request(dialect, reasoning_effort=asked).prompt == expected
+
+
+def test_no_effort_is_chat_mode():
+    assert request(reasoning_effort="none").prompt == encode_messages([USER], "chat")
+
+
+def test_response_formats():
+    schema = {"type": "json_schema", "json_schema": {"name": "n", "schema": {"type": "array"}}}
+    assert 'to reply:\n{"type": "array"}<｜User｜>' in request(response_format=schema).prompt
+    assert "JSON object ONLY.<｜User｜>" in request(response_format={"type": "json_object"}).prompt
+    assert request(response_format={"type": "text"}).prompt == request().prompt
+
+
+@pytest.mark.parametrize("thinking", [None, NO_THINKING])
+@pytest.mark.parametrize(
+    ("choice", "completion"),
+    [("required", LS), (NAMED, LS.partition("\n")[2])],
+    ids=["required", "named"],
+)
+def test_a_forced_call(thinking, choice, completion):
+    made = request(tools=TOOLS, tool_choice=choice, thinking=thinking)
+    assert (made.prompt + completion).endswith(dsml("</think>\n\n<§tool_calls>\n") + LS)
+    assert ("forecast" in made.prompt) == (choice == "required")
+    result = outcome(reply(made, completion + dsml("</§tool_calls>")))
+    assert result["tool_calls"] == [{"name": "shell", "arguments": {"command": "ls"}}]
+    assert result["content"] == ""
+
+
+@pytest.mark.parametrize(
+    "text", ["</think>Ok." + block(LS), "</think>Ok.\n" + LS, block(LS) + "</think>"]
+)
+def test_with_choice_none_no_call_comes_out(text):
+    made = request(tools=TOOLS, tool_choice="none")
+    assert made.prompt == request().prompt
+    result = accumulate(ChunkWriter("m").chunks(reply(made, text)))
+    assert (result["tool_calls"], result["finish_reason"]) == ([], "stop")
+    assert "DSML" not in result["content"] + result["reasoning_content"]
+
+
+@pytest.mark.parametrize("text", [block(LS, invoke("finish")), LS + invoke("finish")])
+def test_parallel_calls_can_be_turned_off(text):
+    result = outcome(reply(request(tools=TOOLS, parallel_tool_calls=False), "</think>" + text))
+    assert [call["name"] for call in result["tool_calls"]] == ["shell"]
+
+
+def test_a_prefix_is_continued():
+    made = request(
+        messages=[USER, {"role": "assistant", "content": "```py\n", "prefix": True}], stop="```"
+    )
+    assert made.prompt.endswith("<｜Assistant｜><think></think>```py\n")
+    assert outcome(reply(made, "x = 1\n```\nMore."))["content"] == "x = 1\n"
+
+
+@pytest.mark.parametrize("dialect", ["v4", "v4-0731", "v4.1", "v3.2"])
+@pytest.mark.parametrize(
+    "history", [[USER], [USER, SYSTEM], [SYSTEM], [USER, {"role": "assistant"}]]
+)
+def test_the_next_prompt_extends_the_sampled_text(dialect, history):
+    values = [parameter("a", "[1,2.50]", "false"), parameter("b", ' {"é":"\\u00e9"}\n', "false")]
+    sampled = "Think.</think>Now." + block(invoke("shell", *values, parameter("c", ' "x"\n')))
+    if dialect == "v4.1":
+        sampled = sampled.replace(dsml("§"), dsml("§ ")).replace("tool_calls", "calls")
+    elif dialect == "v3.2":
+        sampled = sampled.replace("tool_calls", "function_calls")
+    first = request(dialect, history, tools=TOOLS)
+    assert first.prompt.endswith("<｜Assistant｜><think>")
+    message = ChunkWriter("m").completion(reply(first, sampled))["choices"][0]["message"]
+    result = {"role": "tool", "tool_call_id": message["tool_calls"][0]["id"], "content": "ok"}
+    second = request(dialect, [*history, message, result], tools=TOOLS)
+    assert second.prompt.startswith(first.prompt + sampled + EOS)
+
+
+@pytest.mark.parametrize(
+    ("body", "place"),
+    [
+        ({"messages": []}, "messages"),
+        ({"messages": ["Hi"]}, "messages[0]"),
+        ({"messages": [{"role": "robot"}]}, "messages[0].role"),
+        ({"messages": [{"role": "user", "content": 3}]}, "messages[0].content"),
+        (
+            {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]},
+            "messages[0].content[0].type",
+        ),
+        (
+            {"messages": [{"role": "assistant", "tool_calls": [{}]}]},
+            "messages[0].tool_calls[0].function",
+        ),
+        ({"messages": [USER, {"role": "assistant", "prefix": True}, USER]}, "messages[1].prefix"),
+        ({"n": 2}, "n"),
+        ({"logprobs": True}, "logprobs"),
+        ({"functions": [{"name": "f"}]}, "functions"),
+        ({"stop": [""]}, "stop[0]"),
+        ({"max_tokens": 0}, "max_tokens"),
+        ({"thinking": {"type": "maybe"}}, "thinking.type"),
+        ({"reasoning_effort": 50}, "reasoning_effort"),
+        ({"tool_choice": "required"}, "tool_choice"),
+        ({"tool_choice": NAMED, "tools": TOOLS[1:]}, "tool_choice.function"),
+        ({"tools": [{"function": {"name": 'a">'}}]}, "tools[0].function.name"),
+        ({"response_format": {"type": "json_schema"}}, "response_format.json_schema"),
+    ],
+)
+def test_a_bad_request_names_its_field(body, place):
+    with pytest.raises(RequestError) as raised:
+        ChatRequest.parse({"messages": [USER], **body})
+    assert raised.value.place == place
+
+
+def is_json(text):
+    try:
+        json.loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+@given(any_turns, cuts, tool_lists, endings)
+def test_chunks_add_up_to_the_completion(turn, cuts, tools, ending):
+    mode, text = turn
+    events = run(cut_at(text, cuts), mode, ending, tools=tools)
+    whole = summarize(ChunkWriter("m").completion(events))
+    assert accumulate(ChunkWriter("m", whole_calls=True).chunks(events)) == whole
+    writer = ChunkWriter("m")
+    live = accumulate(chunk for event in events for chunk in writer.chunks([event]))
+    assert all(call["arguments"].startswith("{") for call in live["tool_calls"])
+    live["tool_calls"] = [call for call in live["tool_calls"] if is_json(call["arguments"])]
+    assert live == whole
+
+
+def test_the_shape_of_a_stream():
+    events = run("Hm\u2028\ud800</think>Ok." + block(LS), "thinking")
+    writer = ChunkWriter('a "model"', id="x", created=5, reasoning_key="reasoning")
+    writer.usage = USAGE
+    *frames, done, nothing = writer.sse(events).decode("ascii").split("\n\n")
+    assert (done, nothing) == ("data: [DONE]", "")
+    chunks = [json.loads(frame.removeprefix("data: ")) for frame in frames]
+    assert {(chunk["id"], chunk["created"], chunk["model"]) for chunk in chunks} == {
+        ("x", 5, 'a "model"')
+    }
+    first, second, *_, last = [ChatCompletionChunk.model_validate(chunk) for chunk in chunks]
+    assert first.choices[0].delta.role == "assistant"
+    assert second.choices[0].delta.reasoning == "Hm\u2028\ud800"
+    assert (last.choices[0].finish_reason, last.usage.total_tokens) == ("tool_calls", 18)
+    assert sum('"id":"call_00_' in frame for frame in frames) == 1
+
+
+def test_the_whole_completion_is_valid_and_needs_the_whole_turn():
+    events = run("Ok." + block(LS, LS))
+    calls = (
+        ChatCompletion.model_validate(ChunkWriter("m").completion(events))
+        .choices[0]
+        .message.tool_calls
+    )
+    assert len({call.id for call in calls}) == 2
+    with pytest.raises(ValueError, match="finish"):
+        ChunkWriter("m").completion(events[:-1])
