@@ -1,0 +1,94 @@
+"""Counting a completion's tokens, for its usage report and its budgets."""
+
+import codecs
+import math
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from dsv4_stream.dialects import DSML, EOS, THINK_END
+from dsv4_stream.gateway.backend import Piece
+from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.segments import Segment
+from dsv4_stream.vocabulary import Vocabulary
+
+_CONTROLS = re.compile(f"({THINK_END}|{DSML}|{EOS})")
+
+
+class Tokenizer(NamedTuple):
+    """Both directions of one `tokenizer.json`."""
+
+    encoder: PromptTokenizer
+    vocabulary: Vocabulary
+
+    def split(self, text: str, ids: list[int] | None) -> list[tuple[str, int]]:
+        """Generated text as single tokens, each with the count 1, if its ids spell it."""
+        parts = enumerate(_CONTROLS.split(text))
+        ids = ids or self.encoder.encode(Segment(part, index % 2 == 1) for index, part in parts)
+        decoder = codecs.getincrementaldecoder("utf-8")("replace")
+        tokens = [decoder.decode(self.vocabulary._tokens.get(each, b"")) for each in ids]
+        return [(token, 1) for token in tokens] if "".join(tokens) == text else [(text, len(ids))]
+
+
+class Meter:
+    """Counts the backend's ids, else the tokenizer's, else one token for each piece."""
+
+    def __init__(
+        self,
+        prompt_tokens: int,
+        tokenizer: Tokenizer | None = None,
+        reasoning_limit: float = math.inf,
+        answer_limit: float = math.inf,
+    ) -> None:
+        self._prompt_tokens = prompt_tokens
+        self._tokenizer = tokenizer
+        self._reasoning_limit = reasoning_limit
+        self._answer_limit = answer_limit
+        self._reasoning_tokens = 0
+        self._answer_tokens = 0
+        self._reported: dict[str, Any] = {}
+        self._is_report_complete = False
+
+    def tokens_of(self, piece: Piece) -> Iterator[tuple[str, int]]:
+        """The piece's text in the smallest parts that can be counted, each with its count."""
+        if piece.usage is not None:
+            self._reported = piece.usage
+        self._is_report_complete = piece.usage is not None
+        if self._tokenizer is not None and piece.text:
+            yield from self._tokenizer.split(piece.text, piece.token_ids)
+        elif piece.token_ids or piece.text:
+            yield piece.text, len(piece.token_ids or [piece.text])
+
+    def admits(self, text: str, count: int, is_reasoning: bool) -> bool:
+        """Count tokens, unless they would overrun their budget."""
+        is_free = text in ("", EOS, THINK_END)  # whatever ends a section fits in it
+        if is_reasoning and (is_free or self._reasoning_tokens + count <= self._reasoning_limit):
+            self._reasoning_tokens += count
+        elif not is_reasoning and (is_free or self._answer_tokens + count <= self._answer_limit):
+            self._answer_tokens += count
+        else:
+            self._is_report_complete = False
+            return False
+        return True
+
+    def usage(self) -> dict[str, Any]:
+        """The backend's figures where it gave them, and ours otherwise."""
+        prompt = _count(self._reported.get("prompt_tokens")) or self._prompt_tokens
+        completion = self._reasoning_tokens + self._answer_tokens
+        if self._is_report_complete:
+            completion = _count(self._reported.get("completion_tokens")) or completion
+        usage = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion,
+            "total_tokens": prompt + completion,
+            "completion_tokens_details": {
+                "reasoning_tokens": min(self._reasoning_tokens, completion)
+            },
+        }
+        if details := self._reported.get("prompt_tokens_details"):
+            usage["prompt_tokens_details"] = details
+        return usage
+
+
+def _count(reported: object) -> int:
+    return reported if isinstance(reported, int) else 0
