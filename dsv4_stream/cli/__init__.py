@@ -1,0 +1,1 @@
+"""The `dsv4-stream` command. `main.py` lists its options."""

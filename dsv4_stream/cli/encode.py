@@ -1,0 +1,39 @@
+"""`dsv4-stream encode`: a conversation to its prompt."""
+
+import argparse
+import sys
+
+from dsv4_stream.cli.files import InputError, name_of, read_json
+from dsv4_stream.cli.terminal import inert
+from dsv4_stream.errors import PromptError
+from dsv4_stream.prompt.encode import encode_messages
+
+
+def run(options: argparse.Namespace) -> int:
+    name, given = name_of(options.file), read_json(options.file)
+    if isinstance(given, list):
+        given = {"messages": given}
+    if not isinstance(given, dict) or "messages" not in given:
+        raise InputError(f'{name}: expected a list of messages, or an object with "messages"')
+    effort = options.reasoning_effort
+    try:
+        prompt = encode_messages(
+            given["messages"],
+            options.thinking_mode,
+            drop_thinking=not options.keep_thinking,
+            add_default_bos_token=not options.no_bos,
+            reasoning_effort=int(effort) if effort and effort.isdecimal() else effort,
+            dialect=options.dialect,
+            tools=given.get("tools"),
+        )
+        exact = prompt.encode()
+    except PromptError as error:
+        raise InputError(f"{name}: {error}") from None
+    except UnicodeEncodeError as error:
+        near = error.object[max(0, error.start - 20) : error.end]
+        raise InputError(f"{name}: half a surrogate pair is not text: {near!a}") from None
+    if sys.stdout.isatty():
+        print(inert(prompt))
+    else:
+        sys.stdout.buffer.write(exact)
+    return 0

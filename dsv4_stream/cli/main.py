@@ -1,0 +1,139 @@
+"""The options of `dsv4-stream`, and how it ends."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Callable, Sequence
+
+import dsv4_stream
+from dsv4_stream.cli import demo, encode, parse, serve
+from dsv4_stream.cli.files import InputError
+from dsv4_stream.cli.terminal import complain
+from dsv4_stream.dialects import DIALECTS
+from dsv4_stream.errors import PromptError
+
+Command = Callable[[argparse.Namespace], int]
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A prompt must come out byte for byte, whatever the locale and the platform.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
+    options = _describe_options().parse_args(arguments)
+    command: Command = options.command
+    try:
+        status = command(options)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        # Python flushes once more as it exits, and would complain.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except (InputError, PromptError) as error:
+        complain(str(error))
+        return 1
+    except OSError as error:
+        complain(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return status
+
+
+def _describe_options() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="dsv4-stream", description=dsv4_stream.__doc__, allow_abbrev=False
+    )
+    build = "compiled" if dsv4_stream.COMPILED else "pure Python"
+    version = f"%(prog)s {dsv4_stream.__version__} ({build})"
+    parser.add_argument("--version", action="version", version=version)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def add(name: str, command: Command, summary: str) -> argparse.ArgumentParser:
+        added = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        added.set_defaults(command=command)
+        return added
+
+    add("demo", demo.run, "encode an example conversation and parse an example completion")
+    _describe_parse(add("parse", parse.run, "parse a raw completion as it arrives"))
+    _describe_encode(add("encode", encode.run, "write the prompt for a conversation"))
+    _describe_serve(add("serve", serve.run, "serve Chat Completions in front of a raw backend"))
+    return parser
+
+
+def _add_dialect(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--dialect", choices=DIALECTS, default="v4", help="default: v4")
+
+
+def _add_input(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "file", nargs="?", default="-", metavar="FILE", help="default: standard input"
+    )
+    modes = ("thinking", "chat")
+    parser.add_argument(
+        "--thinking-mode", "--mode", choices=modes, default="thinking", help="default: thinking"
+    )
+    _add_dialect(parser)
+
+
+def _describe_parse(parser: argparse.ArgumentParser) -> None:
+    _add_input(parser)
+    add = parser.add_argument
+    add(
+        "--format",
+        choices=("view", "message", "events", "sse"),
+        help="default: view on a terminal, else message",
+    )
+    add("--tools", metavar="FILE", help="the request's tools, as JSON; more faults can be repaired")
+    add("--finish", choices=("stop", "length"), default="stop", help="length if the text was cut")
+    add("--strict", action="store_true", help="fail at the first fault")
+    add("--jsonl", action="store_true", help="read a log, one completion a line, and count faults")
+
+
+def _describe_encode(parser: argparse.ArgumentParser) -> None:
+    _add_input(parser)
+    add = parser.add_argument
+    add("--reasoning-effort", metavar="EFFORT", help="such as high or max; 1 to 100 in v4.1")
+    add("--keep-thinking", action="store_true", help="keep the reasoning of earlier rounds")
+    add("--no-bos", action="store_true", help="leave out the first token")
+
+
+def _describe_serve(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = f"Keys come from the environment: {serve.API_KEY} and {serve.BACKEND_KEY}."
+    source = parser.add_mutually_exclusive_group(required=True)
+    source.add_argument("--backend", metavar="URL", help="such as http://127.0.0.1:8000/v1")
+    source.add_argument("--replay", metavar="FILE", help="serve this log of completions instead")
+    _add_dialect(parser)
+    add = parser.add_argument
+    add("--host", default="127.0.0.1", help="default: %(default)s")
+    add("--port", type=int, default=8400, help="default: %(default)s")
+    add("--model", help="the backend's name for the model; default: the client's")
+    add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
+    add("--profile", choices=("deepseek-reasoner",), help="behave like that API")
+    add(
+        "--max-tokens",
+        type=int,
+        default=65_536,
+        metavar="N",
+        help="if a request sets none; default: %(default)s",
+    )
+    add(
+        "--timeout",
+        type=float,
+        default=300,
+        metavar="SECONDS",
+        help="of backend silence; default: %(default)s",
+    )
+    add(
+        "--keep-alive",
+        type=float,
+        default=5,
+        metavar="SECONDS",
+        help="between comments; default: %(default)s",
+    )
+    add("--reasoning-key", choices=("reasoning_content", "reasoning"), default="reasoning_content")
+    add(
+        "--live-arguments",
+        action="store_true",
+        help="stream calls before they are known to be whole",
+    )

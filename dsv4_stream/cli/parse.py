@@ -1,0 +1,155 @@
+"""`dsv4-stream parse`: one completion as it arrives, or a log of them."""
+
+import argparse
+import sys
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from typing import Any
+
+from dsv4_stream.cli.files import InputError, name_of, read_completion, read_log, read_tools
+from dsv4_stream.cli.terminal import complain, print_json
+from dsv4_stream.cli.view import View, describe_fault
+from dsv4_stream.errors import FormatError
+from dsv4_stream.events import Event, Fault
+from dsv4_stream.parsing.message import collect
+from dsv4_stream.parsing.parser import StreamParser
+from dsv4_stream.parsing.states import State
+from dsv4_stream.records import Record
+
+_SECONDS_BETWEEN_PROGRESS = 0.2
+
+
+def run(options: argparse.Namespace) -> int:
+    if options.tools == options.file == "-":
+        raise InputError("--tools: standard input is already the completion; name a file")
+    tools = read_tools(options.tools) if options.tools else None
+    if options.jsonl:
+        return _parse_log(options, tools)
+    output = options.format or ("view" if sys.stdout.isatty() else "message")
+    batches = _read_events(options, tools)
+    try:
+        if output == "message":
+            _print_message([event for batch in batches for event in batch], options.dialect)
+        else:
+            show = _live_output(output, options.dialect)
+            for batch in batches:
+                show(batch)
+    except FormatError as error:
+        raise InputError(f"{name_of(options.file)}: {error}") from None
+    return 0
+
+
+def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterator[list[Event]]:
+    mode, dialect = options.thinking_mode, options.dialect
+    parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
+    line_breaks = ""
+    for piece in read_completion(options.file):
+        text = (line_breaks + piece).rstrip("\n")
+        line_breaks = (line_breaks + piece).removeprefix(text)
+        yield parser.feed(text)
+    # Line breaks that follow a turn's last tag are the editor's, not the model's.
+    if parser.state not in (State.EOS, State.AFTER_CALLS):
+        yield parser.feed(line_breaks)
+    yield parser.finish(options.finish)
+
+
+def _print_message(events: list[Event], dialect: str) -> None:
+    print_json(collect(events, dialect))
+    for event in events:
+        if isinstance(event, Fault):
+            complain(f"fault: {describe_fault(event)}")
+
+
+def _live_output(output: str, dialect: str) -> Callable[[list[Event]], None]:
+    if output == "view":
+        return View().show
+    if output == "events":
+        return _print_events
+    from dsv4_stream.chat import ChunkWriter  # here, as the package takes a while to import
+
+    writer = ChunkWriter(f"deepseek-{dialect}")
+    return lambda events: print(writer.sse(events).decode(), end="", flush=True)
+
+
+def _print_events(events: list[Event]) -> None:
+    for event in events:
+        fields = {name: getattr(event, name) for name in type(event).__match_args__}
+        print_json({"type": type(event).__name__, **fields})
+
+
+def _parse_log(options: argparse.Namespace, tools: list[Any] | None) -> int:
+    if options.format not in (None, "message"):
+        raise InputError("--jsonl writes one message a line; leave out --format")
+    tally = _Tally()
+    for place, record in read_log(options.file):
+        if isinstance(record, InputError):
+            tally.add_bad_line(str(record))
+            continue
+        dialect = record.dialect or options.dialect
+        try:
+            events = _parse_record(record, dialect, options, tools)
+        except FormatError as error:
+            tally.add_bad_line(f"{place}: {error}")
+            continue
+        if sys.stdout.isatty():
+            tally.erase_progress()
+        print_json(collect(events, dialect))
+        tally.add(events)
+    tally.report()
+    return 1 if tally.bad_lines else 0
+
+
+def _parse_record(
+    record: Record, dialect: str, options: argparse.Namespace, tools: list[Any] | None
+) -> list[Event]:
+    mode = record.thinking_mode or options.thinking_mode
+    tools = tools if record.tools is None else record.tools
+    parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
+    return parser.feed(record.text) + parser.finish(record.finish or options.finish)
+
+
+class _Tally:
+    """Counts a log's faults, and shows progress on a terminal."""
+
+    def __init__(self) -> None:
+        self.bad_lines = 0
+        self._completions = 0
+        self._faulty = 0
+        self._faults: Counter[str] = Counter()
+        self._completions_with: Counter[str] = Counter()
+        self._progress = ""
+        self._next_progress = 0.0
+
+    def add(self, events: list[Event]) -> None:
+        kinds = [event.kind.value for event in events if isinstance(event, Fault)]
+        self._completions += 1
+        self._faulty += bool(kinds)
+        self._faults.update(kinds)
+        self._completions_with.update(set(kinds))
+        if time.monotonic() >= self._next_progress and sys.stderr.isatty():
+            self._next_progress = time.monotonic() + _SECONDS_BETWEEN_PROGRESS
+            self._progress = self._summary()
+            print(f"\r{self._progress}", end="", file=sys.stderr, flush=True)
+
+    def add_bad_line(self, message: str) -> None:
+        self.bad_lines += 1
+        self.erase_progress()
+        complain(message)
+
+    def erase_progress(self) -> None:
+        if self._progress:
+            print(f"\r{' ' * len(self._progress)}\r", end="", file=sys.stderr, flush=True)
+            self._progress = ""
+
+    def report(self) -> None:
+        self.erase_progress()
+        print(self._summary(), file=sys.stderr)
+        if self._faults:
+            print(f"{'kind':<20} {'faults':>8} {'completions':>12}", file=sys.stderr)
+        for kind, count in self._faults.most_common():
+            print(f"{kind:<20} {count:>8} {self._completions_with[kind]:>12}", file=sys.stderr)
+
+    def _summary(self) -> str:
+        counts = f"completions: {self._completions}, with faults: {self._faulty}"
+        return f"{counts}, bad lines: {self.bad_lines}"
