@@ -8,6 +8,7 @@ from pathlib import Path
 from setuptools import setup
 
 COMPILED_MODULES = [
+    "arguments.py",
     "events.py",
     "json_text.py",
     "parsing/*.py",

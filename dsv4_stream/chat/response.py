@@ -9,18 +9,15 @@ from collections.abc import Callable, Iterable, Mapping
 from json.encoder import encode_basestring_ascii
 from typing import Any, Final, final
 
+from dsv4_stream.arguments import ArgumentSpeller
 from dsv4_stream.events import (
     ContentDelta,
     Event,
     Finish,
-    ParameterDelta,
-    ParameterEnd,
-    ParameterStart,
     ReasoningDelta,
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.json_text import quote
 from dsv4_stream.parsing.message import collect
 
 # Frames are ASCII, since some clients also end a line at U+2028 or U+0085.
@@ -70,8 +67,7 @@ class ChunkWriter:
         self._unsent = f'{self._content_head}"","role":"assistant"{_DELTA_END}'
         self._calls_sent = 0
         self._arguments_head = ""
-        self._separator = ""
-        self._in_string = False
+        self._speller = ArgumentSpeller()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. `Finish` also writes `[DONE]`."""
@@ -117,36 +113,19 @@ class ChunkWriter:
             return f"{self._reasoning_head}{_quote_ascii(event.text)}{_DELTA_END}"
         if isinstance(event, ContentDelta):
             return f"{self._content_head}{_quote_ascii(event.text)}{_DELTA_END}"
-        if not self._whole_calls:
-            return self._live_call_frame(event)
-        if isinstance(event, ToolCallEnd):
-            return self._open_call(event.name, event.arguments)
-        return self._finish(event) if isinstance(event, Finish) else ""
-
-    def _live_call_frame(self, event: Event) -> str:
-        """`{` goes with the name and `}` only at the end: an aborted call stays invalid JSON."""
-        if isinstance(event, ParameterDelta):
-            arguments = quote(event.text)[1:-1]
-        elif isinstance(event, ParameterStart):
-            opening = ': "' if event.is_string else ": "
-            arguments = self._separator + quote(event.name) + opening
-            self._separator = ", "
-            self._in_string = event.is_string
-        elif isinstance(event, ParameterEnd):
-            arguments = '"' if self._in_string else event.json
+        if self._whole_calls:
+            if isinstance(event, ToolCallEnd):
+                return self._open_call(event.name, event.arguments)
+        elif arguments := self._speller.spell(event):
+            return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
         elif isinstance(event, ToolCallStart):
-            return self._open_call(event.name, "{")
-        elif isinstance(event, ToolCallEnd):
-            arguments = "}"
-        else:
-            return self._finish(event) if isinstance(event, Finish) else ""
-        return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
+            return self._open_call(event.name, self._speller.open())
+        return self._finish(event) if isinstance(event, Finish) else ""
 
     def _open_call(self, name: str, arguments: str) -> str:
         # Numbered as sent: a gap in the indexes crashes the `openai` SDK.
         index = self._calls_sent
         self._calls_sent += 1
-        self._separator = ""
         head = f'{self._head}"tool_calls":[{{"index":{index},'
         self._arguments_head = head + '"function":{"arguments":'
         return (
