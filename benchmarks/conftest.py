@@ -1,0 +1,20 @@
+import time
+
+import pytest
+
+SECONDS_PER_TIMING = 0.7
+
+
+@pytest.fixture
+def measure(benchmark):
+    """Time `work(make())`, without the making. `units` is what the time is divided by."""
+
+    def measure(path, workload, side, make, work, units):
+        start = time.perf_counter()
+        work(make())
+        budget = 0 if path.startswith("awkward") else SECONDS_PER_TIMING
+        rounds = max(3, min(3000, int(budget / (time.perf_counter() - start))))
+        benchmark.extra_info.update(path=path, workload=workload, side=side, units=units)
+        benchmark.pedantic(work, setup=lambda: ((make(),), {}), rounds=rounds)
+
+    return measure
