@@ -3,29 +3,11 @@
 import json
 import re
 
+from fragments import FRAGMENTS
 from hypothesis import strategies as st
 from support import EOS, TOOLS, dsml
 
 from dsv4_stream import encode_messages
-
-FRAGMENTS = [
-    dsml(fragment)
-    for fragment in (
-        *("\n", "\n", "\n\n", "\r\n", "\r", " ", "  ", "\t", "word", "é", "漢", "🙂", "3", "."),
-        *("<", "</", ">", "/>", '"', "\\", "{", "}", "[", "]", ":", ",", "=", "|", "｜", "§"),
-        *("`", "```", "\n```\n", "\n~~~\n", "DSML", "<|DSML|", "< ", "<inv", "<｜", "True"),
-        *("<think>", "</think>", EOS, "<｜User｜>", "<｜Assistant｜>", "<tool_result>"),
-        *("<｜begin▁of▁sentence｜>", "<§", "</§", "</§>", "</§inv>", "</§parameter", "<§x y=1>"),
-        *("\n\n<§tool_calls>", "\n\n<§tool_calls>\n", "<§tool_calls>", "\n</§tool_calls>"),
-        *("\n<tool_calls>", "</tool_calls>", "\n<§tool", "<§ calls>", '\n<§invoke name="f {'),
-        *('\n<§invoke name="shell">', '<§invoke name="finish"/>', '\n<§invoke name="other">'),
-        *('\n<invoke name="shell">', "\n</§invoke>", "\n</§invoke>", "</invoke>"),
-        *('\n<§parameter name="command" string="true">', '<§parameter name="command">'),
-        *('\n<§parameter name="timeout" string="false">', '\n<parameter name="command">'),
-        *('\n<§parameter name="arguments" string="false">', "\n<§parameter>", "</parameter>"),
-        *("</§parameter>", "</§parameter>", '{"command": "ls"}', '{"command": "', "{'a': None}"),
-    )
-]
 
 modes = st.sampled_from(["thinking", "chat"])
 dialects = st.sampled_from(["v4", "v4-0731", "v4.1", "v3.2"])

@@ -8,11 +8,11 @@ import tracemalloc
 
 import pytest
 from awkward import AWKWARD
+from fragments import FRAGMENTS
 from hypothesis import given
 from hypothesis import strategies as st
 from laws import check_events, check_nothing_is_lost
 from strategies import (
-    FRAGMENTS,
     any_turns,
     cuts,
     dialects,

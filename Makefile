@@ -1,0 +1,81 @@
+# Every target does its own set-up, inside $(VENV). Only Python and make are needed.
+PYTHON ?= python3
+VENV ?= .venv
+ENGINES ?= .venv-engines
+
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
+PURE := PYTHONPATH=$(abspath $(VENV))/pure
+SOURCES := pyproject.toml setup.py $(shell find dsv4_stream -name __pycache__ -prune -o -print)
+LLAMA_SERVER ?= $(abspath $(ENGINES))/llama/bin/llama-server
+
+.PHONY: demo test lint pytest test-long test-engines fuzz bench bench-load docs clean
+
+demo: $(VENV)/installed
+	$(BIN)/dsv4-stream demo
+
+test: lint pytest
+
+lint: $(VENV)/installed $(VENV)/group-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+
+# Against the installed package, not the checkout: first compiled, then pure Python.
+pytest: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
+	$(BIN)/pytest $(TESTS)
+	$(PURE) $(BIN)/pytest $(TESTS)
+
+test-long:
+	HYPOTHESIS_PROFILE=long $(MAKE) pytest
+
+test-engines: $(LLAMA_SERVER)
+	PYTHON=$(PYTHON) tests/engines/install.sh $(ENGINES)
+	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/pytest tests/engines
+
+fuzz: $(VENV)/pure $(VENV)/group-fuzz
+	$(PURE) $(BIN)/python tests/fuzz.py -max_total_time=300 -artifact_prefix=$(VENV)/
+
+# The engines' parsers join in once `make test-engines` has installed them.
+bench: $(VENV)/installed $(VENV)/pure $(VENV)/group-test $(VENV)/group-bench
+	rm -rf .benchmarks && mkdir .benchmarks
+	$(BIN)/pytest benchmarks $(QUIETLY) --benchmark-json .benchmarks/compiled.json
+	$(PURE) $(BIN)/pytest benchmarks $(QUIETLY) --benchmark-json .benchmarks/pure.json
+	if [ -x $(ENGINES)/bin/pytest ]; then \
+	    tests/engines/install.sh $(ENGINES) && \
+	    $(BIN)/python -m pip --python $(ENGINES) install --quiet --no-warn-conflicts --group bench && \
+	    $(ENGINES)/bin/pytest benchmarks $(QUIETLY) -k engine --benchmark-json .benchmarks/engines.json; \
+	fi
+	$(BIN)/python benchmarks/report.py .benchmarks $(if $(CHART),--chart $(CHART))
+QUIETLY := --quiet --benchmark-quiet --benchmark-disable-gc
+
+bench-load: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
+	PYTHONPATH=tests $(BIN)/python benchmarks/load.py
+
+docs: $(VENV)/pure
+	$(PURE) $(BIN)/python docs/draw_machine.py
+
+clean:
+	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks
+
+$(VENV)/created:
+	$(PYTHON) -m venv $(VENV)
+	$(INSTALL) 'pip>=25.1'
+	touch $@
+
+$(VENV)/installed: $(SOURCES) $(VENV)/created
+	$(INSTALL) '.[server]'
+	touch $@
+
+$(VENV)/pure: $(SOURCES) $(VENV)/created
+	rm -rf $@
+	DSV4_STREAM_PURE=1 $(INSTALL) --no-deps --target $@ .
+
+$(VENV)/group-%: pyproject.toml $(VENV)/created
+	$(INSTALL) --group $*
+	touch $@
+
+$(LLAMA_SERVER):
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set LLAMA_SERVER to the path of a llama-server." >&2; exit 1; }
+	micromamba create --quiet --yes --prefix $(abspath $(ENGINES))/llama --channel conda-forge 'llama.cpp=9222=cpu*'
