@@ -35,7 +35,7 @@ def read_record(line: str) -> Record:
             fields = {**found, **choice}
         case _:
             raise ValueError('expected a JSON string, or an object with the completion as "text"')
-    fields.setdefault("finish_reason", fields.get("finish"))
+    fields["finish_reason"] = fields.get("finish_reason") or fields.get("finish") or None
     for key, choices in _CHOICES.items():
         if fields.get(key) not in (None, *choices):
             raise ValueError(f"{key} must be one of {', '.join(choices)}")

@@ -177,7 +177,7 @@ def test_encode_options():
         (["parse"], b"caf\xe9 x", "standard input, byte 3: is not UTF-8"),
         (["parse", "--strict"], b"Hm</think></think>", "think-tags at character 10"),
         (["parse", "x", "--tools", "-"], b"3", "expected a list of tools"),
-        (["encode"], b"", "line 1: not valid JSON"),
+        (["encode"], b"", "line 1: not valid JSON at column 1: it is empty"),
         (["encode"], b'[\n{"role" 1}]', "line 2: not valid JSON at column 9"),
         (["encode"], b"[" * 100_000, "nested too deeply"),
         (["encode"], b"{}", 'an object with "messages"'),

@@ -89,9 +89,13 @@ def read_log(path: str) -> Iterator[tuple[str, Record | InputError]]:
             place = f"{name_of(path)}, line {number}"
             try:
                 # Encoding it again finds the bytes that were no text, in this line alone.
-                record: Record | InputError = read_record(line.encode().decode("utf-8-sig"))
+                record: Record | InputError = read_record(
+                    line.encode().decode("utf-8-sig").rstrip()
+                )
             except (ValueError, RecursionError) as error:
-                record = InputError(f"{place}: {_describe(error)}")
+                is_syntax = isinstance(error, json.JSONDecodeError)
+                hint = "; a log has one JSON value a line" if is_syntax else ""
+                record = InputError(f"{place}: {_describe(error)}{hint}")
             yield place, record
 
 
@@ -104,7 +108,8 @@ def _until_undecodable(lines: Iterator[str], path: str) -> Iterator[str]:
 
 def _describe(error: Exception) -> str:
     if isinstance(error, json.JSONDecodeError):
-        return f"not valid JSON at column {error.colno}: {error.msg}"
+        problem = error.msg if error.doc.strip() else "it is empty"
+        return f"not valid JSON at column {error.colno}: {problem}"
     if isinstance(error, UnicodeError):
         return _NOT_UNICODE
     return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
