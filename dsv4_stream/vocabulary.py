@@ -9,10 +9,10 @@ import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
-from weakref import WeakValueDictionary
+from weakref import WeakSet
 
 # Pickled parsers name their vocabulary by fingerprint, and find it here.
-_ALIVE: WeakValueDictionary[str, Vocabulary] = WeakValueDictionary()
+_ALIVE: WeakSet[Vocabulary] = WeakSet()
 
 
 class Vocabulary:
@@ -37,7 +37,7 @@ class Vocabulary:
         self._path: str | None = None
         described = repr((sorted(self._tokens.items()), sorted(self._control_ids)))
         self._fingerprint = hashlib.sha256(described.encode()).hexdigest()
-        _ALIVE[self._fingerprint] = self
+        _ALIVE.add(self)
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Vocabulary:
@@ -73,7 +73,7 @@ def vocabulary_from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:
 
 def find_vocabulary(fingerprint: str, path: str | None) -> Vocabulary:
     """The vocabulary that a pickled parser names: one in this process, else its file."""
-    vocabulary = _ALIVE.get(fingerprint)
+    vocabulary = next((each for each in _ALIVE if each._fingerprint == fingerprint), None)
     if vocabulary is None and path is not None and os.path.exists(path):
         vocabulary = _read_and_keep(path)
     if vocabulary is None or vocabulary._fingerprint != fingerprint:

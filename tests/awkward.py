@@ -18,7 +18,10 @@ AWKWARD = {
     "misspelt closers": lambda n: block(CALL.replace("parameter>", ">") * n),
     "unclosed drafts": lambda n: "<think>" + (INVOKE + OPENER + "ls") * n + "</think>Done.",
     "drafts and blocks": lambda n: ("\n" + CALL + block(CALL)) * n + "text",
-    "open JSON strings": lambda n: block(invoke("shell", '{\\"\n') * n),
+    "open JSON strings": lambda n: block(invoke("shell", '{"\n').replace('l">', "l>") * n),
+    "repeated values": lambda n: block(
+        invoke("f", parameter("a", " " * 50 * n + "1", "false"), parameter("a", 1, "false") * n)
+    ),
     "huge JSON value": lambda n: block(invoke("f", parameter("a", [[1, 2.5]] * 3 * n, "false"))),
     "calls": lambda n: block(CALL * n),
 }

@@ -7,7 +7,7 @@ FRAGMENTS = [
     for fragment in (
         *("\n", "\n", "\n\n", "\r\n", "\r", " ", "  ", "\t", "word", "é", "漢", "🙂", "3", "."),
         *("<", "</", ">", "/>", '"', "\\", "{", "}", "[", "]", ":", ",", "=", "|", "｜", "§"),
-        *("`", "```", "\n```\n", "\n~~~\n", "DSML", "<|DSML|", "< ", "<inv", "<｜", "True"),
+        *("`", "```", "\n```\n", "\n~~~\n", "\n- ", "DSML", "<|DSML|", "< ", "<inv", "<｜", "True"),
         *("<think>", "</think>", EOS, "<｜User｜>", "<｜Assistant｜>", "<tool_result>"),
         *("<｜begin▁of▁sentence｜>", "<§", "</§", "</§>", "</§inv>", "</§parameter", "<§x y=1>"),
         *("\n\n<§tool_calls>", "\n\n<§tool_calls>\n", "<§tool_calls>", "\n</§tool_calls>"),

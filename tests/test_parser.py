@@ -99,6 +99,8 @@ def test_misuse_raises():
         parser.finish("eos")
     with pytest.raises(ValueError, match="vocabulary"):
         parser.feed_ids([1])
+    with pytest.raises(TypeError):
+        parser.feed_bytes(3)
     parser.finish()
     for again in (lambda: parser.feed("more"), lambda: parser.feed(""), parser.finish):
         with pytest.raises(RuntimeError, match="finished"):
@@ -205,6 +207,22 @@ def test_a_pickle_moves_to_another_process_without_its_vocabulary(vocabulary, en
     script = f"import pickle, sys; print(ascii(pickle.load(sys.stdin.buffer).feed_ids([{last}])))"
     shown = subprocess.check_output([sys.executable, "-c", script], input=pickled, cwd=tmp_path)
     assert shown.decode().strip() == ascii([ContentDelta("🫠")])
+
+
+def test_a_pickle_finds_its_vocabulary_after_an_equal_one_is_gone():
+    parser = StreamParser("chat", vocabulary=Vocabulary([b"kept"], []))
+    Vocabulary([b"kept"], [])
+    assert pickle.loads(pickle.dumps(parser)).feed_ids([0]) == [ContentDelta("kept")]
+
+
+def test_ended_calls_are_not_kept():
+    call = invoke("shell", parameter("command", "ls"))
+    parser = StreamParser("chat")
+    parser.feed(block(call).rpartition("</")[0])
+    size = len(pickle.dumps(parser))
+    for _ in range(100):
+        parser.feed(call)
+    assert len(pickle.dumps(parser)) < size + 100
 
 
 def test_a_live_stream_is_small_and_a_fork_shares_the_tables(vocabulary):

@@ -67,6 +67,60 @@ CASES = {
     "a repeated invoke opener": (OPEN + LS, "", ["ls"]),
     "a JSON string that never ends": (block(invoke("shell", '{"command": "r\n'), LS), "", ["ls"]),
     "a call quoted in invalid JSON": (block(invoke("shell", f'{{"command": "{RM}"}}')), "", []),
+    "two calls quoted in invalid JSON": (
+        block(invoke("shell", f'{{"command": "{RM}{RM}"}}'), LS),
+        "",
+        ["ls"],
+    ),
+    "a lost quote, and a call quoted in the next": (
+        block(
+            invoke("shell", '{"command": "r}\n'),
+            invoke("shell", parameter("command", '"' + RM + RM)),
+        ),
+        "",
+        ['"' + RM + RM],
+    ),
+    "a lost quote in each of three bodies": (
+        block(invoke("shell", '{"command": "r}\n') * 3, LS),
+        "",
+        ["ls"],
+    ),
+    "a misspelt closer on a value that quotes calls": (
+        block(*[invoke("shell", dsml(COMMAND + RM + RM + "</§>\n"))] * 2, LS),
+        "",
+        [RM + RM, RM + RM, "ls"],
+    ),
+    "a value that mentions openers, before a misspelt closer": (
+        block(invoke("shell", parameter("command", OPEN + COMMAND)), LS.replace("parameter>", ">")),
+        "",
+        [dsml(OPEN + COMMAND), "ls"],
+    ),
+    "a bracket in a parameter's name": (block(invoke("f", parameter("a>b", 1)), LS), "", ["ls"]),
+    "an invoke left open, then a real block": (
+        '<invoke name="shell">' + block(LS),
+        '<invoke name="shell">',
+        ["ls"],
+    ),
+    "a JSON body left open, then a real block": (
+        '<invoke name="shell">{"a": 1}' + block(LS),
+        '<invoke name="shell">{"a": 1}',
+        ["ls"],
+    ),
+    "EOS in the value of a draft": (
+        '<invoke name="shell"><parameter name="command">r' + EOS,
+        '<invoke name="shell"><parameter name="command">r',
+        [],
+    ),
+    "a fence in a list item": (
+        "1. ```" + block(RM) + "\n   ```" + block(LS) + "\n.",
+        "1. ```" + block(RM) + "\n   ```",
+        ["ls"],
+    ),
+    "a bullet closes no fence": (
+        "```\n- ```" + block(RM) + "\n.",
+        "```\n- ```" + block(RM) + "\n.",
+        [],
+    ),
     "a body beside a parameter": (
         block(invoke("shell", '{"timeout": 1}', parameter("command", "ls"))),
         "",
@@ -128,6 +182,21 @@ def test_content_and_calls(text, content, expected):
 def test_a_misspelt_closer_in_a_call_in_the_reasoning():
     events = parse("Go." + block(LS.replace("parameter>", ">")) + "\n</think>", "thinking")
     assert (outcome(events)["reasoning_content"], commands(events)) == ("Go.", ["ls"])
+
+
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        'name="command" string=true|false',
+        "name=\"command\" string='true|false'",
+        'name="command" string="true""',
+        'name="command" string"true"',
+        'string name="command"',
+    ],
+)
+def test_junk_for_a_string_attribute(attributes):
+    events = parse(OPEN + f"<§parameter {attributes}>12</§parameter>\n</§invoke>\n</§tool_calls>")
+    assert (commands(events), fault_kinds(events)) == (["12"], ["missing-string-attr"])
 
 
 def test_an_indented_parameter_ends_a_value_without_closer():
@@ -235,3 +304,5 @@ def test_limits():
     assert outcome(nested)["tool_calls"][0]["arguments"] == {"a": "[[1]]"}
     with pytest.raises(ValueError, match="positive"):
         Limits(tag=0)
+    with pytest.raises(TypeError, match="whole numbers"):
+        Limits(turn=1e6)

@@ -10,22 +10,20 @@ from dsv4_stream.parsing.turn import Turn
 
 
 def wrapper_in_prose(turn: Turn, tag: Tag) -> State:
-    line = turn.prose.line
-    line.see(tag.lead)
+    line = turn.line_of(tag)
     may_start_block = turn.heeds(tag) and (tag.marked or line.is_blank())
-    if not may_start_block or tag.offset < turn.blocks.no_block_before:
+    if not may_start_block or tag.offset < turn.scouted.for_invoke:
         return prose.lone_opener(turn, tag)
     if turn.strict:
         if turn.prose.section is State.THINKING:
             turn.fault(FaultKind.CALL_IN_REASONING, tag)
         return open_wrapper(turn, tag)
-    turn.blocks.held = turn.tape.index()
+    turn.blocks.first_wrapper = turn.tape.index()
     return State.AFTER_WRAPPER
 
 
 def invoke_in_prose(turn: Turn, tag: Tag) -> State:
-    turn.prose.line.see(tag.lead)
-    if not (tag.name and turn.heeds(tag) and turn.prose.line.is_blank()):
+    if not (tag.name and turn.heeds(tag) and turn.line_of(tag).is_blank()):
         return prose.lone_opener(turn, tag)
     turn.output.forbid(FaultKind.MISSING_WRAPPER, tag.offset, tag.text)
     drafts.begin(turn, turn.tape.index())
@@ -40,7 +38,7 @@ def parameter_in_prose(turn: Turn, tag: Tag) -> State:
 
 def start_block(turn: Turn, invoke: Tag) -> State:
     """Wrappers led to an invoke. Read them again as a block, certain or doubtful."""
-    first = turn.blocks.held
+    first = turn.blocks.first_wrapper
     if not _is_certain(turn, first):
         if not invoke.name:
             return start_no_block(turn, invoke)
@@ -61,17 +59,17 @@ def _is_certain(turn: Turn, first: int) -> bool:
 
 def start_no_block(turn: Turn, _lexeme: object) -> State:
     """Wrappers led nowhere. Read them all again as prose, this time without waiting."""
-    turn.blocks.no_block_before = turn.tape.start
-    turn.tape.rewind(turn.blocks.held)
+    turn.scouted.for_invoke = turn.tape.start
+    turn.tape.rewind(turn.blocks.first_wrapper)
     return turn.prose.section
 
 
 def cut_after_wrapper(turn: Turn, tag: Tag) -> State:
     tape = turn.tape
-    first = tape.tag(turn.blocks.held)
+    first = tape.tag(turn.blocks.first_wrapper)
     if turn.prose.line.in_code() or not first.marked:
         return start_no_block(turn, tag)
-    source = tape.source(turn.blocks.held, tape.cursor)
+    source = tape.source(turn.blocks.first_wrapper, tape.cursor)
     turn.output.fault(FaultKind.TRUNCATED, first.start, source)
     return State.EOS
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import re
 from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
@@ -16,6 +17,8 @@ from dsv4_stream.parsing.tags import Tag
 _WRAPPING_NAMES: Final = ("arguments", "input")
 _STRING: Final = frozenset(["string"])
 _OPTIONAL_STRING: Final = frozenset(["string", "null"])
+# A `>` in a name ends the tag early, and the rest of the opener then looks like the value.
+_REST_OF_AN_OPENER: Final = re.compile(r'[^"\n]*" string="(?:true|false)">')
 
 
 @final
@@ -24,18 +27,27 @@ class Call:
     """Sees names, the text of values and the schema; emits the parameter events."""
 
     def __init__(
-        self, opener: Tag, index: int, output: Output, tools: Toolbox | None, max_depth: int
+        self,
+        opener: Tag,
+        start: int,
+        index: int,
+        output: Output,
+        tools: Toolbox | None,
+        max_depth: int,
     ) -> None:
         self.opener = opener
+        self.start = start  # on the tape
         self.index = index  # negative if no start was announced
         self.arguments: dict[str, str] = {}  # each value as JSON text
         self.broken: FaultKind | None = None
         self.is_empty = True
         self.has_body = False
+        self.is_surplus = False  # beyond `max_calls`
         self._output = output
         self._tools = tools
         self._max_depth = max_depth
         self._withheld = False  # the arguments so far have had no events
+        self._respelt: dict[str, str] = {}  # values that were repeated, in a spelling to compare
 
     def tool(self) -> Tool | None:
         return None if self._tools is None else self._tools.find(self.opener.name)
@@ -61,7 +73,7 @@ class Call:
         is_first, self.is_empty = self.is_empty, False
         if self.broken is not None or name in self.arguments:
             return False
-        if is_first and name in _WRAPPING_NAMES and self._may_be_wrapping(name):
+        if is_first and self._may_be_wrapping(name):
             self._withheld = True
             return False
         if self._withheld:
@@ -71,6 +83,8 @@ class Call:
         return streams
 
     def end_parameter(self, opener: Tag, text: str) -> None:
+        if not opener.string and _REST_OF_AN_OPENER.match(text):
+            self.mark_broken(FaultKind.RUNAWAY_NAME, opener.offset, opener.text)
         if self.broken is not None:
             return
         name = opener.name
@@ -82,14 +96,15 @@ class Call:
         if not self._withheld:
             self._output.emit(ParameterEnd(self.index, name, value))
 
-    def take_body(self, offset: int, text: str) -> None:
-        """Take the arguments from a JSON object that stands in place of parameters."""
+    def take_body(self, offset: int, text: str) -> bool:
+        """Take the arguments from a JSON object. Return whether it was one."""
         members = literals.read_object(text, self._max_depth)
         if members is None:
             self.mark_broken(FaultKind.JSON_BODY, offset, text)
         elif self.broken is None:
             self._output.fault(FaultKind.JSON_BODY, offset, text)
             self._withhold(members, offset)
+        return members is not None
 
     def settle(self) -> None:
         """The invoke is over: unwrap and announce whatever had to wait."""
@@ -122,14 +137,16 @@ class Call:
 
     def _repeat(self, name: str, value: str, offset: int, source: str) -> None:
         self._output.forbid(FaultKind.DUPLICATE_PARAM, offset, source)
-        if literals.are_equal(self.arguments[name], value):
+        if name not in self._respelt:
+            self._respelt[name] = literals.respell(self.arguments[name])
+        if self._respelt[name] == literals.respell(value):
             self._output.fault(FaultKind.DUPLICATE_PARAM, offset, source)
         else:
             self.mark_broken(FaultKind.DUPLICATE_PARAM, offset, source)
 
     def _withhold(self, members: list[tuple[str, str]], offset: int) -> None:
         self._withheld = True
-        self.arguments = {}
+        self.arguments, self._respelt = {}, {}
         for name, value in members:
             if name in self.arguments:
                 self._repeat(name, value, offset, f"{quote(name)}: {value}")
@@ -143,8 +160,8 @@ class Call:
             self._output.emit(ParameterEnd(self.index, name, value))
 
     def _may_be_wrapping(self, name: str) -> bool:
-        tool = self.tool()
-        return name in _WRAPPING_NAMES and tool is not None and not tool.declares(name)
+        tool = self.tool() if name in _WRAPPING_NAMES else None
+        return tool is not None and not tool.declares(name)
 
     def _unwrap(self) -> None:
         tool = self.tool()

@@ -32,6 +32,10 @@ def accept(turn: Turn, draft: Draft) -> None:
 
 def refute(turn: Turn, _lexeme: object) -> State:
     """The lexeme being read shows that the draft is text."""
+    draft, tape = _current(turn), turn.tape
+    before = tape.lexemes[tape.index() - 1]
+    if draft.text_end < 0 and isinstance(before, Tag) and before.kind is Kind.EOS:
+        draft.text_end = tape.index() - 1  # it was data only for as long as it stood in a value
     offset, source = _withdraw(turn)
     prose.show(turn, offset, source)
     turn.prose.opener_shown = True
@@ -45,7 +49,7 @@ def cut(turn: Turn, tag: Tag) -> State:
         return refute(turn, tag)
     offset, source = _withdraw(turn)
     turn.output.drop(FaultKind.TRUNCATED, offset, source)
-    if draft.resume >= 0:
+    if draft.text_end >= 0:
         return turn.prose.section
     turn.tape.cursor += 1
     turn.drop(FaultKind.TRUNCATED, tag)
@@ -54,24 +58,22 @@ def cut(turn: Turn, tag: Tag) -> State:
 
 def yields_to(turn: Turn, draft: Draft, wrapper: Tag) -> bool:
     """Note a wrapper that would be certain without the draft. True if the draft is text."""
-    blocks = turn.blocks
-    follows_a_call = blocks.calls_started > draft.blocks_before.calls_started
+    follows_a_call = turn.blocks.calls_started > draft.blocks_before.calls_started
     in_plain_content = turn.prose.section is not State.THINKING and not turn.prose.line.in_fence()
     if not (follows_a_call and in_plain_content and wrapper.lead and wrapper.is_real()):
         return False
-    if draft.resume < 0:
-        draft.resume = turn.tape.index()
-    return not draft.is_sound or wrapper.offset < blocks.no_last_draft_before
+    if draft.text_end < 0:
+        draft.text_end = turn.tape.index()
+    return not draft.is_sound or wrapper.offset < turn.scouted.for_stop
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:
-    _current(turn).resume = turn.tape.index()
+    _current(turn).text_end = turn.tape.index()
     return absorb(turn, tag)
 
 
 def absorb(turn: Turn, tag: Tag) -> State:
-    is_think = tag.kind is Kind.THINK_END
-    layout.absorb(turn, FaultKind.THINK_TAGS if is_think else FaultKind.STRAY_MARKUP, tag)
+    layout.absorb_stray(turn, FaultKind.STRAY_MARKUP, tag)
     return State.AFTER_DRAFT
 
 
@@ -80,10 +82,9 @@ def _withdraw(turn: Turn) -> tuple[int, str]:
     draft, tape = _current(turn), turn.tape
     turn.output.take_aside()
     turn.draft = None
-    draft.blocks_before.body_reread = turn.blocks.body_reread
     turn.blocks = draft.blocks_before
-    turn.blocks.no_last_draft_before = max(turn.blocks.no_last_draft_before, tape.start)
-    end = draft.resume if draft.resume >= 0 else tape.index()
+    turn.scouted.for_stop = max(turn.scouted.for_stop, tape.start)
+    end = draft.text_end if draft.text_end >= 0 else tape.index()
     tape.rewind(end)
     return tape.tag(draft.start).start, tape.source(draft.start, end)
 

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from typing import Final
-
 from dsv4_stream.events import FaultKind, ToolCallAbort, ToolCallEnd, ToolCallStart
 from dsv4_stream.json_text import join_members
 from dsv4_stream.parsing import drafts, layout
@@ -11,8 +9,6 @@ from dsv4_stream.parsing.calls import Call
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.tags import Kind, Tag, syntax_fault
 from dsv4_stream.parsing.turn import Body, Turn, Value
-
-_SURPLUS: Final = FaultKind.STRAY_MARKUP  # a call beyond `max_calls`
 
 
 def open_call(turn: Turn, tag: Tag) -> State:
@@ -28,7 +24,9 @@ def open_call(turn: Turn, tag: Tag) -> State:
             turn.draft.names_unknown_tool = True
     else:
         call = _new_call(turn, tag, -1)
-        call.mark_broken(_SURPLUS if tag.name else syntax_fault(tag), tag.offset, tag.text)
+        kind = FaultKind.STRAY_MARKUP if tag.name else syntax_fault(tag)
+        call.mark_broken(kind, tag.offset, tag.text)
+        call.is_surplus = tag.name != ""
         call.is_empty = True  # a JSON body may follow, and markup in its strings is data
     if not tag.self_closing:
         return State.INVOKE
@@ -45,8 +43,7 @@ def open_nameless(turn: Turn, tag: Tag) -> State:
 
 
 def _new_call(turn: Turn, tag: Tag, index: int) -> Call:
-    turn.blocks.held = turn.tape.index()
-    turn.call = Call(tag, index, turn.output, turn.tools, turn.max_depth)
+    turn.call = Call(tag, turn.tape.index(), index, turn.output, turn.tools, turn.max_depth)
     return turn.call
 
 
@@ -84,6 +81,16 @@ def foreign_tag(turn: Turn, tag: Tag) -> State:
     return State.INVOKE
 
 
+def wrapper(turn: Turn, tag: Tag) -> State:
+    """A doubtful invoke that is left open must not take a certain block along."""
+    draft = turn.draft
+    if draft is not None:
+        draft.is_sound = False
+        if drafts.yields_to(turn, draft, tag):
+            return drafts.refute(turn, tag)
+    return foreign_tag(turn, tag)
+
+
 def next_turn(turn: Turn, tag: Tag) -> State:
     foreign_tag(turn, tag)
     return _end_before(turn)
@@ -91,8 +98,7 @@ def next_turn(turn: Turn, tag: Tag) -> State:
 
 def stray_closer(turn: Turn, tag: Tag) -> State:
     if turn.call.broken is None:
-        is_think = tag.kind is Kind.THINK_END
-        layout.absorb(turn, FaultKind.THINK_TAGS if is_think else FaultKind.MISSPELT_CLOSER, tag)
+        layout.absorb_stray(turn, FaultKind.MISSPELT_CLOSER, tag)
     return State.INVOKE
 
 
@@ -151,11 +157,11 @@ def _end_call(turn: Turn, end: int) -> State:
         turn.blocks.calls_ended += 1
         turn.output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
     else:
-        turn.output.fault(call.broken, call.opener.start, turn.tape.source(turn.blocks.held, end))
+        turn.output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end))
         if call.index >= 0:
             turn.output.emit(ToolCallAbort(call.index))
     if draft is None:
         return State.TOOL_CALLS if turn.blocks.is_open else State.AFTER_DEBRIS
     is_sound = call.broken is None and (turn.tools is None or call.is_vouched())
-    draft.is_sound = draft.is_sound and (is_sound or call.broken is _SURPLUS)
+    draft.is_sound = draft.is_sound and (is_sound or call.is_surplus)
     return State.TOOL_CALLS

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing.tags import Tag, spelling_fault, syntax_fault
+from dsv4_stream.parsing.tags import Kind, Tag, spelling_fault, syntax_fault
 from dsv4_stream.parsing.turn import Turn
 
 
@@ -25,3 +25,8 @@ def absorb(turn: Turn, kind: FaultKind, tag: Tag) -> None:
     """Drop a tag that has no job, with the whitespace before it."""
     gap = turn.tape.gap(tag)
     turn.output.drop(kind, tag.offset - len(gap), gap + tag.text)
+
+
+def absorb_stray(turn: Turn, kind: FaultKind, tag: Tag) -> None:
+    """Drop a closer as `kind`, or a `</think>` as what it is."""
+    absorb(turn, FaultKind.THINK_TAGS if tag.kind is Kind.THINK_END else kind, tag)

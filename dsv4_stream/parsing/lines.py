@@ -9,11 +9,13 @@ from dsv4_stream._mypyc import mypyc_attr
 # How far a line has got. A run is of backticks or tildes, and may be a fence.
 _COLUMN_ZERO: Final = 0
 _INDENT: Final = 1
-_IN_RUN: Final = 2
-_AFTER_RUN: Final = 3
-_TEXT: Final = 4
+_BULLET: Final = 2
+_IN_RUN: Final = 3
+_AFTER_RUN: Final = 4
+_TEXT: Final = 5
 
 _SHORTEST_FENCE: Final = 3
+_IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
 
 
 @final
@@ -63,22 +65,31 @@ class Line:
             self._backticks += text.count("`")
         if self._phase == _TEXT or not text:
             return
-        if self._phase <= _INDENT:
-            text = text.lstrip()
-            if not text:
-                self._phase = _INDENT
-                return
-            if text[0] not in "`~":
-                self._phase = _TEXT
-                return
-            self._phase = _IN_RUN
-            self._run_character = text[0]
+        if self._phase < _IN_RUN:
+            text = self._skip_margin(text)
         if self._phase == _IN_RUN:
             rest = text.lstrip(self._run_character)
             self._run_length += len(text) - len(rest)
             text = rest
         if text:
             self._phase = _AFTER_RUN if text.isspace() else _TEXT
+
+    def _skip_margin(self, text: str) -> str:
+        """Pass the indent and any bullet. Return what is left, if it may be a fence."""
+        if self._phase <= _INDENT:
+            text = text.lstrip()
+            self._phase = _INDENT
+        if text and self._fence_length == 0:
+            text = text.lstrip(_IN_A_BULLET)
+            self._phase = _BULLET
+        if not text:
+            return ""
+        if text[0] not in "`~":
+            self._phase = _TEXT
+            return ""
+        self._phase = _IN_RUN
+        self._run_character = text[0]
+        return text
 
     def _opens_fence(self) -> bool:
         # More backticks after a run of them make a code span: ```like this```.

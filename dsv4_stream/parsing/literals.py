@@ -82,13 +82,12 @@ def is_unicode(text: str) -> bool:
     return _SURROGATE.search(text) is None
 
 
-def are_equal(first: str, second: str) -> bool:
-    """Whether two JSON texts say the same. Unlike in Python, `1` is not `true`."""
-    return first == second or _respell(first) == _respell(second)
-
-
-def _respell(text: str) -> str:
-    return json.dumps(json.loads(text), sort_keys=True)
+def respell(text: str) -> str:
+    """One spelling for JSON texts that say the same. Unlike in Python, `1` is not `true`."""
+    try:
+        return json.dumps(json.loads(text), sort_keys=True)
+    except RecursionError:
+        return text
 
 
 def _is_too_deep(text: str, max_depth: int) -> bool:

@@ -113,6 +113,7 @@ TABLE: Final[dict[State, list[Rule]]] = {
         on(Kind.INVOKE_END, invokes.close, *OUTSIDE),
         on(Kind.TEXT, invokes.text, State.JSON_BODY, *PROSE),
         on(Kind.INVOKE, invokes.next_invoke, *OUTSIDE),
+        on(Kind.WRAPPER, invokes.wrapper, *PROSE),
         on(Kind.WRAPPER_END, invokes.imply_closer, *OUTSIDE),
         on(Kind.CLOSER, invokes.stray_closer),
         on(Kind.THINK_END, invokes.think_end, State.TOOL_CALLS),
@@ -138,7 +139,7 @@ TABLE: Final[dict[State, list[Rule]]] = {
     ],
     State.JSON_BODY: [
         on(ANY_TEXT, wait),
-        on(Kind.STOP, bodies.stop, State.INVOKE),
+        on(Kind.STOP, bodies.end, State.INVOKE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
         on(OTHERWISE, bodies.tag_in_body, State.INVOKE),
     ],
@@ -170,6 +171,7 @@ ACTIONS: Final = {
 }
 _TEXT: Final = Kind.TEXT
 _SPACE: Final = Kind.SPACE
+_TOOL_CALLS: Final = State.TOOL_CALLS
 _HOLDING_NOTHING: Final = frozenset(
     [State.PREFIX, *PROSE, State.AFTER_DEBRIS, State.INVENTED_TURN, State.EOS]
 )
@@ -198,3 +200,5 @@ def run(turn: Turn, text: str) -> None:
         tape.clear()
         if state is State.EOS:
             turn.output.end_run()
+    elif state is _TOOL_CALLS and turn.draft is None:
+        tape.clear_to_last_tag()

@@ -47,5 +47,5 @@ def parse_message_from_completion_text(
 ) -> dict[str, Any]:
     """Parse a whole completion. As in the reference, any mode but `"thinking"` is chat."""
     mode = "thinking" if thinking_mode == "thinking" else "chat"
-    parser = StreamParser(mode, dialect=dialect, strict=strict, tools=tools)
+    parser = StreamParser(mode, dialect=dialect, strict=bool(strict), tools=tools)
     return collect(parser.feed(text) + parser.finish(), dialect)

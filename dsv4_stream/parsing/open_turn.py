@@ -18,7 +18,7 @@ def find_open_turn(prompt: str | Iterable[Segment]) -> tuple[str, list[Segment]]
 
     With no turn open the model has to write its own header, which chat mode accepts.
     """
-    segments = _split(prompt) if isinstance(prompt, str) else list(prompt)
+    segments = _split(prompt) if isinstance(prompt, str) else [Segment(*each) for each in prompt]
     for index in reversed(range(len(segments))):
         text, is_control = segments[index]
         if not is_control:

@@ -151,7 +151,7 @@ class StreamParser:
 
     def feed_bytes(self, data: bytes | bytearray | memoryview) -> list[Event]:
         """Like `feed`, for UTF-8 split anywhere. Invalid bytes become U+FFFD."""
-        return self.feed(self._decode(bytes(data)))
+        return self.feed(self._decode(data))
 
     def feed_ids(self, ids: Iterable[SupportsIndex]) -> list[Event]:
         """Like `feed`, for token ids. Only control ids are think tags or EOS."""
@@ -178,7 +178,7 @@ class StreamParser:
         if reason not in ("stop", "length", None):
             raise ValueError(f'reason must be "stop", "length" or None, not {reason!r}')
         events = self.feed(self._decode(b"", True))
-        if self._turn.state is not State.EOS or self._turn.strict:
+        if not self._ignores_input():
             if reason == "stop" or (reason is None and self._lexer.looks_finished()):
                 self._lexer.stop()
             else:
@@ -198,10 +198,9 @@ class StreamParser:
     def _feed_through_machine(self, text: str) -> list[Event]:
         if self._is_finished:
             raise RuntimeError("this parser has finished; make a new one for the next turn")
-        turn, lexer = self._turn, self._lexer
-        if turn.state is State.EOS and (not turn.strict or self._has_stopped()):
+        if self._ignores_input():
             return []
-        limit = self._turn_limit
+        lexer, limit = self._lexer, self._turn_limit
         if limit is None or lexer.offset + len(text) <= limit:
             return self._run(lexer.feed(text))
         events = self._run(lexer.feed(text[: max(0, limit - lexer.offset)]))
@@ -239,7 +238,6 @@ class StreamParser:
             events = self._stop_filter.apply(events, turn.state is State.EOS)
             if self._stop_filter.stopped:
                 turn.state = State.EOS
-                turn.strict = False  # nothing after a stop string is an error
         return events
 
     def _find_flow(self, flow: int) -> int:
@@ -265,6 +263,10 @@ class StreamParser:
     def _is_reasoning(self) -> bool:
         return self._turn.prose.section is State.THINKING
 
+    def _ignores_input(self) -> bool:
+        """In strict mode, text after EOS is an error. After a stop string it is not."""
+        return self._turn.state is State.EOS and (not self._turn.strict or self._has_stopped())
+
     def _has_stopped(self) -> bool:
         return self._stop_filter is not None and self._stop_filter.stopped
 
@@ -275,7 +277,7 @@ class StreamParser:
             return "length"
         return "tool_calls" if self._turn.blocks.calls_ended else "stop"
 
-    def _decode(self, data: bytes, final: bool = False) -> str:
+    def _decode(self, data: bytes | bytearray | memoryview, final: bool = False) -> str:
         pending = self._undecoded + data
         text, used = codecs.utf_8_decode(pending, "replace", final)
         self._undecoded = pending[used:]

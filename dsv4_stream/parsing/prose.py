@@ -82,8 +82,7 @@ def end_reasoning(turn: Turn, tag: Tag) -> State:
 
 def is_debris_opener(turn: Turn, tag: Tag) -> bool:
     """Whether an opener that starts no block is a slip of the model, not a quotation."""
-    line = turn.prose.line
-    line.see(tag.lead)
+    line = turn.line_of(tag)
     if turn.prose.section is State.THINKING or not line.is_blank() or line.in_code():
         return False
     return tag.marked and turn.heeds(tag)
@@ -120,8 +119,7 @@ def late_echo(turn: Turn, tag: Tag) -> State:
 
 
 def _is_quoted(turn: Turn, tag: Tag) -> bool:
-    turn.prose.line.see(tag.lead)
-    return not turn.strict and (turn.prose.opener_shown or turn.prose.line.in_code())
+    return not turn.strict and (turn.line_of(tag).in_code() or turn.prose.opener_shown)
 
 
 def text_after_debris(turn: Turn, text: str) -> State:
@@ -181,8 +179,7 @@ def stop(turn: Turn, tag: Tag) -> State:
 
 
 def cut(turn: Turn, tag: Tag) -> State:
-    turn.prose.line.see(tag.lead)
-    if tag.marked and turn.heeds(tag) and not turn.prose.line.in_code():
+    if tag.marked and turn.heeds(tag) and not turn.line_of(tag).in_code():
         turn.drop(FaultKind.TRUNCATED, tag)
     else:
         show(turn, tag.start, tag.source())

@@ -49,7 +49,9 @@ class Tag:
     name = ""  # empty if the tag is unreadable
     string = ""  # "true", "false", or empty if neither
     self_closing = False
-    unclosed = False  # a parameter known to have no true closer
+    # Of a parameter, once the turn has stopped.
+    unclosed = False  # it has no true closer
+    partner = -1  # on the tape: the closer of any spelling that pairs with it
 
     def __init__(self, kind: Kind, text: str, spelling: str) -> None:
         self.kind = kind
@@ -93,6 +95,7 @@ _QUOTE: Final = "[\"'“”‘’]"
 _ATTRIBUTE: Final = re.compile(
     rf"""\s*(\w+)\s*=\s*(?:"([^"]*)"(?=\s|\Z|\w+=)|{_QUOTE}?([\w.:-]*){_QUOTE}?(?=\s|\Z))"""
 )
+_ODD_STRING_ATTRIBUTE: Final = re.compile(r"\A\s+string\b\S*|\sstring\b\S*\Z")
 _TIDY_ATTRIBUTES: Final = re.compile(' name="([^"]+)"(?: string="(true|false)")?>')
 
 _OFFICIAL_SPELLINGS: Final = frozenset(
@@ -192,7 +195,9 @@ def _read_opener(text: str, spelling: str, word: str, rest: str, overlong: bool)
         if rest.endswith(">") and not tag.self_closing:
             tag.kind = Kind.PARAMETER
             tag.tidy = _TIDY_ATTRIBUTES.fullmatch(rest) is not None
-            attributes = _read_attributes(inside.removesuffix(" string"))
+            attributes = _read_attributes(inside) or _read_attributes(
+                _ODD_STRING_ATTRIBUTE.sub("", inside)
+            )
             tag.name = attributes.get("name", "")
             string = attributes.get("string", "").lower()
             tag.string = string if string in ("true", "false") else ""

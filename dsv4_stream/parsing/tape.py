@@ -63,3 +63,9 @@ class Tape:
     def clear(self) -> None:
         self.lexemes.clear()
         self.cursor = 0
+
+    def clear_to_last_tag(self) -> None:
+        """Keep only the last lexeme, if it is a tag: the next gap is measured from it."""
+        if isinstance(self.lexemes[-1], Tag):
+            del self.lexemes[:-1]
+            self.cursor = 1

@@ -39,11 +39,21 @@ class Blocks:
         self.is_open = False
         self.calls_started = 0
         self.calls_ended = 0
-        self.held = 0  # tape index of the first wrapper, or the invoke, being read
-        # Offsets up to which reading again need not wait: it would be quadratic.
-        self.no_block_before = 0
-        self.no_last_draft_before = 0
-        self.body_reread = False
+        self.first_wrapper = 0  # on the tape, of those that wait for an invoke
+
+
+@final
+@mypyc_attr(serializable=True)
+class Scouted:
+    """How far each kind of wait has gone in vain, as offsets in the turn.
+
+    Waiting again before that point would be quadratic, and the outcome is known.
+    """
+
+    def __init__(self) -> None:
+        self.for_invoke = 0  # after a wrapper
+        self.for_stop = 0  # after a draft
+        self.for_quote = 0  # in a string of a JSON body
 
 
 @final
@@ -53,7 +63,7 @@ class Draft:
 
     def __init__(self, start: int, in_code: bool, blocks_before: Blocks) -> None:
         self.start = start  # on the tape
-        self.resume = -1  # where parsing goes on if it is text, when not just after it
+        self.text_end = -1  # if it proves to be text, that ends here; else where it was refuted
         self.in_code = in_code
         self.is_sound = True  # every invoke is whole and, given tools, vouched
         self.names_unknown_tool = False
@@ -83,7 +93,8 @@ class Body:
         self.start = start
         self.counted = start  # quotes before this index are counted
         self.in_string = False
-        self.fallback = -1  # the first closer in a string that may never end
+        self.depth = 0  # invokes and wrappers quoted in its strings that are open
+        self.fallback = -1  # where the invoke ends if the body is invalid
 
 
 @final
@@ -113,11 +124,18 @@ class Turn:
         self.output = Output(strict)
         self.prose = Prose(section)
         self.blocks = Blocks()
+        self.scouted = Scouted()
         self.draft: Draft | None = None
 
     def heeds(self, tag: Tag) -> bool:
         """Whether a tag counts in prose. A look-alike needs a tool list to check it against."""
         return self.tools is not None or tag.is_real()
+
+    def line_of(self, tag: Tag) -> Line:
+        """Move on to the line that a tag in prose stands on. Doing so twice changes nothing."""
+        line = self.prose.line
+        line.see(tag.lead)
+        return line
 
     def drafts_in_reasoning(self) -> bool:
         return self.draft is not None and self.prose.section is State.THINKING

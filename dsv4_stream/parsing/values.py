@@ -86,25 +86,28 @@ def stop(turn: Turn, tag: Tag) -> State:
         turn.call.mark_broken(FaultKind.MISSING_CLOSER, tag.offset, tag.text)
         turn.tape.reread()
         return State.INVOKE
-    value.opener.unclosed = True
-    _mark_unclosed_openers(turn.tape, value.fallback)
-    return _end_at(turn, value.fallback)
+    _pair_openers(turn.tape, value.start - 1)
+    return _fall_back(turn)
 
 
-def _mark_unclosed_openers(tape: Tape, start: int) -> None:
-    """Tell each later opener whether it has a true closer, so that one rewind is enough."""
+def _pair_openers(tape: Tape, start: int) -> None:
+    """Tell each opener from `start` on how it closes, so that one rewind is enough."""
     # Per spelling, for each closer not yet paired: is it, or a later one, followed by a tag?
     closers: dict[str, list[bool]] = {}
+    partners: list[int] = []
     tag_follows = True
-    for lexeme in reversed(tape.lexemes[start : tape.index()]):
+    for index in range(tape.index() - 1, start - 1, -1):
+        lexeme = tape.lexemes[index]
         if isinstance(lexeme, str):
             tag_follows = tag_follows and lexeme.isspace()
             continue
         unpaired = closers.setdefault(lexeme.spelling, [])
         if lexeme.kind is Kind.CLOSER:
             unpaired.append(tag_follows or (len(unpaired) > 0 and unpaired[-1]))
+            partners.append(index if tag_follows else -1)
         elif lexeme.kind is Kind.PARAMETER:
             lexeme.unclosed = not (unpaired and unpaired.pop())
+            lexeme.partner = partners.pop() if partners else -1
         tag_follows = True
 
 
@@ -116,7 +119,15 @@ def _note_fallback(turn: Turn, index: int) -> State:
     value = turn.value
     if value.fallback < 0:
         value.fallback = index
-    return _end_at(turn, index) if value.opener.unclosed else State.PARAMETER
+    return _fall_back(turn) if value.opener.unclosed else State.PARAMETER
+
+
+def _fall_back(turn: Turn) -> State:
+    """To end inside a quoted call would halve the value, and run the next quoted call."""
+    value = turn.value
+    passed = turn.tape.lexemes[value.start : value.fallback]
+    quotes_call = any(isinstance(each, Tag) and each.kind is Kind.INVOKE for each in passed)
+    return _end_at(turn, max(value.fallback, value.opener.partner if quotes_call else -1))
 
 
 def _end_at(turn: Turn, index: int) -> State:
