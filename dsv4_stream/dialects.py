@@ -118,8 +118,8 @@ class Dialect:
     # Each accepted `reasoning_effort`, and what it writes in thinking mode.
     efforts: dict[str | int | None, str] = field(repr=False)
     roles: tuple[str, ...]
-    # Tool results join the user's turn; tasks, reminders and `wo_eos` exist.
-    merges_turns: bool = True
+    # The older layout: tool results follow the calls, and there are no tasks or `wo_eos`.
+    is_v32: bool = False
     # A system message has a marker, and a late one asks for an answer.
     system_turns: bool = False
     # A turn of tool results starts a new round, so earlier reasoning is dropped.
@@ -175,7 +175,7 @@ _V32 = Dialect(
     tools_tail="\n</functions>\n",
     efforts={None: ""},
     roles=("system", "developer", "user", "assistant", "tool"),
-    merges_turns=False,
+    is_v32=True,
 )
 
 DIALECTS: Final = {dialect.name: dialect for dialect in (V4, _V4_0731, _V41, _V32)}

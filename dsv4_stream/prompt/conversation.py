@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Final, final
 
 from dsv4_stream.dialects import Dialect
@@ -75,9 +76,9 @@ def _blocks(entry: Entry, dialect: Dialect) -> list[Message]:
         call_id = message.get("tool_call_id", "")
         return [{"type": "tool_result", "tool_use_id": call_id, "content": content}]
     if dialect.rich_messages and message.get("content_blocks") is not None:
-        return list(message["content_blocks"])
+        return [dict(block) for block in message["content_blocks"]]
     if isinstance(content, (list, tuple)):
-        return list(content)
+        return [dict(part) for part in content]
     return [{"type": "text", "text": content}]
 
 
@@ -103,10 +104,10 @@ def _sort_blocks(blocks: list[Message], ranks: dict[str, int]) -> None:
 
 
 def _call_id(call: object) -> str:
-    if not isinstance(call, dict):
+    if not isinstance(call, (dict, Mapping)):
         return ""
     function = call.get("function")
-    return str(call.get("id") or (isinstance(function, dict) and function.get("id")) or "")
+    return str(call.get("id") or (isinstance(function, Mapping) and function.get("id")) or "")
 
 
 def last_round_start(entries: list[Entry], dialect: Dialect) -> int:

@@ -57,7 +57,7 @@ def encode_segments(
 
 def _style(dialect: str, thinking_mode: object, effort: object, keep_json_spelling: bool) -> Style:
     try:
-        return Style(find_dialect(dialect), thinking_mode, effort, keep_json_spelling)
+        return Style(find_dialect(dialect), thinking_mode, effort, bool(keep_json_spelling))
     except ValueError as error:
         raise PromptError("dialect", str(error)) from None
 
@@ -76,14 +76,14 @@ def write(
     later = conversation.check(messages, "messages", dialect)
     if tools or response_format:
         _extend_system(earlier or later, tools, response_format)
-    if dialect.merges_turns:
+    if not dialect.is_v32:
         earlier, later = conversation.merge(earlier, dialect), conversation.merge(later, dialect)
     entries = earlier + later
-    if dialect.merges_turns:
+    if not dialect.is_v32:
         conversation.sort_results(entries)
     start = [BOS] if add_bos and not earlier else []
     drop = bool(drop_thinking) and not any(entry.message.get("tools") for entry in entries)
-    if drop and style.thinking_mode == "thinking" and dialect.merges_turns:
+    if drop and style.thinking_mode == "thinking" and not dialect.is_v32:
         entries = conversation.drop_old_instructions(entries, dialect)
         earlier = conversation.drop_old_instructions(earlier, dialect)
     if len(entries) <= len(earlier):

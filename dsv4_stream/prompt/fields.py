@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any, Final
 
 from dsv4_stream.dialects import IMAGE, Dialect
@@ -14,9 +15,11 @@ _IMAGE_TYPES: Final = ("image", "image_url")
 
 
 def expect_object(value: object, place: str) -> dict[str, Any]:
-    if not isinstance(value, dict):
+    if isinstance(value, dict):
+        return value
+    if not isinstance(value, Mapping):
         raise PromptError(place, f"expected an object, not {type(value).__name__}")
-    return value
+    return dict(value)
 
 
 def expect_list(value: object, place: str) -> list[Any]:
@@ -76,7 +79,7 @@ def join_text(content: Any, name_others: bool) -> str:
     )
 
 
-def unsupported(part: Message) -> str:
+def unsupported(part: Mapping[str, Any]) -> str:
     return f"[Unsupported {part.get('type')}]"
 
 

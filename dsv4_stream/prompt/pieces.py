@@ -27,7 +27,7 @@ def markup(text: str) -> list[str]:
 def to_segments(pieces: Iterable[str]) -> list[Segment]:
     segments: list[Segment] = []
     for is_control, run in groupby(filter(None, pieces), lambda piece: type(piece) is Control):
-        texts = list(map(str, run))
+        texts = list(map(str.__str__, run))  # as plain `str`, whatever a subclass prints
         segments.extend(
             Segment(text, is_control) for text in (texts if is_control else ["".join(texts)])
         )

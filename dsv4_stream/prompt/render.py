@@ -51,7 +51,7 @@ class Style:
             raise PromptError("thinking_mode", problem)
         efforts = self.dialect.efforts
         for effort, text in efforts.items():
-            if type(effort) is type(self.effort) and effort == self.effort:
+            if effort == self.effort and not isinstance(self.effort, (bool, float)):
                 return text if self.thinking_mode == "thinking" else ""
         choices = [repr(effort) for effort in efforts if not isinstance(effort, int)]
         listed = ", ".join([*choices, "1 to 100"] if 1 in efforts else choices)
@@ -70,7 +70,7 @@ class Renderer:
         self._dialect = style.dialect
         self._effort = style.effort_text()
         self._thinking = style.thinking_mode == "thinking"
-        self._is_v32 = not style.dialect.merges_turns
+        self._is_v32 = style.dialect.is_v32
         self._drop = drop_thinking or self._is_v32
         self._last = last_round_start(entries, style.dialect)
         self._tools = ToolWriter(self.pieces, style.dialect, style.keep_json_spelling)
@@ -146,14 +146,18 @@ class Renderer:
 
     def _write_user(self, message: Message) -> None:
         blocks = None if self._is_v32 else message.get("content_blocks")
-        text = "\n\n".join([_block_text(b) for b in blocks]) if blocks else self._content(message)
         self.pieces.append(_USER)
-        if message.get("task") == "read_url" and dialects.EXTRACTED_URL in text:
-            # The format has the caller put this one marker into the content.
-            question, _, url = text.rpartition(dialects.EXTRACTED_URL)
-            self.pieces += [question, _EXTRACTED_URL, url]
-        else:
-            self.pieces.append(text)
+        for index, block in enumerate(blocks or [{"type": "text", "text": self._content(message)}]):
+            if index:
+                self.pieces.append("\n\n")
+            text = _block_text(block)
+            asks_for_url = message.get("task") == "read_url" and block.get("type") == "text"
+            if asks_for_url and dialects.EXTRACTED_URL in text:
+                # The format has the caller put this one marker into the content.
+                question, _, url = text.rpartition(dialects.EXTRACTED_URL)
+                self.pieces += [question, _EXTRACTED_URL, url]
+            else:
+                self.pieces.append(text)
 
     def _write_assistant(self, index: int, entry: Entry) -> None:
         message = entry.message

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from typing import Any, final
 
 from dsv4_stream.dialects import Dialect
@@ -64,7 +65,7 @@ class ToolWriter:
         for key, value in values.items():
             self._pieces.extend(self._parameter)
             if isinstance(value, str):
-                self._pieces.append(f'{key}" string="true">{value}')
+                self._pieces += [f'{key}" string="true">', value]
             else:
                 spelling = spellings.get(key) or spell_json(value, place)
                 self._pieces.append(f'{key}" string="false">{spelling}')
@@ -75,11 +76,11 @@ class ToolWriter:
         decoded = _loads(arguments)
         if self._dialect.rich_messages:
             decoded = _loads(decoded)
-        if isinstance(decoded, dict):
-            return decoded
+        if isinstance(decoded, (dict, Mapping)):
+            return expect_object(decoded, place)
         if arguments is None:
             return {}
-        if not self._dialect.merges_turns:
+        if self._dialect.is_v32:
             raise PromptError(place, f"must be a JSON object in {self._dialect.name}")
         return {"arguments": arguments}
 
