@@ -76,8 +76,68 @@ def test_effort_is_mapped_to_the_dialect(dialect, asked, written):
     assert request(dialect, reasoning_effort=asked).prompt == expected
 
 
-def test_no_effort_is_chat_mode():
-    assert request(reasoning_effort="none").prompt == encode_messages([USER], "chat")
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"reasoning_effort": "none"},
+        {"chat_template_kwargs": {"thinking": False}},
+        {"chat_template_kwargs": {"enable_thinking": False}},
+    ],
+)
+def test_other_ways_to_turn_thinking_off(body):
+    assert request(**body).prompt == encode_messages([USER], "chat")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
+def test_a_body_from_a_saved_file(encoding):
+    body = json.dumps({"messages": [USER]}).encode(encoding)
+    assert ChatRequest.parse(body).prompt == request().prompt
+
+
+def called_with(arguments):
+    call = {"function": {"name": "finish", "arguments": arguments}}
+    return [USER, {"role": "assistant", "tool_calls": [call]}, {"role": "tool"}]
+
+
+def test_empty_arguments_are_none():
+    assert request(messages=called_with("")).prompt == request(messages=called_with("{}")).prompt
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        {"messages": called_with('{"a": "\\ud800"}')},
+        {"messages": [{"role": "user", "content": "\ud800"}]},
+        '{"messages": [{"role": "user", "content": "\ud800"}]}',
+    ],
+    ids=["arguments", "dict", "str"],
+)
+def test_half_a_surrogate_pair_is_refused(body):
+    with pytest.raises(RequestError, match="surrogate"):
+        ChatRequest.parse(body)
+
+
+@pytest.mark.parametrize("key", ["content", "reasoning_content"])
+@pytest.mark.parametrize("text", [block(LS), LS.replace("｜DSML｜", "")], ids=["real", "stripped"])
+def test_a_call_typed_into_a_prefix_is_refused(key, text):
+    with pytest.raises(RequestError, match="markup of a call"):
+        request(messages=[USER, {"role": "assistant", key: text, "prefix": True}], tools=TOOLS)
+
+
+@pytest.mark.parametrize(
+    ("key", "value"),
+    [
+        ("chat_template_kwargs", {"drop_thinking": False}),
+        ("continue_final_message", True),
+        ("ignore_eos", True),
+        ("stop_token_ids", [5]),
+        ("structured_outputs", {"choice": ["a"]}),
+        ("prompt_logprobs", 1),
+    ],
+)
+def test_an_engines_option_is_refused_not_ignored(key, value):
+    with pytest.raises(RequestError, match=f"^{key}"):
+        request(**{key: value})
 
 
 def test_response_formats():
@@ -97,8 +157,9 @@ def test_a_forced_call(thinking, choice, completion):
     made = request(tools=TOOLS, tool_choice=choice, thinking=thinking)
     assert (made.prompt + completion).endswith(dsml("</think>\n\n<§tool_calls>\n") + LS)
     assert ("forecast" in made.prompt) == (choice == "required")
-    result = outcome(reply(made, completion + dsml("</§tool_calls>")))
-    assert result["tool_calls"] == [{"name": "shell", "arguments": {"command": "ls"}}]
+    result = outcome(reply(made, completion + invoke("finish") + dsml("</§tool_calls>")))
+    assert result["tool_calls"][0] == {"name": "shell", "arguments": {"command": "ls"}}
+    assert len(result["tool_calls"]) == (2 if choice == "required" else 1)
     assert result["content"] == ""
 
 

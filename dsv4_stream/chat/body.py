@@ -1,7 +1,8 @@
 """The shape of a request body, and what in it cannot be honoured."""
 
+import json
 from collections.abc import Callable, Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +16,17 @@ from pydantic import (
 from pydantic_core import from_json
 
 from dsv4_stream.errors import PromptError
+
+_T = TypeVar("_T")
+# Only the first error is reported, and a million more would cost gigabytes.
+_List = Annotated[list[_T], Field(fail_fast=True)]
+
+# In place of pydantic's words, where those speak of Python or of a pattern.
+_PROBLEMS = {
+    "model_type": "Input should be an object",
+    "string_pattern_mismatch": 'must not be empty, or hold ", <, > or a line break',
+    "extra_forbidden": "is not supported",
+}
 
 
 class RequestError(PromptError):
@@ -59,7 +71,8 @@ class Part(_Object):
 
 class CalledFunction(_Object):
     name: Name
-    arguments: Any = None
+    # Some clients send an empty string for a call without arguments.
+    arguments: Annotated[Any, _if_text(lambda text: text if text.strip() else None)] = None
 
 
 class ToolCall(_Object):
@@ -70,10 +83,10 @@ class ToolCall(_Object):
 
 class Message(_Object):
     role: Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]
-    content: Annotated[list[Part], _if_text(lambda text: [{"type": "text", "text": text}])] = []
+    content: Annotated[_List[Part], _if_text(lambda text: [{"type": "text", "text": text}])] = []
     reasoning_content: str | None = None
     reasoning: str | None = None
-    tool_calls: list[ToolCall] = []
+    tool_calls: _List[ToolCall] = []
     tool_call_id: str = ""
     prefix: bool = False
     function_call: Annotated[Any, _only(because="use tool_calls instead")] = None
@@ -101,6 +114,15 @@ class Thinking(_Object):
     type: Literal["enabled", "disabled"]
 
 
+class TemplateOptions(_Object):
+    """How the clients of vLLM and SGLang turn thinking on and off."""
+
+    model_config = ConfigDict(extra="forbid")
+
+    thinking: bool | None = None
+    enable_thinking: bool | None = None
+
+
 class JsonSchema(_Object):
     inner: dict[str, Any] = Field(alias="schema")
 
@@ -120,26 +142,31 @@ class Sampling(_Object):
     presence_penalty: float | None = None
     frequency_penalty: float | None = None
     repetition_penalty: float | None = None
-    logit_bias: dict[str, float] | None = None
+    repeat_penalty: float | None = None  # llama-server's name for it
+    logit_bias: Annotated[dict[str, float], Field(fail_fast=True)] | None = None
     seed: int | None = None
+    min_tokens: int | None = None
+    cache_salt: str | None = None
 
 
 _Stop = Annotated[str, Field(min_length=1, max_length=1024)]
 _TokenCount = Annotated[int, Field(ge=1)]
 _NO_LOGPROBS = "log probabilities are not supported"
+_NoGrammar = Annotated[Any, _only(because="constrained decoding is not supported")]
 
 
 class Body(Sampling):
     model: str = ""
-    messages: Annotated[list[Message], Field(min_length=1)]
+    messages: Annotated[_List[Message], Field(min_length=1)]
     stream: bool = False
     max_tokens: _TokenCount | None = None
     max_completion_tokens: _TokenCount | None = None
-    stop: Annotated[list[_Stop], Field(max_length=64), _if_text(lambda stop: [stop])] = []
-    tools: list[Tool] = []
+    stop: Annotated[_List[_Stop], Field(max_length=64), _if_text(lambda stop: [stop])] = []
+    tools: _List[Tool] = []
     tool_choice: Annotated[ToolChoice, _if_text(lambda kind: {"type": kind})] | None = None
     parallel_tool_calls: bool = True
     thinking: Thinking | None = None
+    chat_template_kwargs: TemplateOptions = TemplateOptions()
     reasoning_effort: Any = None
     response_format: ResponseFormat | None = None
 
@@ -151,12 +178,22 @@ class Body(Sampling):
     modalities: Annotated[Any, _only(["text"], because="only text is supported")] = None
     audio: Annotated[Any, _only(because="only text is supported")] = None
     web_search_options: Annotated[Any, _only(because="there is no built-in search")] = None
+    # The engines' own options.
+    prompt_logprobs: Annotated[Any, _only(because=_NO_LOGPROBS)] = None
+    continue_final_message: Annotated[Any, _only(False, because="use prefix: true instead")] = None
+    ignore_eos: Annotated[Any, _only(False, because="the turn always ends at EOS")] = None
+    stop_token_ids: Annotated[Any, _only([], because="use stop instead")] = None
+    structured_outputs: _NoGrammar = None
+    grammar: _NoGrammar = None
+    regex: _NoGrammar = None
+    ebnf: _NoGrammar = None
 
 
 def read_body(body: Mapping[str, Any] | str | bytes) -> Body:
     try:
+        text = body.decode(json.detect_encoding(body)) if isinstance(body, bytes) else body
         # This JSON reader refuses deep nesting and lone surrogates by itself.
-        fields = from_json(body, allow_inf_nan=False) if isinstance(body, (str, bytes)) else body
+        fields = from_json(text.encode(), allow_inf_nan=False) if isinstance(text, str) else text
     except ValueError as error:
         raise RequestError("body", f"is not valid JSON: {error}") from None
     try:
@@ -164,7 +201,5 @@ def read_body(body: Mapping[str, Any] | str | bytes) -> Body:
     except ValidationError as error:
         first = error.errors(include_input=False, include_url=False)[0]
         steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]]
-        problem = first["msg"].removeprefix("Value error, ")
-        if first["type"] == "model_type":
-            problem = "Input should be an object"
+        problem = _PROBLEMS.get(first["type"], first["msg"].removeprefix("Value error, "))
         raise RequestError("".join(steps).lstrip(".") or "body", problem) from None

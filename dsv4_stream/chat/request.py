@@ -9,6 +9,8 @@ from typing import Any
 from dsv4_stream.chat.body import Body, Message, RequestError, Sampling, read_body
 from dsv4_stream.dialects import Dialect, find_dialect
 from dsv4_stream.errors import PromptError
+from dsv4_stream.parsing.literals import is_unicode
+from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt import encode
 from dsv4_stream.prompt.pieces import to_segments
@@ -60,7 +62,9 @@ def build_request(body: Body, dialect: Dialect) -> ChatRequest:
         pieces = _write_prompt(body, dialect, tools, choice)
     except PromptError as error:
         raise RequestError(error.place, error.problem) from None
-    max_calls = 0 if choice == "none" else None if body.parallel_tool_calls else 1
+    if not is_unicode("".join(pieces)):
+        raise RequestError("body", "half a surrogate pair is not text; write the whole character")
+    takes_several = body.parallel_tool_calls and choice != "function"
     return ChatRequest(
         model=body.model,
         stream=body.stream,
@@ -71,7 +75,7 @@ def build_request(body: Body, dialect: Dialect) -> ChatRequest:
             "dialect": dialect.name,
             "tools": tools or None,
             "stop": body.stop,
-            "max_calls": max_calls,
+            "max_calls": 0 if choice == "none" else None if takes_several else 1,
         },
     )
 
@@ -91,7 +95,7 @@ def _offered_tools(body: Body, choice: str) -> list[dict[str, Any]]:
 def _write_prompt(
     body: Body, dialect: Dialect, tools: list[dict[str, Any]], choice: str
 ) -> list[str]:
-    history, prefix = _split_off_prefix(body.messages)
+    history, prefix = _split_off_prefix(body.messages, tools)
     thinking = is_thinking(body)
     mode = "thinking" if thinking else "chat"
     style = Style(dialect, mode, _effort(body, dialect), keep_json_spelling=True, serving=True)
@@ -113,7 +117,9 @@ def _write_prompt(
     return pieces
 
 
-def _split_off_prefix(messages: list[Message]) -> tuple[list[Message], Message | None]:
+def _split_off_prefix(
+    messages: list[Message], tools: list[dict[str, Any]]
+) -> tuple[list[Message], Message | None]:
     last = len(messages) - 1
     for index, message in enumerate(messages):
         if message.prefix and (index != last or index == 0 or message.role != "assistant"):
@@ -121,14 +127,22 @@ def _split_off_prefix(messages: list[Message]) -> tuple[list[Message], Message |
             raise RequestError(f"messages[{index}].prefix", problem)
     if not messages[last].prefix:
         return messages, None
-    if messages[last].tool_calls:
+    prefix = messages[last]
+    if prefix.tool_calls:
         raise RequestError(f"messages[{last}].tool_calls", "a prefix cannot hold tool calls")
-    return messages[:last], messages[last]
+    # The parser reads the prefix, and would hand a call typed into it back as the model's.
+    for text in (_reasoning(prefix), _text(prefix)):
+        read = parse_message_from_completion_text(text, "chat", strict=False, tools=tools or None)
+        if read["tool_calls"]:
+            raise RequestError(f"messages[{last}]", "a prefix cannot hold the markup of a call")
+    return messages[:last], prefix
 
 
 def is_thinking(body: Body) -> bool:
     if body.thinking is None:
-        return bool(body.reasoning_effort != "none")
+        template = body.chat_template_kwargs
+        is_off = template.thinking is False or template.enable_thinking is False
+        return not is_off and body.reasoning_effort != "none"
     if body.thinking.type == "enabled" and body.reasoning_effort == "none":
         raise RequestError("reasoning_effort", '"none" contradicts thinking being enabled')
     return body.thinking.type == "enabled"
