@@ -6,7 +6,7 @@ place, so `except` clauses written for that script keep working.
 
 from dsv4_stream.events import FaultKind
 
-_EXCERPT_LENGTH = 60
+EXCERPT_LENGTH = 60
 
 
 class FormatError(ValueError, AssertionError):
@@ -15,7 +15,7 @@ class FormatError(ValueError, AssertionError):
     def __init__(self, kind: FaultKind, offset: int, excerpt: str) -> None:
         self.kind = kind
         self.offset = offset
-        self.excerpt = excerpt[:_EXCERPT_LENGTH]
+        self.excerpt = excerpt[:EXCERPT_LENGTH]
         super().__init__(kind, offset, self.excerpt)
 
     def __str__(self) -> str:

@@ -90,6 +90,11 @@ def test_events_come_as_the_input_arrives():
     ]
 
 
+def test_a_cut_completion_may_end_in_half_a_character():
+    status, output, _ = cli("parse", "--finish", "length", stdin="café".encode()[:-1])
+    assert (status, json.loads(output)["reasoning_content"]) == (0, "caf")
+
+
 def test_sse():
     _, output, _ = cli("parse", "--format", "sse", stdin=TURN.encode())
     assert '"finish_reason":"tool_calls"' in output
@@ -163,6 +168,18 @@ def test_encode(save):
     )
 
 
+def test_encode_names_the_options_of_a_request_that_it_does_not_read():
+    body = {"model": "m", "messages": MESSAGES, "thinking": {"type": "disabled"}}
+    assert cli("encode", stdin=json.dumps(body).encode())[2].endswith("are read, not thinking\n")
+
+
+@pytest.mark.parametrize("redirection", ["<&-", ">&-"])
+def test_a_closed_stream_is_named(redirection):
+    done = subprocess.run(["sh", "-c", f'"$@" parse {redirection}', "sh", *COMMAND], stderr=-1)
+    assert (done.returncode, done.stderr.count(b"\n")) == (1, 1)
+    assert b"put is closed" in done.stderr
+
+
 def test_encode_options():
     flags = ["--dialect", "v4.1", "--reasoning-effort", "20", "--no-bos"]
     expected = encode_messages(MESSAGES, "thinking", None, True, False, 20, dialect="v4.1")
@@ -177,6 +194,9 @@ def test_encode_options():
         (["parse"], b"caf\xe9 x", "standard input, byte 3: is not UTF-8"),
         (["parse", "--strict"], b"Hm</think></think>", "think-tags at character 10"),
         (["parse", "x", "--tools", "-"], b"3", "expected a list of tools"),
+        (["parse", "x", "--tools", "-"], b'[{"role": "user"}]', "a list of tools, or"),
+        (["encode", "--reasoning-effort", "x"], b'[{"role": "user"}]', "--reasoning-effort: v4"),
+        (["serve", "--backend", "http://127.0.0.1/v1/completions"], b"", "base URL"),
         (["encode"], b"", "line 1: not valid JSON at column 1: it is empty"),
         (["encode"], b'[\n{"role" 1}]', "line 2: not valid JSON at column 9"),
         (["encode"], b"[" * 100_000, "nested too deeply"),

@@ -152,7 +152,7 @@ def test_keys_stay_on_their_own_side(served, backend):
 
 @both_ways
 @pytest.mark.parametrize(
-    ("theirs", "ours"), [(400, 400), (401, 502), (307, 502), (429, 429), (503, 502)]
+    ("theirs", "ours"), [(400, 400), (401, 502), (307, 502), (404, 404), (429, 429), (503, 502)]
 )
 def test_a_backend_error(served, backend, stream, theirs, ours):
     backend.follow(lambda _: (theirs, [b"<html>Sorry</html>"]))
@@ -160,6 +160,8 @@ def test_a_backend_error(served, backend, stream, theirs, ours):
         ask(served, stream)
     assert (raised.value.status_code, raised.value.code) == (ours, "backend_error")
     assert len(backend.requests) == 1
+    assert ("refused" if theirs == 401 else f"answered {theirs}") in served.log()
+    assert "Sorry" not in served.log()
 
 
 @both_ways
@@ -173,6 +175,7 @@ def test_a_backend_error(served, backend, stream, theirs, ours):
         b'data: {"choices": [{"text": 3}]}\n\n',
         frame({"error": {"message": "out of memory"}}),
         text_frame("", "abort"),
+        text_frame("a", token_ids=[[1]]),
     ],
 )
 def test_a_backend_that_dies_never_gives_a_clean_stop(served, backend, stream, ending):
@@ -234,6 +237,19 @@ def test_a_client_that_leaves_cancels_the_backend(served, backend, stream):
     assert backend.hung_up.wait(20)
 
 
+@both_ways
+def test_a_reply_that_outlasts_the_shutdown_ends_in_an_error(backend, stream):
+    backend.follow(endless("word "))
+    with gateway("--backend", backend.url, "--shutdown-timeout", 0.1) as served:
+        threading.Thread(
+            target=lambda: wait_until(lambda: backend.requests) and served.process.terminate()
+        ).start()
+        with pytest.raises(openai.APIError) as raised:
+            ask(served, stream)
+        served.process.wait(20)
+    assert raised.value.code == "shutting_down"
+
+
 def test_a_slow_client_holds_the_backend_back(served, backend):
     sent = []
     backend.follow(endless("word " * 4000, 0, sent))
@@ -289,12 +305,13 @@ def test_an_oversized_body_is_refused_unread(served):
     headers = {"Authorization": "Bearer front-secret", "Content-Length": str(1 << 30)}
     assert send(served, b"{", headers=headers)[1].status == 413
     assert send(served, iter([b" " * (1 << 20)] * 32 + [b" "]))[1].status == 413
+    assert send(served, {"messages": [{}] * 600_000})[1].status == 413
 
 
 def test_a_million_token_conversation_is_accepted(served, backend):
     backend.say("</think>Read.")
-    messages = [{"role": "user", "content": "漢字" * 1_000_000}]
-    assert send(served, {"messages": messages})[1].status == 200
+    messages = [{"role": "user", "content": '漢"[,' * 1_000_000}]
+    assert json.load(send(served, {"messages": messages})[1])["model"] == "served"
     assert backend.requests[0].body["model"] == "served"
 
 

@@ -3,7 +3,7 @@
 import openai
 import pytest
 from servers import Backend, gateway, text_frame
-from support import TOOLS, tokenizer_path
+from support import TOOLS, block, invoke, tokenizer_path
 
 USER = {"role": "user", "content": "Hi"}
 QUESTION = {"model": "deepseek-reasoner", "messages": [USER]}
@@ -115,14 +115,28 @@ def test_the_backends_ids_are_counted(create, backend):
     assert (reply.choices[0].message.content, reply.usage.completion_tokens) == ("a b a b ", 5)
 
 
+def test_a_chunk_of_many_ids_is_cut_at_the_limit(create, backend):
+    backend.follow(lambda _: [text_frame("rr</think>abcdef", "stop", token_ids=[5] * 9)])
+    reply = create(max_tokens=4)
+    assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == ("abcd", "length")
+    assert reply.usage.completion_tokens_details.reasoning_tokens == 3
+
+
+def test_no_call_comes_out(create, backend):
+    backend.say("</think>Hello." + block(invoke("finish")))
+    choice = create().choices[0]
+    assert (choice.message.tool_calls, choice.finish_reason) == (None, "stop")
+
+
 def test_the_tokenizers_ids_are_counted(backend):
     backend.say(["Let me think.</think>one two three four five"])
-    flags = ["--profile", "deepseek-reasoner", "--tokenizer", tokenizer_path()]
+    flags = ["--profile", "deepseek-reasoner", "--tokenizer", tokenizer_path(), "--max-tokens", 99]
     with gateway("--backend", backend.url, *flags) as served:
         reply = served.client.chat.completions.create(**QUESTION, max_tokens=3)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
         "one two three",
         "length",
     )
+    assert backend.requests[0].body["max_tokens"] == 99
     assert reply.usage.prompt_tokens == len(backend.requests[0].body["prompt"])
     assert reply.usage.completion_tokens_details.reasoning_tokens == 5

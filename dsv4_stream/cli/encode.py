@@ -4,9 +4,11 @@ import argparse
 import sys
 
 from dsv4_stream.cli.files import InputError, name_of, read_json
-from dsv4_stream.cli.terminal import inert
+from dsv4_stream.cli.terminal import complain, inert
 from dsv4_stream.errors import PromptError
 from dsv4_stream.prompt.encode import encode_messages
+
+_REQUEST_OPTIONS = ("thinking", "reasoning_effort", "response_format", "tool_choice")
 
 
 def run(options: argparse.Namespace) -> int:
@@ -28,10 +30,14 @@ def run(options: argparse.Namespace) -> int:
         )
         exact = prompt.encode()
     except PromptError as error:
+        if error.place == "reasoning_effort":
+            raise InputError(f"--reasoning-effort: {error.problem}") from None
         raise InputError(f"{name}: {error}") from None
     except UnicodeEncodeError as error:
         near = error.object[max(0, error.start - 20) : error.end]
         raise InputError(f"{name}: half a surrogate pair is not text: {near!a}") from None
+    if ignored := [key for key in _REQUEST_OPTIONS if given.get(key) not in (None, "auto")]:
+        complain(f'{name}: only "messages" and "tools" are read, not {", ".join(ignored)}')
     if sys.stdout.isatty():
         print(inert(prompt))
     else:

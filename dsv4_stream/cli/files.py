@@ -25,6 +25,8 @@ def name_of(path: str) -> str:
 @contextmanager
 def _open(path: str) -> Iterator[io.BufferedReader]:
     if path == "-":
+        if sys.stdin is None:
+            raise InputError("standard input is closed; name a file")
         yield cast(io.BufferedReader, sys.stdin.buffer)
     else:
         with open(path, "rb") as file:
@@ -42,20 +44,24 @@ def read_json(path: str) -> Any:
 
 def read_tools(path: str) -> list[Any]:
     match read_json(path):
-        case list(tools) | {"tools": list(tools)} if all(isinstance(t, dict) for t in tools):
+        case list(tools) | {"tools": list(tools)} if all(map(_is_tool, tools)):
             return tools
     raise InputError(f'{name_of(path)}: expected a list of tools, or an object with "tools"')
 
 
-def read_completion(path: str) -> Iterator[str]:
-    """The text as it arrives.
+def _is_tool(value: object) -> bool:
+    return isinstance(value, dict) and "role" not in value
+
+
+def read_completion(path: str, is_cut: bool) -> Iterator[str]:
+    """The text as it arrives. If it `is_cut`, it may end in half a character.
 
     A model ends its lines with LF. So if the first line ends in CRLF, an editor or a
     shell has converted them all, and that is undone. Otherwise every CR is data.
     """
     was_converted: bool | None = None
     held = ""
-    for piece in _decode(path):
+    for piece in _decode(path, is_cut):
         text = held + piece
         if was_converted is None and "\n" in text:
             was_converted = text[: text.index("\n")].endswith("\r")
@@ -65,7 +71,7 @@ def read_completion(path: str) -> Iterator[str]:
     yield held
 
 
-def _decode(path: str) -> Iterator[str]:
+def _decode(path: str, is_cut: bool) -> Iterator[str]:
     with _open(path) as file:
         decoder = codecs.getincrementaldecoder(json.detect_encoding(file.peek(4)))()
         size = 0
@@ -73,7 +79,7 @@ def _decode(path: str) -> Iterator[str]:
             while data := file.read1(_READ_SIZE):
                 size += len(data)
                 yield decoder.decode(data)
-            yield decoder.decode(b"", final=True)
+            yield decoder.decode(b"", final=not is_cut)
         except UnicodeDecodeError as error:
             offset = size - len(error.object) + error.start
             raise InputError(f"{name_of(path)}, byte {offset}: {_NOT_UNICODE}") from None

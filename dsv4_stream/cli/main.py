@@ -17,6 +17,9 @@ Command = Callable[[argparse.Namespace], int]
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.stdout is None:
+        complain("standard output is closed")
+        return 1
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A prompt must come out byte for byte, whatever the locale and the platform.
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace", newline="\n")
@@ -115,23 +118,26 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         type=int,
         default=65_536,
         metavar="N",
-        help="if a request sets none; default: %(default)s",
+        help="the most tokens to ask for, if a request does not say; default: %(default)s",
     )
+    for flag, seconds, meaning in (
+        ("--timeout", 300, "how long the backend may be silent"),
+        ("--keep-alive", 5, "how often a silent stream gets a comment"),
+        ("--shutdown-timeout", 30, "how long replies may go on after a signal to stop"),
+    ):
+        add(
+            flag,
+            type=float,
+            default=seconds,
+            metavar="SECONDS",
+            help=f"{meaning}; default: {seconds}",
+        )
     add(
-        "--timeout",
-        type=float,
-        default=300,
-        metavar="SECONDS",
-        help="of backend silence; default: %(default)s",
+        "--reasoning-key",
+        choices=("reasoning_content", "reasoning"),
+        default="reasoning_content",
+        help="the key that holds the reasoning; default: %(default)s",
     )
-    add(
-        "--keep-alive",
-        type=float,
-        default=5,
-        metavar="SECONDS",
-        help="between comments; default: %(default)s",
-    )
-    add("--reasoning-key", choices=("reasoning_content", "reasoning"), default="reasoning_content")
     add(
         "--live-arguments",
         action="store_true",

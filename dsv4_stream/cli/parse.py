@@ -43,14 +43,15 @@ def run(options: argparse.Namespace) -> int:
 def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterator[list[Event]]:
     mode, dialect = options.thinking_mode, options.dialect
     parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
-    line_breaks = ""
-    for piece in read_completion(options.file):
-        text = (line_breaks + piece).rstrip("\n")
-        line_breaks = (line_breaks + piece).removeprefix(text)
-        yield parser.feed(text)
+    line_breaks = 0
+    for piece in read_completion(options.file, is_cut=options.finish == "length"):
+        if text := piece.rstrip("\n"):
+            yield parser.feed("\n" * line_breaks + text)
+            line_breaks = 0
+        line_breaks += len(piece) - len(text)
     # Line breaks that follow a turn's last tag are the editor's, not the model's.
     if parser.state not in (State.EOS, State.AFTER_CALLS):
-        yield parser.feed(line_breaks)
+        yield parser.feed("\n" * line_breaks)
     yield parser.finish(options.finish)
 
 

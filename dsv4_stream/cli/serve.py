@@ -17,7 +17,6 @@ from dsv4_stream.vocabulary import Vocabulary
 
 API_KEY = "DSV4_STREAM_API_KEY"
 BACKEND_KEY = "DSV4_STREAM_BACKEND_KEY"
-_SECONDS_TO_SHUT_DOWN = 30
 
 
 def run(options: argparse.Namespace) -> int:
@@ -51,7 +50,7 @@ def run(options: argparse.Namespace) -> int:
     logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
     # No access log: some clients put their key into the URL.
     config = uvicorn.Config(
-        app, log_config=None, access_log=False, timeout_graceful_shutdown=_SECONDS_TO_SHUT_DOWN
+        app, log_config=None, access_log=False, timeout_graceful_shutdown=options.shutdown_timeout
     )
     with _listen(options.host, options.port, config.backlog) as listener:
         host, port = listener.getsockname()[:2]
@@ -63,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _check_numbers(options: argparse.Namespace) -> None:
-    for name in ("max_tokens", "timeout", "keep_alive"):
+    for name in ("max_tokens", "timeout", "keep_alive", "shutdown_timeout"):
         if not 0 < getattr(options, name) < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} must be a number above 0")
 
@@ -96,6 +95,8 @@ def _backend_url(url: str) -> str:
         is_valid = False
     if not is_valid or parts.query or parts.fragment:
         raise InputError("--backend must be a URL such as http://127.0.0.1:8000/v1")
+    if parts.path.rstrip("/").endswith("/completions"):
+        raise InputError("--backend must be the API's base URL, which usually ends in /v1")
     if parts.username is not None:
         raise InputError(f"--backend must hold no credentials; put the key in {BACKEND_KEY}")
     return url if parts.path.strip("/") else url.rstrip("/") + "/v1"

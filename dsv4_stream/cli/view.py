@@ -5,6 +5,7 @@ import sys
 from collections.abc import Iterable
 
 from dsv4_stream.cli.terminal import inert
+from dsv4_stream.errors import EXCERPT_LENGTH
 from dsv4_stream.events import (
     ContentDelta,
     Event,
@@ -19,11 +20,10 @@ from dsv4_stream.events import (
 )
 
 _PLAIN, _BOLD, _DIM, _RED, _YELLOW, _CYAN = "", "1", "2", "31", "33", "36"
-_EXCERPT_LENGTH = 60
 
 
 def describe_fault(fault: Fault) -> str:
-    excerpt = fault.text[:_EXCERPT_LENGTH] + "..." * (len(fault.text) > _EXCERPT_LENGTH)
+    excerpt = fault.text[:EXCERPT_LENGTH] + "..." * (len(fault.text) > EXCERPT_LENGTH)
     return f"{fault.kind} at character {fault.offset}" + (f": {excerpt!r}" if excerpt else "")
 
 

@@ -74,9 +74,8 @@ async def _describe_failure(_request: Request, error: Exception) -> Response:
     headers = None
     if isinstance(error, HTTPException):
         headers = error.headers
-        error = ApiError(
-            error.status_code, "no_such_route", f"{error.detail}; see /v1/chat/completions"
-        )
+        problem = f"{error.detail}; use POST /v1/chat/completions or GET /v1/models"
+        error = ApiError(error.status_code, "no_such_route", problem)
     elif not isinstance(error, ApiError):
         error = ApiError(500, "internal_error", "the gateway failed; its log has the cause")
     elif error.status == 401:

@@ -1,13 +1,21 @@
 """Failures, in the shape that OpenAI clients read."""
 
+import logging
 from typing import Any
+
+log = logging.getLogger("dsv4_stream.gateway")
 
 _TYPES = {401: "authentication_error", 429: "rate_limit_error"}
 
 
 class ApiError(Exception):
-    def __init__(self, status: int, code: str, message: str, param: str | None = None) -> None:
+    """`said` is the backend's own text. It may quote a user, so only the client gets it."""
+
+    def __init__(
+        self, status: int, code: str, message: str, param: str | None = None, said: str = ""
+    ) -> None:
         super().__init__(message)
+        self.said = said
         self.status = status
         self.code = code
         self.param = param
@@ -15,6 +23,5 @@ class ApiError(Exception):
     def body(self) -> dict[str, Any]:
         usual = "invalid_request_error" if self.status < 500 else "server_error"
         kind = _TYPES.get(self.status, usual)
-        return {
-            "error": {"message": str(self), "type": kind, "param": self.param, "code": self.code}
-        }
+        message = f"{self}: {self.said}" if self.said else str(self)
+        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}

@@ -1,7 +1,6 @@
 """One completion: the backend's pieces through the parser, to events."""
 
 import asyncio
-import logging
 from collections import Counter
 from collections.abc import AsyncIterator
 from contextlib import suppress
@@ -9,12 +8,10 @@ from typing import Literal
 
 from dsv4_stream.events import Event, Fault
 from dsv4_stream.gateway.backend import Batches, Piece
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.gateway.errors import ApiError, log
 from dsv4_stream.gateway.meter import Meter
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
-
-log = logging.getLogger("dsv4_stream.gateway")
 
 _SECONDS_FOR_USAGE = 1.0
 
@@ -54,14 +51,15 @@ class Generation:
         parser = self._parser
         events: list[Event] = []
         for piece in batch:
-            for text, count in self.meter.tokens_of(piece):
-                if self._reason is not None and text:
+            self.meter.note_usage(piece)
+            for token in self.meter.tokens_of(piece):
+                if self._reason is not None and token:
                     self._is_abandoned = True
                     return events
-                if not self.meter.admits(text, count, parser._is_reasoning()):
+                if not self.meter.spend(token, parser._is_reasoning()):
                     self._reason, self._is_abandoned = "length", True
                     return events
-                events += parser.feed(text)
+                events += parser.feed(token)
                 if parser.state is State.EOS:
                     self._reason = "stop"
             self._reason = self._reason or piece.finish

@@ -12,6 +12,7 @@ from dsv4_stream.gateway.backend import Batches, Piece
 from dsv4_stream.gateway.errors import ApiError
 
 _LONGEST_LINE = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids
+_LONGEST_ERROR = 1 << 16
 _LONGEST_MESSAGE = 500
 _CONNECT_SECONDS = 10
 # Below the 5 seconds after which engines close an idle connection, so none is reused as it closes.
@@ -60,8 +61,10 @@ class HttpBackend:
         if response.status == 200:
             return response
         async with response:
-            said = (await response.content.read(1 << 16)).decode(errors="replace")
-        raise self._refusal(response.status, said)
+            said = b""
+            while part := await response.content.read(_LONGEST_ERROR - len(said)):
+                said += part
+        raise self._refusal(response.status, said.decode(errors="replace"))
 
     def _refusal(self, status: int, said: str) -> ApiError:
         if status in (401, 403):
@@ -70,10 +73,10 @@ class HttpBackend:
             said = _error_message(json.loads(said))
         except ValueError:
             said = said.strip()
-        # These are the client's to mend: a prompt that is too long, or too many requests.
-        passed_on = {400: 400, 413: 400, 422: 400, 429: 429}.get(status, 502)
-        message = f"the backend answered {status}: {self._without_key(said)}"
-        return ApiError(passed_on, "backend_error", message)
+        # These are the client's to mend: a long prompt, an unknown model, too many requests.
+        passed_on = {400: 400, 404: 404, 413: 400, 422: 400, 429: 429}.get(status, 502)
+        message = f"the backend answered {status}"
+        return ApiError(passed_on, "backend_error", message, said=self._without_key(said))
 
     async def _batches(self, response: aiohttp.ClientResponse) -> AsyncGenerator[list[Piece], None]:
         unfinished = bytearray()
@@ -88,9 +91,10 @@ class HttpBackend:
                 batch: list[Piece] = []
                 try:
                     batch.extend(self._pieces(lines))
-                finally:
-                    if batch:  # what came before an error still belongs to the client
-                        yield batch
+                except Exception:
+                    yield batch  # what came before the error still belongs to the client
+                    raise
+                yield batch
 
     def _pieces(self, lines: list[bytearray]) -> Iterator[Piece]:
         for line in lines:
@@ -100,7 +104,7 @@ class HttpBackend:
             chunk = json.loads(value.decode(errors="replace"))
             if field == b"error" or chunk.get("error") or chunk.get("object") == "error":
                 said = self._without_key(_error_message(chunk))
-                raise ApiError(502, "backend_error", f"the backend failed: {said}")
+                raise ApiError(502, "backend_error", "the backend failed", said=said)
             yield _piece(chunk)
 
     def _without_key(self, said: str) -> str:
@@ -125,13 +129,14 @@ class HttpBackend:
 def _piece(chunk: dict[str, Any]) -> Piece:
     choice = (chunk.get("choices") or [{}])[0]
     text, ids, usage = choice.get("text") or "", choice.get("token_ids"), chunk.get("usage")
-    if not (
-        isinstance(text, str) and isinstance(ids, list | None) and isinstance(usage, dict | None)
-    ):
+    has_ids = ids is None or (isinstance(ids, list) and all(isinstance(each, int) for each in ids))
+    if not (isinstance(text, str) and has_ids and isinstance(usage, dict | None)):
         raise TypeError("not a completion chunk")
     finish = choice.get("finish_reason") or None
+    if finish == "repetition":  # vLLM cut a loop short
+        finish = "length"
     if finish not in (None, "stop", "length"):
-        raise ApiError(502, "backend_error", f"the backend gave up: {str(finish)[:40]}")
+        raise ApiError(502, "backend_error", "the backend gave up", said=str(finish)[:40])
     return Piece(text, ids, finish, usage)
 
 

@@ -3,7 +3,7 @@
 import codecs
 import math
 import re
-from collections.abc import Iterator
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dsv4_stream.dialects import DSML, EOS, THINK_END
@@ -13,6 +13,7 @@ from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
 _CONTROLS = re.compile(f"({THINK_END}|{DSML}|{EOS})")
+_CONTROL_OR_CHARACTER = re.compile(f"{THINK_END}|{DSML}|{EOS}|.", re.DOTALL)
 
 
 class Tokenizer(NamedTuple):
@@ -21,13 +22,22 @@ class Tokenizer(NamedTuple):
     encoder: PromptTokenizer
     vocabulary: Vocabulary
 
-    def split(self, text: str, ids: list[int] | None) -> list[tuple[str, int]]:
-        """Generated text as single tokens, each with the count 1, if its ids spell it."""
+    def split(self, text: str, ids: list[int] | None) -> list[str]:
+        """Generated text as tokens."""
         parts = enumerate(_CONTROLS.split(text))
         ids = ids or self.encoder.encode(Segment(part, index % 2 == 1) for index, part in parts)
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         tokens = [decoder.decode(self.vocabulary._tokens.get(each, b"")) for each in ids]
-        return [(token, 1) for token in tokens] if "".join(tokens) == text else [(text, len(ids))]
+        return tokens if "".join(tokens) == text else _divide(text, len(ids))
+
+
+def _divide(text: str, count: int) -> list[str]:
+    """Text as `count` tokens of even length, where only their number is known."""
+    if count <= 1:
+        return [text]
+    units = _CONTROL_OR_CHARACTER.findall(text)
+    cuts = [len(units) * index // count for index in range(count + 1)]
+    return ["".join(units[start:end]) for start, end in pairwise(cuts)]
 
 
 class Meter:
@@ -49,23 +59,25 @@ class Meter:
         self._reported: dict[str, Any] = {}
         self._is_report_complete = False
 
-    def tokens_of(self, piece: Piece) -> Iterator[tuple[str, int]]:
-        """The piece's text in the smallest parts that can be counted, each with its count."""
-        if piece.usage is not None:
-            self._reported = piece.usage
+    def note_usage(self, piece: Piece) -> None:
+        """The backend's count is complete only if no token comes after it."""
+        self._reported = piece.usage or self._reported
         self._is_report_complete = piece.usage is not None
-        if self._tokenizer is not None and piece.text:
-            yield from self._tokenizer.split(piece.text, piece.token_ids)
-        elif piece.token_ids or piece.text:
-            yield piece.text, len(piece.token_ids or [piece.text])
 
-    def admits(self, text: str, count: int, is_reasoning: bool) -> bool:
-        """Count tokens, unless they would overrun their budget."""
-        is_free = text in ("", EOS, THINK_END)  # whatever ends a section fits in it
-        if is_reasoning and (is_free or self._reasoning_tokens + count <= self._reasoning_limit):
-            self._reasoning_tokens += count
-        elif not is_reasoning and (is_free or self._answer_tokens + count <= self._answer_limit):
-            self._answer_tokens += count
+    def tokens_of(self, piece: Piece) -> list[str]:
+        if self._tokenizer is not None and piece.text:
+            return self._tokenizer.split(piece.text, piece.token_ids)
+        if piece.token_ids:
+            return _divide(piece.text, len(piece.token_ids))
+        return [piece.text] if piece.text else []
+
+    def spend(self, token: str, is_reasoning: bool) -> bool:
+        """Count a token. False if its budget is used up."""
+        is_free = token in ("", EOS, THINK_END)  # whatever ends a section fits in it
+        if is_reasoning and (is_free or self._reasoning_tokens < self._reasoning_limit):
+            self._reasoning_tokens += 1
+        elif not is_reasoning and (is_free or self._answer_tokens < self._answer_limit):
+            self._answer_tokens += 1
         else:
             self._is_report_complete = False
             return False

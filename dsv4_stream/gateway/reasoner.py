@@ -30,7 +30,8 @@ def restrict(body: Body) -> Body:
     if body.response_format is not None and body.response_format.type != "text":
         raise RequestError("response_format", f"{MODEL} does not support JSON output")
     if not is_thinking(body):
+        by_effort = body.thinking is None and body.reasoning_effort == "none"
         raise RequestError(
-            "thinking" if body.thinking else "reasoning_effort", f"{MODEL} always thinks"
+            "reasoning_effort" if by_effort else "thinking", f"{MODEL} always thinks"
         )
     return body.model_copy(update=dict.fromkeys(_WITHOUT_EFFECT))
