@@ -57,8 +57,10 @@ _USUAL_BEGINNINGS: Final = {
     for lead in ("", "\n", "\n\n")
     for start in ("", "<", "</", "<" + DSML, "</" + DSML)
 }
-# What ends a well-formed tag, and the line breaks in it that belong to the next one.
-_USUAL_ENDINGS: Final = {end + lead: lead for end in (">", '">') for lead in ("", "\n", "\n\n")}
+# What ends a well-formed tag, as the tag's part and the line breaks that lead the next one.
+_USUAL_ENDINGS: Final = {
+    end + lead: (end, lead) for end in (">", '">') for lead in ("", "\n", "\n\n")
+}
 _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kind.EOS)
 
 
@@ -90,7 +92,7 @@ class Lexer:
                 if ">" not in text and "<" not in text and text.isprintable():
                     self.held = joined
                     return ""
-                if text in _USUAL_ENDINGS and self._end_tag(joined, _USUAL_ENDINGS[text]):
+                if text in _USUAL_ENDINGS and self._end_tag(text):
                     return ""
             self._inside_tag = False
         elif joined in _USUAL_BEGINNINGS:
@@ -130,22 +132,23 @@ class Lexer:
             return False
         return tag.self_closing or tag.kind in _ENDS_OF_A_TURN
 
-    def _end_tag(self, text: str, next_lead: str) -> bool:
+    def _end_tag(self, ending: str) -> bool:
         """List the tag that was held, which spares a search for it. False if it is none."""
-        start = text.find("<")
-        tag = read_tag(text[start : len(text) - len(next_lead)], False)
+        end, next_lead = _USUAL_ENDINGS[ending]
+        lead, bracket, rest = self.held.partition("<")
+        tag = read_tag(f"{bracket}{rest}{end}", False)
         if tag is None:
             return False
-        self._list(tag, text[:start], self.offset - len(text) + start)
+        self._list(tag, lead, self.offset - len(next_lead))
         self._inside_tag = False
         self.held = next_lead
         return True
 
-    def _list(self, tag: Tag, lead: str, offset: int) -> None:
+    def _list(self, tag: Tag, lead: str, end: int) -> None:
         tag.lead = lead
+        tag.end = end
+        tag.offset = offset = end - len(tag.text)
         tag.start = offset - len(lead)
-        tag.offset = offset
-        tag.end = offset + len(tag.text)
         self._lexemes.append(tag)
         self._last_tag = tag
         self.has_listed = True
@@ -168,8 +171,8 @@ class Lexer:
                 lead_start = _lead_start(text, done, start)
                 if lead_start > done:
                     self._lexemes.append(text[done:lead_start])
-                self._list(tag, text[lead_start:start], self.offset - len(text) + start)
                 done = start + len(tag.text)
+                self._list(tag, text[lead_start:start], self.offset - len(text) + done)
             position = text.find("<", end)
         return done, limit
 
@@ -180,7 +183,7 @@ class Lexer:
         fragment = self.held.lstrip("\r\n")
         tag = Tag(kind, fragment, "")
         tag.marked = fragment != "" and _MARKED.match(fragment) is not None
-        self._list(tag, self.held.removesuffix(fragment), self.offset - len(fragment))
+        self._list(tag, self.held.removesuffix(fragment), self.offset)
         self.held = ""
 
 
