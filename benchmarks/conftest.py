@@ -12,8 +12,7 @@ def measure(benchmark):
     def measure(path, workload, side, make, work, units):
         start = time.perf_counter()
         work(make())
-        budget = 0 if path.startswith("awkward") else SECONDS_PER_TIMING
-        rounds = max(3, min(3000, int(budget / (time.perf_counter() - start))))
+        rounds = max(5, min(3000, int(SECONDS_PER_TIMING / (time.perf_counter() - start))))
         benchmark.extra_info.update(path=path, workload=workload, side=side, units=units)
         benchmark.pedantic(work, setup=lambda: ((make(),), {}), rounds=rounds)
 
