@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from support import TOOLS, block, invoke, parameter, tokenizer_path
-from tokenizers import Tokenizer
+from real_tokenizer import decode, encode
+from support import TOOLS, block, invoke, parameter
 
 TEXTS = Path(__file__).parent / "texts"
 
@@ -16,20 +16,6 @@ class Workload:
     text: str
     ids: list
     tokens: list  # the text that each id adds; empty inside a character
-
-
-@cache
-def tokenizer():
-    loaded = Tokenizer.from_file(str(tokenizer_path()))
-    return loaded.compile() if hasattr(loaded, "compile") else loaded
-
-
-def encode(text):
-    return list(tokenizer().encode(text, add_special_tokens=False).ids)
-
-
-def decode(ids):
-    return tokenizer().decode(ids, skip_special_tokens=False)
 
 
 def split(text):

@@ -8,6 +8,7 @@ import tracemalloc
 
 import pytest
 from hypothesis import given
+from real_tokenizer import encode
 from strategies import any_turns, cuts, tool_lists
 from support import (
     EOS,
@@ -21,7 +22,6 @@ from support import (
     run,
     tokenizer_path,
 )
-from tokenizers import Tokenizer
 
 import dsv4_stream
 from dsv4_stream import (
@@ -49,12 +49,6 @@ from dsv4_stream import (
 USER = {"role": "user", "content": "Hi"}
 CALL = block(invoke("shell", parameter("command", "ls"), parameter("timeout", 3, "false")))
 THINK_END_ID, EOS_ID = 128822, 1
-
-
-@pytest.fixture(scope="module")
-def encode():
-    tokenizer = Tokenizer.from_file(str(tokenizer_path())).compile()
-    return lambda text: list(tokenizer.encode(text, add_special_tokens=False).ids)
 
 
 @pytest.fixture(scope="module")
@@ -149,6 +143,14 @@ def test_stop_strings_match_in_content_only(strict):
     ]
 
 
+@pytest.mark.parametrize(("stop", "content"), [("END", "One "), ("SM", "One END ｜D")])
+def test_a_stop_string_comes_before_a_fault_in_the_same_chunk(stop, content):
+    text = "One END ｜DSML｜"
+    for chunks in (text, [text[:10], text[10:]], list(text)):
+        events = merged(run(chunks, stop=stop, strict=True))
+        assert events == [ContentDelta(content), Finish("stop")]
+
+
 def test_invalid_utf_8_is_replaced():
     parser = StreamParser("chat")
     events = parser.feed_bytes(b"a\xffb\xe6") + parser.feed_bytes(bytearray(b"\xbc\xa2\xe6"))
@@ -156,7 +158,7 @@ def test_invalid_utf_8_is_replaced():
 
 
 @given(turn=any_turns, cuts=cuts, tools=tool_lists)
-def test_ids_equal_text(turn, cuts, tools, vocabulary, encode):
+def test_ids_equal_text(turn, cuts, tools, vocabulary):
     mode, text = turn
     ids = encode(text)
     for chunks in (cut_at(ids, cuts), [[each] for each in ids]):
@@ -178,7 +180,7 @@ def test_only_control_ids_are_control_tokens(vocabulary, prompt_tokenizer):
 
 
 @pytest.mark.parametrize("unknown", [-1, 129_280, 2**70])
-def test_an_unknown_id_raises_and_loses_nothing(vocabulary, encode, unknown):
+def test_an_unknown_id_raises_and_loses_nothing(vocabulary, unknown):
     parser = StreamParser("chat", vocabulary=vocabulary)
     for ids in ([unknown], [*encode("Hello"), unknown]):
         with pytest.raises(ValueError, match=f"unknown token id {unknown}"):
@@ -198,7 +200,7 @@ def test_a_vocabulary_of_any_tokenizer():
         Vocabulary.from_file(__file__)
 
 
-def test_a_pickle_moves_to_another_process_without_its_vocabulary(vocabulary, encode, tmp_path):
+def test_a_pickle_moves_to_another_process_without_its_vocabulary(vocabulary, tmp_path):
     parser = StreamParser("thinking", vocabulary=vocabulary, tools=TOOLS)
     *first, last = encode("Hm.</think>🫠")
     parser.feed_ids(first)

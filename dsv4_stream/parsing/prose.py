@@ -33,6 +33,8 @@ def _forbid_marker(turn: Turn, offset: int, text: str) -> None:
     tail = turn.prose.tail
     found = (tail + text).find(DSML)
     if found >= 0:
+        # What comes before its last character may hold a stop string, which ends the turn first.
+        show(turn, offset, text[: found + len(DSML) - 1 - len(tail)])
         turn.output.forbid(FaultKind.STRAY_MARKUP, offset - len(tail) + found, DSML)
     turn.prose.tail = (tail + text)[-len(DSML) :]
 
