@@ -41,10 +41,12 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         if parser_options.get("vocabulary") is None:
             parser_options["vocabulary"] = _vocabulary_of(tokenizer)
         self._parser_options = parser_options
-        self._control_ids: dict[str, int] = tokenizer.get_added_vocab()
-        if EOS not in self._control_ids:
+        control_ids: dict[str, int] = tokenizer.get_added_vocab()
+        if EOS not in control_ids:
             raise ValueError(f"the tokenizer has no token {EOS}: is it DeepSeek's?")
-        self._eos_id = self._control_ids[EOS]
+        self._markers = {token_id: text for text, token_id in control_ids.items()}
+        self._eos_id = control_ids[EOS]
+        self._header_id = control_ids.get(ASSISTANT)
         self._pad_id: int | None = tokenizer.pad_token_id
         # One for each row once the prompt has come; None when that row has ended.
         self._parsers: list[StreamParser | None] = []
@@ -97,9 +99,8 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
 
     def _last_turn(self, prompt: list[int]) -> Iterator[Segment]:
         """The prompt from its last assistant header on. Earlier turns cannot matter."""
-        header_id = self._control_ids.get(ASSISTANT)
+        header_id, markers = self._header_id, self._markers
         start = next((at for at in reversed(range(len(prompt))) if prompt[at] == header_id), 0)
-        markers = {token_id: text for text, token_id in self._control_ids.items()}
         for is_control, ids in groupby(prompt[start:], markers.__contains__):
             if is_control:
                 yield from (Segment(markers[token_id], True) for token_id in ids)
