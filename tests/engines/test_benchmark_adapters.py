@@ -3,8 +3,8 @@
 import runpy
 
 import pytest
-from support import EOS, ROOT, TOOLS, block, invoke, parameter, tokenizer_path
-from tokenizers import Tokenizer
+from real_tokenizer import decode, encode
+from support import EOS, ROOT, TOOLS, block, invoke, parameter
 from vllm_support import runnable
 
 ENGINES = runpy.run_path(str(ROOT / "benchmarks" / "engines.py"))["installed"]()
@@ -19,18 +19,13 @@ SPELLINGS = {
 }
 
 
-@pytest.fixture(scope="module")
-def tokenizer():
-    return Tokenizer.from_file(str(tokenizer_path()))
-
-
 @pytest.mark.parametrize("engine", ["vLLM", "dsv4_stream in vLLM", "SGLang"])
 @pytest.mark.parametrize("dialect", SPELLINGS)
 @pytest.mark.parametrize(("mode", "reasoning"), [("thinking", "Look."), ("chat", "")])
-def test_a_well_formed_turn(engine, dialect, mode, reasoning, tokenizer):
+def test_a_well_formed_turn(engine, dialect, mode, reasoning):
     text = (reasoning and reasoning + "</think>") + "On it." + SPELLINGS[dialect] + EOS
-    ids = tokenizer.encode(text).ids
-    tokens = [tokenizer.decode([token_id], skip_special_tokens=False) for token_id in ids]
+    ids = encode(text)
+    tokens = [decode([token_id]) for token_id in ids]
     prepared = ENGINES[engine](mode, TOOLS, dialect)
     message = runnable(prepared.message(prepared.run(tokens, ids)))
     assert (message["reasoning_content"], message["content"].rstrip()) == (reasoning, "On it.")

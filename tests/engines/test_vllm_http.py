@@ -11,8 +11,8 @@ from pathlib import Path
 
 import pytest
 import requests
-from support import EOS, TOOLS, block, dsml, invoke, parameter, tokenizer_path
-from tokenizers import Tokenizer
+from real_tokenizer import encode
+from support import EOS, TOOLS, block, dsml, invoke, parameter
 from vllm_support import accumulate, runnable
 
 LS = block(invoke("shell", parameter("command", "ls 北京"), parameter("timeout", "5", "false")))
@@ -79,11 +79,6 @@ def comes_up(server, session, url):
 
 
 @pytest.fixture(scope="module")
-def tokenizer():
-    return Tokenizer.from_file(str(tokenizer_path()))
-
-
-@pytest.fixture(scope="module")
 def context(post):
     return {"chat_request": REQUEST, "prompt_token_ids": post("render", REQUEST)["token_ids"]}
 
@@ -98,9 +93,9 @@ def ending(text):
 
 
 @pytest.mark.parametrize("name", REPLIES)
-def test_whole_reply(name, post, context, tokenizer):
+def test_whole_reply(name, post, context):
     text, content, calls, finish_reason = REPLIES[name]
-    output = engine_output(tokenizer.encode(text).ids, ending(text))
+    output = engine_output(encode(text), ending(text))
     [choice] = post("derender", {**context, "generate_response": output})["choices"]
     message = choice["message"]
     functions = [call["function"] for call in message.get("tool_calls") or []]
@@ -111,9 +106,9 @@ def test_whole_reply(name, post, context, tokenizer):
 
 
 @pytest.mark.parametrize("name", REPLIES)
-def test_streamed_reply(name, post, context, tokenizer):
+def test_streamed_reply(name, post, context):
     text, content, calls, finish_reason = REPLIES[name]
-    ids = tokenizer.encode(text).ids
+    ids = encode(text)
     state, choices = None, []
     for count, token_id in enumerate(ids, 1):
         output = engine_output([token_id], ending(text) if count == len(ids) else None)
