@@ -1,5 +1,6 @@
 """A scripted completion backend and a real gateway process, both on loopback."""
 
+import http.client
 import json
 import os
 import re
@@ -12,6 +13,7 @@ from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from types import SimpleNamespace
+from urllib.parse import urlsplit
 
 import openai
 
@@ -108,6 +110,13 @@ def gateway(*arguments, **environment):
             with suppress(subprocess.TimeoutExpired):
                 process.wait(5)
             process.kill()
+
+
+def send(served, body, path="/v1/chat/completions", method="POST", headers=None):
+    connection = http.client.HTTPConnection(urlsplit(served.url).netloc, timeout=30)
+    headers = {"Authorization": "Bearer front-secret"} if headers is None else headers
+    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
+    return connection, connection.getresponse()
 
 
 def accumulate(chunks):

@@ -19,6 +19,7 @@ from servers import (
     frame,
     frames,
     gateway,
+    send,
     summarize,
     text_frame,
     wait_until,
@@ -50,13 +51,6 @@ def served(backend):
 def ask(served, stream=False, **body):
     reply = served.client.chat.completions.create(**QUESTION, stream=stream, extra_body=body)
     return accumulate(c.to_dict() for c in reply) if stream else summarize(reply.to_dict())
-
-
-def send(served, body, path="/v1/chat/completions", method="POST", headers=None):
-    connection = http.client.HTTPConnection(urlsplit(served.url).netloc, timeout=30)
-    headers = {"Authorization": "Bearer front-secret"} if headers is None else headers
-    connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
-    return connection, connection.getresponse()
 
 
 def test_a_whole_reply(served, backend):

@@ -1,0 +1,175 @@
+"""What programs written against version 0.1 rely on. Add to these lists; never take away."""
+
+import importlib
+import inspect
+import subprocess
+import sys
+
+import pytest
+from servers import gateway, send
+
+import dsv4_stream
+from dsv4_stream import FaultKind, State, encoding_dsv4
+
+ENCODE = (
+    "messages, thinking_mode, context=None, drop_thinking=True, add_default_bos_token=True, "
+    "reasoning_effort=None, *, dialect='v4', tools=None, keep_json_spelling=False"
+)
+PARSE = "text, thinking_mode, *, dialect='v4', strict=True, tools=None"
+# Each name under the module that defines it.
+SIGNATURES = {
+    "errors": {"FormatError": "kind, offset, excerpt", "PromptError": "place, problem"},
+    "segments": {"Segment": "text, is_control"},
+    "vocabulary": {"Vocabulary": "tokens, control_ids", "Vocabulary.from_file": "path"},
+    "parsing.limits": {"Limits": "tag=1024, depth=128, turn=None"},
+    "parsing.message": {
+        "collect": "events, dialect='v4'",
+        "parse_message_from_completion_text": PARSE,
+    },
+    "parsing.parser": {
+        "StreamParser": "thinking_mode, *, dialect='v4', tools=None, strict=False, stop=(), "
+        "vocabulary=None, limits=dsv4_stream.Limits(), max_calls=None",
+        "StreamParser.after": "prompt, **options",
+        "StreamParser.feed": "self, text",
+        "StreamParser.feed_bytes": "self, data",
+        "StreamParser.feed_ids": "self, ids",
+        "StreamParser.finish": "self, reason='stop'",
+        "StreamParser.fork": "self",
+    },
+    "parsing.sources": dict.fromkeys(
+        ["iter_events", "aiter_events"], "parser, chunks, reason='stop'"
+    ),
+    "prompt.encode": {"encode_messages": ENCODE, "encode_segments": ENCODE},
+    "prompt.ids": {"PromptTokenizer": "tokenizer", "PromptTokenizer.encode": "self, segments"},
+    "chat.body": {"RequestError": "place, problem"},
+    "chat.request": {
+        "ChatRequest.parse": "body, dialect='v4'",
+        "ChatRequest.parser": "self, **options",
+    },
+    "chat.response": {
+        "ChunkWriter": "model, *, id=None, created=None, reasoning_key='reasoning_content', "
+        "whole_calls=False",
+        "ChunkWriter.sse": "self, events",
+        "ChunkWriter.chunks": "self, events",
+        "ChunkWriter.completion": "self, events",
+    },
+    "encoding_dsv4": {
+        "decode_dsml_to_arguments": "tool_name, tool_args",
+        "encode_arguments_to_dsml": "tool_call",
+        "encode_messages": ENCODE,
+        "find_last_user_index": "messages",
+        "merge_tool_messages": "messages",
+        "parse_message_from_completion_text": PARSE,
+        "parse_tool_calls": "index, text",
+        "render_message": "index, messages, thinking_mode, drop_thinking=True, "
+        "reasoning_effort=None",
+        "render_tools": "tools",
+        "sort_tool_results_by_call_order": "messages",
+        "to_json": "value",
+        "tool_calls_from_openai_format": "tool_calls",
+        "tool_calls_to_openai_format": "tool_calls",
+        "tools_from_openai_format": "tools",
+    },
+}
+EVENTS = {
+    "ReasoningDelta": {"text": "a"},
+    "ReasoningEnd": {"offset": 1},
+    "ContentDelta": {"text": "a"},
+    "ToolCallStart": {"index": 0, "name": "f"},
+    "ParameterStart": {"index": 0, "name": "a", "is_string": True},
+    "ParameterDelta": {"index": 0, "text": "b"},
+    "ParameterEnd": {"index": 0, "name": "a", "json": "1"},
+    "ToolCallEnd": {"index": 0, "name": "f", "arguments": "{}"},
+    "ToolCallAbort": {"index": 0},
+    "Fault": {"kind": FaultKind.TRUNCATED, "offset": 1, "text": "a"},
+    "Finish": {"reason": "stop"},
+}
+FAULT_KINDS = """misspelt-closer runaway-name misspelt-wrapper missing-wrapper marker-variant
+marker-stripped mixed-dialect loose-layout attribute-syntax missing-string-attr self-closing-invoke
+json-body bad-json-value wrapped-arguments duplicate-param missing-closer unreadable-call
+call-in-reasoning unclosed-reasoning think-tags stray-markup text-after-block several-blocks
+repetition-loop truncated"""
+STATES = """prefix thinking content after_debris after_wrapper tool_calls invoke parameter
+after_closer json_body after_draft after_calls invented_turn eos"""
+CONSTANTS = """ASSISTANT_SP_TOKEN DS_TASK_SP_TOKENS LATEST_REMINDER_SP_TOKEN REASONING_EFFORT_MAX
+TOOLS_TEMPLATE USER_SP_TOKEN VALID_TASKS assistant_msg_template assistant_msg_wo_eos_template
+bos_token dsml_token eos_token latest_reminder_msg_template response_format_template
+system_msg_template thinking_end_token thinking_start_token thinking_template tool_call_template
+tool_calls_block_name tool_calls_template tool_output_template user_msg_template"""
+FLAGS = {
+    "": "--version demo parse encode serve",
+    "parse": "--thinking-mode --mode --dialect --format --tools --finish --strict --jsonl",
+    "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos",
+    "serve": "--backend --replay --dialect --host --port --model --tokenizer --profile "
+    "--max-tokens --timeout --keep-alive --shutdown-timeout --reasoning-key --live-arguments",
+}
+NAMES = [(module, name) for module, names in SIGNATURES.items() for name in names]
+
+
+def look_up(module, name):
+    found = importlib.import_module(f"dsv4_stream.{module}")
+    for step in name.split("."):
+        found = getattr(found, step)
+    return found
+
+
+@pytest.mark.parametrize(("module", "name"), NAMES)
+def test_a_name_is_where_it_was(module, name):
+    name = name.partition(".")[0]
+    public = {"chat.": "chat", "encod": "encoding_dsv4"}.get(module[:5])
+    facade = importlib.import_module(f"dsv4_stream.{public}") if public else dsv4_stream
+    assert name in facade.__all__
+    assert getattr(facade, name) is look_up(module, name)
+
+
+@pytest.mark.skipif(dsv4_stream.COMPILED, reason="the same source, but with no signatures")
+@pytest.mark.parametrize(("module", "name"), NAMES)
+def test_a_signature_only_grows(module, name):
+    released = inspect.signature(eval(f"lambda {SIGNATURES[module][name]}: None")).parameters
+    current = inspect.signature(look_up(module, name)).parameters
+    for position, old in enumerate(released.values()):
+        new = current[old.name]
+        assert (new.kind, new.default) == (old.kind, old.default)
+        assert old.kind is not old.POSITIONAL_OR_KEYWORD or list(current)[position] == old.name
+    assert all(new.default is not new.empty for new in current.values() if new.name not in released)
+
+
+@pytest.mark.parametrize("name", EVENTS)
+def test_an_event_keeps_its_fields_in_order(name):
+    kind, fields = getattr(dsv4_stream, name), EVENTS[name]
+    event = kind(*fields.values())
+    assert isinstance(event, dsv4_stream.Event)
+    assert kind.__match_args__[: len(fields)] == tuple(fields)
+    assert {field: getattr(event, field) for field in fields} == fields
+    assert kind(**fields) == event
+
+
+def test_members_and_constants():
+    for enum, values in ((FaultKind, FAULT_KINDS), (State, STATES)):
+        assert all(enum[value.upper().replace("-", "_")] == value for value in values.split())
+    assert set(CONSTANTS.split()) <= set(encoding_dsv4.__all__) & set(vars(encoding_dsv4))
+    parser = dsv4_stream.StreamParser("chat")
+    assert (parser.state, parser.reasoning_tokens, parser.answer_tokens) == (State.PREFIX, 0, 0)
+    body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
+    request = look_up("chat", "ChatRequest").parse({**body, "seed": 1})
+    assert (request.model, request.stream, request.max_tokens) == ("m", False, 5)
+    assert request.sampling == {"seed": 1}
+    assert "".join(segment.text for segment in request.segments) == request.prompt
+
+
+@pytest.mark.parametrize("command", FLAGS)
+def test_flags(command, tmp_path):
+    arguments = [sys.executable, "-m", "dsv4_stream", *command.split(), "--help"]
+    shown = subprocess.check_output(arguments, cwd=tmp_path, text=True)
+    assert set(FLAGS[command].split()) <= set(shown.replace(",", " ").split())
+
+
+def test_routes(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text('"Hm.</think>Hello."')
+    question = {"messages": [{"role": "user", "content": "Hi"}]}
+    with gateway("--replay", log) as served:
+        assert send(served, None, "/health", "GET")[1].status == 200
+        for prefix in ("/v1", "", "/beta"):
+            assert send(served, question, f"{prefix}/chat/completions")[1].status == 200
+            assert send(served, None, f"{prefix}/models", "GET")[1].status == 200
