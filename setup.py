@@ -11,7 +11,7 @@ COMPILED_MODULES = [
     "arguments.py",
     "events.py",
     "json_text.py",
-    "parsing/*.py",
+    "parsing/**/*.py",
     "prompt/*.py",
     "chat/response.py",
 ]

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
-from dsv4_stream.parsing.machine import OTHERWISE, PROSE, TABLE
+from dsv4_stream.parsing.machine.table import OTHERWISE, PROSE, TABLE
 
 PAGE = Path(__file__).with_name("state-machine.md")
 GENERATED_FROM_HERE = "<!-- The rest is written by `make docs`. -->\n"

@@ -8,8 +8,8 @@ from strategies import any_turns, endings, tool_lists
 from support import run
 
 from dsv4_stream import FormatError, State
-from dsv4_stream.parsing.machine import ACTIONS, TABLE
-from dsv4_stream.parsing.tags import Kind
+from dsv4_stream.parsing.lexing.tags import Kind
+from dsv4_stream.parsing.machine.table import ACTIONS, TABLE
 
 
 def test_every_state_has_a_rule_for_every_lexeme():

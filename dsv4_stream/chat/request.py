@@ -9,7 +9,7 @@ from typing import Any
 from dsv4_stream.chat.body import Body, Message, RequestError, Sampling, read_body
 from dsv4_stream.dialects import Dialect, find_dialect
 from dsv4_stream.errors import PromptError
-from dsv4_stream.parsing.literals import is_unicode
+from dsv4_stream.parsing.arguments.literals import is_unicode
 from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt import encode

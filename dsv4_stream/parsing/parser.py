@@ -20,15 +20,15 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ReasoningEnd,
 )
-from dsv4_stream.parsing import machine
-from dsv4_stream.parsing.lexer import Lexer
+from dsv4_stream.parsing.arguments.schemas import Toolbox
+from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.limits import Limits
+from dsv4_stream.parsing.machine import table
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.open_turn import find_open_turn
-from dsv4_stream.parsing.schemas import Toolbox
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
 from dsv4_stream.parsing.tokens import TokenTable
-from dsv4_stream.parsing.turn import Turn
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
@@ -216,7 +216,7 @@ class StreamParser:
         turn = self._turn
         self._lexer.has_listed = False
         try:
-            machine.run(turn, text)
+            table.run(turn, text)
         except FormatError:
             # Split otherwise, the text would have ended at a stop string before the fault.
             events = self._filter(turn.output.take())
@@ -298,7 +298,7 @@ class StreamParser:
         turn.prefill_length = sum([len(segment.text) for segment in prefill])
         for segment in prefill:
             lexer.reads_control_tags = segment.is_control
-            machine.run(turn, lexer.feed(segment.text))
+            table.run(turn, lexer.feed(segment.text))
         lexer.reads_control_tags = True
         turn.output.end_run()
         events = turn.output.take()

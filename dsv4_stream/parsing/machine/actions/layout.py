@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing.tags import Kind, Tag, spelling_fault, syntax_fault
-from dsv4_stream.parsing.turn import Turn
+from dsv4_stream.parsing.lexing.tags import Kind, Tag, spelling_fault, syntax_fault
+from dsv4_stream.parsing.machine.turn import Turn
 
 
 def check_gap(turn: Turn, tag: Tag, may_be_blank_line: bool = False) -> None:

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing import drafts, invokes, layout, prose
+from dsv4_stream.parsing.lexing.tags import Tag
+from dsv4_stream.parsing.machine.actions import drafts, invokes, layout, prose
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Tag
-from dsv4_stream.parsing.turn import Turn
 
 
 def wrapper_in_prose(turn: Turn, tag: Tag) -> State:

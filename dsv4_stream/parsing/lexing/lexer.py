@@ -7,7 +7,7 @@ from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.dialects import DSML
-from dsv4_stream.parsing.tags import (
+from dsv4_stream.parsing.lexing.tags import (
     BARS,
     CONTROL_TAGS,
     LITERAL_TAGS,

@@ -9,10 +9,10 @@ from typing import Final, final
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.events import FaultKind, ParameterEnd, ParameterStart
 from dsv4_stream.json_text import quote
-from dsv4_stream.parsing import literals
+from dsv4_stream.parsing.arguments import literals
+from dsv4_stream.parsing.arguments.schemas import Tool, Toolbox
+from dsv4_stream.parsing.lexing.tags import Tag
 from dsv4_stream.parsing.output import Output
-from dsv4_stream.parsing.schemas import Tool, Toolbox
-from dsv4_stream.parsing.tags import Tag
 
 _WRAPPING_NAMES: Final = ("arguments", "input")
 _STRING: Final = frozenset(["string"])

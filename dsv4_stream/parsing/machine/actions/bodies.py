@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind, Tag
-from dsv4_stream.parsing.turn import Turn
 
 
 def tag_in_body(turn: Turn, tag: Tag) -> State:

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dsv4_stream.events import FaultKind, ToolCallAbort, ToolCallEnd, ToolCallStart
 from dsv4_stream.json_text import join_members
-from dsv4_stream.parsing import drafts, layout
-from dsv4_stream.parsing.calls import Call
+from dsv4_stream.parsing.arguments.calls import Call
+from dsv4_stream.parsing.lexing.tags import Kind, Tag, syntax_fault
+from dsv4_stream.parsing.machine.actions import drafts, layout
+from dsv4_stream.parsing.machine.turn import Body, Turn, Value
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind, Tag, syntax_fault
-from dsv4_stream.parsing.turn import Body, Turn, Value
 
 
 def open_call(turn: Turn, tag: Tag) -> State:

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dsv4_stream.dialects import ASSISTANT, DSML
 from dsv4_stream.events import ContentDelta, FaultKind, ReasoningDelta, ReasoningEnd
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.machine.turn import Prose, Turn
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind, Tag
-from dsv4_stream.parsing.turn import Prose, Turn
 
 
 def show(turn: Turn, offset: int, text: str) -> None:

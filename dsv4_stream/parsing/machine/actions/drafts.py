@@ -9,10 +9,10 @@ from __future__ import annotations
 from copy import copy
 
 from dsv4_stream.events import FaultKind, ReasoningEnd
-from dsv4_stream.parsing import layout, prose
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.machine.actions import layout, prose
+from dsv4_stream.parsing.machine.turn import Draft, Turn
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind, Tag
-from dsv4_stream.parsing.turn import Draft, Turn
 
 
 def begin(turn: Turn, start: int) -> None:

@@ -23,10 +23,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
-from dsv4_stream.parsing import blocks, bodies, drafts, invokes, prose, values
+from dsv4_stream.parsing.lexing.tags import Kind
+from dsv4_stream.parsing.machine.actions import blocks, bodies, drafts, invokes, prose, values
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind
-from dsv4_stream.parsing.turn import Turn
 
 Action = Callable[[Turn, Any], State]
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.parsing.tags import Tag
+from dsv4_stream.parsing.lexing.tags import Tag
 
 
 @final

@@ -7,13 +7,13 @@ from typing import final
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing.calls import Call
-from dsv4_stream.parsing.lines import Line
+from dsv4_stream.parsing.arguments.calls import Call
+from dsv4_stream.parsing.arguments.schemas import Toolbox
+from dsv4_stream.parsing.lexing.tags import Tag
+from dsv4_stream.parsing.machine.lines import Line
+from dsv4_stream.parsing.machine.tape import Tape
 from dsv4_stream.parsing.output import Output
-from dsv4_stream.parsing.schemas import Toolbox
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Tag
-from dsv4_stream.parsing.tape import Tape
 
 
 @final

@@ -8,10 +8,10 @@ it ends at its first *fallback point*, and what follows that is read again.
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind, ParameterDelta
+from dsv4_stream.parsing.lexing.tags import Kind, Tag, spelling_fault
+from dsv4_stream.parsing.machine.tape import Tape
+from dsv4_stream.parsing.machine.turn import Turn, Value
 from dsv4_stream.parsing.states import State
-from dsv4_stream.parsing.tags import Kind, Tag, spelling_fault
-from dsv4_stream.parsing.tape import Tape
-from dsv4_stream.parsing.turn import Turn, Value
 
 
 def text(turn: Turn, text: str) -> State:

@@ -1,0 +1,1 @@
+"""The grammar of a turn. `table.py` is the place to start reading."""
