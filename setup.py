@@ -11,6 +11,7 @@ COMPILED_MODULES = [
     "arguments.py",
     "events.py",
     "json_text.py",
+    "names.py",
     "parsing/**/*.py",
     "prompt/*.py",
     "chat/response.py",

@@ -5,7 +5,10 @@ DeepSeek's: Copyright (c) 2023 DeepSeek, MIT licence (see LICENSE).
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Final
+from typing import Final, Literal
+
+ThinkingMode = Literal["thinking", "chat"]
+DialectName = Literal["v4", "v4-0731", "v4.1", "v3.2"]
 
 BOS: Final = "<｜begin▁of▁sentence｜>"
 EOS: Final = "<｜end▁of▁sentence｜>"
@@ -108,7 +111,7 @@ def _v32_tools_head(wrapper: str, invoke: str, parameter: str) -> str:
 class Dialect:
     """How one model generation spells its turns."""
 
-    name: str
+    name: DialectName
     # Tag names, marker included.
     wrapper: str
     invoke: str
@@ -178,7 +181,7 @@ _V32 = Dialect(
     is_v32=True,
 )
 
-DIALECTS: Final = {dialect.name: dialect for dialect in (V4, _V4_0731, _V41, _V32)}
+DIALECTS: Final[dict[str, Dialect]] = {each.name: each for each in (V4, _V4_0731, _V41, _V32)}
 
 
 def find_dialect(name: str) -> Dialect:
