@@ -19,12 +19,12 @@ COMPILED_MODULES = [
 # These run once per turn. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {
     "__init__.py",
+    "controls.py",
     "encode.py",
     "ids.py",
     "limits.py",
     "message.py",
     "open_turn.py",
-    "pieces.py",
     "sources.py",
 }
 

@@ -15,10 +15,14 @@ from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
-from dsv4_stream.prompt import conversation as _conversation
+from dsv4_stream.prompt import tidying as _tidying
+from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.encode import encode_messages
-from dsv4_stream.prompt.render import Renderer, Style
-from dsv4_stream.prompt.tools import ToolWriter
+from dsv4_stream.prompt.layout_v4 import V4Layout
+from dsv4_stream.prompt.messages import Message
+from dsv4_stream.prompt.reading import Reader
+from dsv4_stream.prompt.style import Style
+from dsv4_stream.prompt.tools import tools_section
 
 __all__ = [
     "ASSISTANT_SP_TOKEN",
@@ -61,6 +65,8 @@ __all__ = [
 ]
 
 _Objects = list[dict[str, Any]]
+_READER = Reader(_V4, merged=True)
+_KEYS_A_TURN_KEEPS = ("content", "task", "wo_eos", "mask")
 
 bos_token = _dialects.BOS
 eos_token = _dialects.EOS
@@ -112,9 +118,9 @@ def _flat(call: dict[str, Any]) -> dict[str, Any]:
 
 
 def encode_arguments_to_dsml(tool_call: dict[str, Any]) -> str:
-    pieces: list[str] = []
-    ToolWriter(pieces, _V4, False).write_parameters(tool_call["arguments"], "arguments")
-    return "".join(pieces).removesuffix("\n")
+    fragments: list[str] = []
+    CallWriter(fragments, Style(_V4, "chat")).write_parameters(tool_call["arguments"])
+    return "".join(fragments).removesuffix("\n")
 
 
 def decode_dsml_to_arguments(
@@ -128,41 +134,71 @@ def decode_dsml_to_arguments(
 
 
 def render_tools(tools: _Objects) -> str:
-    pieces: list[str] = []
-    ToolWriter(pieces, _V4, False).write_schemas([{"function": tool} for tool in tools], "tools")
-    return "".join(pieces)
+    return "".join(tools_section(_READER.tools([{"function": t} for t in tools], "tools"), _V4))
 
 
 def find_last_user_index(messages: _Objects) -> int:
-    return _conversation.last_round_start(_entries(messages), _V4)
+    return _tidying.last_round_start(_read(messages), _V4)
 
 
 def merge_tool_messages(messages: _Objects) -> _Objects:
-    return [_deepcopy(entry.message) for entry in _conversation.merge(_entries(messages), _V4)]
+    merged: _Objects = []
+    turn = Message("")
+    for message, fields in zip(_read(messages), messages, strict=True):
+        if message.role not in ("user", "tool"):
+            turn = message
+            merged.append(dict(fields))
+        elif _tidying.joins(turn, message):
+            merged[-1]["content_blocks"] += _blocks(fields)
+        else:
+            [turn] = _tidying.merge([message])
+            keys = _KEYS_A_TURN_KEEPS if message.role == "user" else ()
+            kept = {key: fields[key] for key in keys if key in fields}
+            merged.append({"role": "user", **kept, "content_blocks": _blocks(fields)})
+    return [_deepcopy(each) for each in merged]
+
+
+def _blocks(fields: dict[str, Any]) -> _Objects:
+    content = fields.get("content", "")
+    if fields["role"] == "tool":
+        call_id = fields.get("tool_call_id", "")
+        return [{"type": "tool_result", "tool_use_id": call_id, "content": content}]
+    if isinstance(content, (list, tuple)):
+        return [dict(part) for part in content]
+    return [{"type": "text", "text": content}]
 
 
 def sort_tool_results_by_call_order(messages: _Objects) -> _Objects:
-    _conversation.sort_results(_entries(messages))
+    turns = _read(messages)
+    with_blocks = [
+        (turn.parts, fields["content_blocks"])
+        for turn, fields in zip(turns, messages, strict=True)
+        if turn.parts and fields.get("content_blocks")
+    ]
+    block_of = {p: b for parts, blocks in with_blocks for p, b in zip(parts, blocks, strict=True)}
+    _tidying.sort_results(turns)
+    for parts, blocks in with_blocks:
+        blocks[:] = [block_of[part] for part in parts]
     return messages
 
 
 def render_message(
     index: int,
     messages: _Objects,
-    thinking_mode: str,
+    thinking_mode: _dialects.ThinkingMode,
     drop_thinking: bool = True,
     reasoning_effort: str | None = None,
 ) -> str:
     if not 0 <= index < len(messages):
         raise PromptError("index", f"{index} is outside the {len(messages)} messages")
     style = Style(_V4, thinking_mode, reasoning_effort)
-    renderer = Renderer(_entries(messages), style, bool(drop_thinking))
-    renderer.write_from(index, index + 1)
-    return "".join(renderer.pieces)
+    fragments: list[str] = []
+    V4Layout(fragments, _read(messages), style, bool(drop_thinking)).write(index, index + 1)
+    return "".join(fragments)
 
 
-def _entries(messages: _Objects) -> list[_conversation.Entry]:
-    return _conversation.check(messages, "messages", _V4)
+def _read(messages: _Objects) -> list[Message]:
+    return _READER.messages(messages, "messages")
 
 
 def parse_tool_calls(index: int, text: str) -> tuple[int, str | None, _Objects]:

@@ -13,6 +13,13 @@ _DECODER: Final = json.JSONDecoder()
 _SPACE: Final = re.compile(r"[ \t\r\n]*")
 
 
+def mend_surrogates(text: str) -> str:
+    """`text` with U+FFFD for each half of a surrogate pair, which JSON can spell and UTF-8 not."""
+    if text.isascii():
+        return text
+    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
 def join_members(members: dict[str, str]) -> str:
     """The object whose values are the given JSON texts."""
     return "{" + ", ".join([quote(key) + ": " + value for key, value in members.items()]) + "}"

@@ -106,11 +106,10 @@ def test_empty_arguments_are_none():
 @pytest.mark.parametrize(
     "body",
     [
-        {"messages": called_with('{"a": "\\ud800"}')},
         {"messages": [{"role": "user", "content": "\ud800"}]},
         '{"messages": [{"role": "user", "content": "\ud800"}]}',
     ],
-    ids=["arguments", "dict", "str"],
+    ids=["dict", "str"],
 )
 def test_half_a_surrogate_pair_is_refused(body):
     with pytest.raises(RequestError, match="surrogate"):

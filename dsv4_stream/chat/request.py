@@ -12,10 +12,13 @@ from dsv4_stream.errors import PromptError
 from dsv4_stream.parsing.arguments.literals import is_unicode
 from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
-from dsv4_stream.prompt import encode
-from dsv4_stream.prompt.pieces import to_segments
-from dsv4_stream.prompt.render import JSON_MODE, THINK_END, Style
-from dsv4_stream.prompt.tools import ToolWriter
+from dsv4_stream.prompt.calls import CallWriter
+from dsv4_stream.prompt.controls import THINK_END
+from dsv4_stream.prompt.fragments import to_segments
+from dsv4_stream.prompt.messages import JSON_MODE, with_instructions
+from dsv4_stream.prompt.reading import Reader
+from dsv4_stream.prompt.render import write_prompt
+from dsv4_stream.prompt.style import Style
 from dsv4_stream.segments import Segment
 
 _EFFORTS = {
@@ -99,8 +102,10 @@ def _write_prompt(
     thinking = is_thinking(body)
     mode = "thinking" if thinking else "chat"
     style = Style(dialect, mode, _effort(body, dialect), keep_json_spelling=True, serving=True)
-    messages = [_plain(message) for message in history]
-    pieces = encode.write(messages, style, tools=tools, response_format=_response_format(body))
+    reader = Reader(dialect)
+    messages = reader.messages([_plain(message) for message in history], "messages")
+    offered = reader.tools(tools, "tools")
+    pieces = write_prompt(with_instructions(messages, offered, _response_format(body)), style)
     content = _text(prefix) if prefix else ""
     forces_call = choice in ("required", "function")
     if thinking:
@@ -110,10 +115,10 @@ def _write_prompt(
             pieces.append(THINK_END)
     pieces.append(content)
     if forces_call:
-        writer = ToolWriter(pieces, dialect, True)
+        writer = CallWriter(pieces, style)
         writer.open_block()
         if choice == "function":
-            writer.open_invoke(writer.qualified_name(tools[0], tools[0]["function"], "tool_choice"))
+            writer.open_invoke(offered[0].name)
     return pieces
 
 

@@ -2,11 +2,14 @@
 
 import argparse
 import sys
+from typing import Any
 
 from dsv4_stream.cli.files import InputError, name_of, read_json
 from dsv4_stream.cli.terminal import complain, inert
+from dsv4_stream.dialects import Dialect, find_dialect
 from dsv4_stream.errors import PromptError
 from dsv4_stream.prompt.encode import encode_messages
+from dsv4_stream.prompt.fields import unknown_role
 
 _REQUEST_OPTIONS = ("thinking", "reasoning_effort", "response_format", "tool_choice")
 
@@ -20,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
     effort = options.reasoning_effort
     try:
         prompt = encode_messages(
-            given["messages"],
+            _with_known_roles(given["messages"], find_dialect(options.dialect)),
             options.thinking_mode,
             drop_thinking=not options.keep_thinking,
             add_default_bos_token=not options.no_bos,
@@ -43,3 +46,14 @@ def run(options: argparse.Namespace) -> int:
     else:
         sys.stdout.buffer.write(exact)
     return 0
+
+
+def _with_known_roles(messages: Any, dialect: Dialect) -> Any:
+    """Read roles in any case. The encoder would drop an early one that it does not know."""
+    for index, message in enumerate(messages if isinstance(messages, list) else ()):
+        match message:
+            case {"role": str(role)} if role.lower() in dialect.roles:
+                message["role"] = role.lower()
+            case {"role": str(role)}:
+                raise unknown_role(f"messages[{index}].role", role, dialect)
+    return messages

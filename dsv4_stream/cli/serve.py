@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from dsv4_stream.cli.files import InputError, read_log
 from dsv4_stream.cli.terminal import complain
-from dsv4_stream.dialects import find_dialect
+from dsv4_stream.dialects import DialectName, find_dialect
 from dsv4_stream.gateway.meter import Tokenizer
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
@@ -113,7 +113,7 @@ def _records(path: str) -> list[Record]:
     return records
 
 
-def _tokenizer(path: str, dialect: str) -> Tokenizer:
+def _tokenizer(path: str, dialect: DialectName) -> Tokenizer:
     try:
         encoder = PromptTokenizer(path)
         # Find out now, not at the first request, whether it has the dialect's tokens.

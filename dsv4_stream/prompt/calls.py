@@ -1,0 +1,109 @@
+"""Writing tool calls as a block of DSML."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping
+from typing import Any, Final, final
+
+from dsv4_stream.dialects import DIALECTS, Dialect
+from dsv4_stream.errors import PromptError
+from dsv4_stream.json_text import join_members, mend_surrogates, split_members
+from dsv4_stream.prompt.controls import markup
+from dsv4_stream.prompt.fields import expect_object, inside, spell_json
+from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.style import Style
+
+_decode_json: Final = json.JSONDecoder().decode
+
+
+@final
+class _Tags:
+    def __init__(self, dialect: Dialect) -> None:
+        self.block = markup(f"\n\n<{dialect.wrapper}>\n")
+        self.block_end = markup(f"</{dialect.wrapper}>")
+        self.invoke = markup(f'<{dialect.invoke} name="')
+        self.invoke_end = markup(f"</{dialect.invoke}>\n")
+        self.parameter = markup(f'<{dialect.parameter} name="')
+        self.parameter_end = markup(f"</{dialect.parameter}>\n")
+
+
+_TAGS: Final = {name: _Tags(dialect) for name, dialect in DIALECTS.items()}
+
+
+@final
+class CallWriter:
+    """Appends calls, or their openers, to a list of fragments."""
+
+    def __init__(self, fragments: list[str], style: Style) -> None:
+        self._fragments = fragments
+        self._style = style
+        self._tags = _TAGS[style.dialect.name]
+
+    def open_block(self) -> None:
+        self._fragments.extend(self._tags.block)
+
+    def open_invoke(self, name: str) -> None:
+        self._fragments.extend(self._tags.invoke)
+        self._fragments.append(name + '">\n')
+
+    def write_block(self, calls: list[ToolCall], message: Message) -> None:
+        self.open_block()
+        for index, call in enumerate(calls):
+            self.open_invoke(call.name)
+            try:
+                if not self.write_parameters(call.arguments):
+                    self._fragments.append("\n")
+            except PromptError as error:
+                raise inside(message.place(f".tool_calls[{index}].function."), error) from None
+            self._fragments.extend(self._tags.invoke_end)
+        self._fragments.extend(self._tags.block_end)
+
+    def write_parameters(self, arguments: object) -> bool:
+        """Write a line for each argument. Return whether there was any."""
+        values = self._values(arguments)
+        spellings: dict[str, str] | None = None
+        for key, value in values.items():
+            if isinstance(value, str):
+                line = f'{key}" string="true">' + value
+            else:
+                if spellings is None:
+                    spellings = _spellings(arguments) if self._style.keep_json_spelling else {}
+                spelling = spellings.get(key) or spell_json(value, "arguments")
+                line = f'{key}" string="false">{spelling}'
+            self._fragments.extend(self._tags.parameter)
+            # An escape may have hidden half a surrogate pair until now.
+            self._fragments.append(mend_surrogates(line) if self._style.serving else line)
+            self._fragments.extend(self._tags.parameter_end)
+        return bool(values)
+
+    def _values(self, arguments: object) -> dict[Any, Any]:
+        dialect = self._style.dialect
+        decoded = _loads(arguments)
+        if dialect.rich_messages:
+            decoded = _loads(decoded)
+        if isinstance(decoded, (dict, Mapping)):
+            return expect_object(decoded, "arguments")
+        if arguments is None:
+            return {}
+        if dialect.is_v32 and not self._style.serving:
+            raise PromptError("arguments", f"must be a JSON object in {dialect.name}")
+        return {"arguments": arguments}
+
+
+def _loads(value: object) -> object:
+    """The JSON that a string holds; anything else as it is."""
+    try:
+        return _decode_json(value) if isinstance(value, str) else value
+    except (ValueError, RecursionError):
+        return value
+
+
+def _spellings(arguments: object) -> dict[str, str]:
+    """Each value as it is spelt in `arguments`, if they are the text of an object."""
+    if not isinstance(arguments, str) or not arguments.lstrip().startswith("{"):
+        return {}
+    members = {key: value.removeprefix(" ") for key, value in split_members(arguments)}
+    if join_members(members) == arguments:
+        return members  # as the parser joined it, so even the edge spaces are the model's
+    return {key: value.strip() for key, value in members.items()}

@@ -1,0 +1,74 @@
+"""What the layouts of all dialects share: the start, answers, and which reasoning is kept."""
+
+from __future__ import annotations
+
+from dsv4_stream.errors import PromptError
+from dsv4_stream.prompt.calls import CallWriter
+from dsv4_stream.prompt.controls import ASSISTANT, EOS, SYSTEM, THINK, THINK_END
+from dsv4_stream.prompt.messages import Message
+from dsv4_stream.prompt.style import Style
+from dsv4_stream.prompt.tidying import last_round_start
+
+
+class Layout:
+    """Appends the turns of a tidied conversation to `fragments`."""
+
+    def __init__(
+        self, fragments: list[str], turns: list[Message], style: Style, drops_reasoning: bool
+    ) -> None:
+        self.fragments = fragments
+        self.turns = turns
+        self.style = style
+        self._effort = style.effort_text()
+        self._last_dropped = last_round_start(turns, style.dialect) if drops_reasoning else -1
+        self._calls = CallWriter(fragments, style)
+
+    def write(self, first: int, end: int) -> None:
+        if first == 0:
+            self._write_start()
+        for index in range(first, end):
+            turn = self.turns[index]
+            if turn.flaw is not None:
+                raise turn.flaw
+            self.write_turn(index, turn)
+
+    def write_turn(self, index: int, turn: Message) -> None:
+        """Write a turn, and the header of the answer to it if one is due."""
+        raise NotImplementedError
+
+    def _write_start(self) -> None:
+        first_role = self.role_at(0)
+        if self.style.dialect.system_turns and (self.style.is_thinking or first_role == "system"):
+            self.fragments.append(SYSTEM)
+        self.fragments.append(self._effort)
+        if self.style.serving and self.is_answer(0):
+            self.write_header(self.keeps_reasoning(0))
+
+    def write_header(self, opens_reasoning: bool) -> None:
+        self.fragments.append(ASSISTANT)
+        self.fragments.append(THINK if opens_reasoning else THINK_END)
+
+    def write_answer(self, answer: Message, with_reasoning: bool) -> None:
+        if with_reasoning:
+            self.fragments.append(answer.reasoning)
+            self.fragments.append(THINK_END)
+        self.fragments.append(answer.content)
+        if answer.calls:
+            self._calls.write_block(answer.calls, answer)
+        if answer.has_eos:
+            self.fragments.append(EOS)
+
+    def role_at(self, index: int) -> str:
+        return self.turns[index].role if index < len(self.turns) else ""
+
+    def is_answer(self, index: int) -> bool:
+        """Whether the model speaks at `index`: in an earlier answer, or in the one to come."""
+        return index == len(self.turns) or self.turns[index].role == "assistant"
+
+    def keeps_reasoning(self, index: int) -> bool:
+        return self.style.is_thinking and index > self._last_dropped
+
+    def developer_content(self, turn: Message) -> str:
+        if not turn.content and not self.style.serving:
+            raise PromptError(turn.place(".content"), "a developer message needs content")
+        return turn.content

@@ -1,0 +1,88 @@
+"""A conversation as typed values. They are taken as they are, and never changed."""
+
+from __future__ import annotations
+
+from typing import Any, Final, final
+
+from dsv4_stream.errors import PromptError
+
+# As a `response_format`: any JSON object will do.
+JSON_MODE: Final = {"type": "json_object"}
+
+
+@final
+class Tool:
+    """A tool that is offered. `name` is what the model reads, so with its namespace, if any."""
+
+    def __init__(
+        self, name: str, description: str = "", parameters: dict[str, Any] | None = None
+    ) -> None:
+        self.name = name
+        self.description = description
+        self.parameters = parameters
+        self.spelling = ""  # its JSON, where a caller's own keys and their order must be kept
+
+
+@final
+class ToolCall:
+    """An earlier call. `arguments` is JSON text, what such text holds, or None for none."""
+
+    def __init__(self, name: str, arguments: object = None, id: str = "") -> None:
+        self.name = name
+        self.arguments = arguments
+        self.id = id
+
+
+@final
+class Message:
+    """One message. `call_id` names the call that a `tool` message answers."""
+
+    def __init__(
+        self,
+        role: str,
+        content: str = "",
+        reasoning: str = "",
+        calls: list[ToolCall] | None = None,
+        call_id: str = "",
+        tools: list[Tool] | None = None,
+        response_format: object = None,
+    ) -> None:
+        self.role = role
+        self.content = content
+        self.reasoning = reasoning
+        self.calls = calls
+        self.call_id = call_id
+        self.tools = tools
+        self.response_format = response_format
+        # A user turn that is more than its content: `user` texts, `tool` results and `other`s.
+        self.parts: list[Message] | None = None
+
+        # The rest is what only the reference's dicts can say.
+        self.index = -1  # in the caller's list
+        self.has_tools = bool(tools)  # they keep old reasoning even where they are not written
+        self.has_eos = True
+        self.has_images = False  # each image token in the content stands for one
+        self.task: object = None
+        self.flaw: PromptError | None = None  # an error only if the message is written
+
+    def place(self, field: str) -> str:
+        return f"messages[{self.index}]{field}"
+
+
+def with_instructions(
+    messages: list[Message], tools: list[Tool] | None, response_format: object = None
+) -> list[Message]:
+    """Put tools and a format on the leading system message, which is added if there is none."""
+    if not tools and not response_format:
+        return messages
+    has_system = bool(messages) and messages[0].role == "system"
+    given = messages[0] if has_system else Message("system")
+    system = Message(
+        "system",
+        given.content,
+        tools=tools or given.tools,
+        response_format=response_format or given.response_format,
+    )
+    system.index, system.task = given.index, given.task
+    system.flaw = None if tools else given.flaw
+    return [system, *(messages[1:] if has_system else messages)]

@@ -1,0 +1,183 @@
+"""The door: dicts in the shape of Chat Completions, checked and read into typed messages."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any, Final, final
+
+from dsv4_stream.dialects import IMAGE, Dialect
+from dsv4_stream.errors import PromptError, UnsupportedError
+from dsv4_stream.names import namespace_of, namespace_problem, qualify
+from dsv4_stream.prompt.fields import expect_list, expect_object, expect_text, inside, spell_json
+from dsv4_stream.prompt.messages import Message, Tool, ToolCall
+
+_IMAGE_TYPES: Final = ("image", "image_url")
+
+
+@final
+class Reader:
+    """Reads for one dialect. Only segments can hold images, and only if the dialect has them."""
+
+    def __init__(self, dialect: Dialect, for_segments: bool = False, merged: bool = False) -> None:
+        self._dialect = dialect
+        self._is_rich = dialect.rich_messages
+        self._takes_images = for_segments and dialect.rich_messages
+        # Whether a user message is taken for a whole turn, with its own blocks and tools.
+        self._takes_turns = merged or dialect.rich_messages
+
+    def messages(self, given: object, place: str) -> list[Message]:
+        messages: list[Message] = []
+        for index, each in enumerate(expect_list(given, place)):
+            try:
+                messages.append(self._message(expect_object(each, ""), index))
+            except PromptError as error:
+                raise inside(f"{place}[{index}]", error) from None
+        return messages
+
+    def tools(self, given: object, place: str) -> list[Tool]:
+        return [
+            self._tool(each, f"{place}[{index}]")
+            for index, each in enumerate(expect_list(given, place))
+        ]
+
+    def _message(self, fields: dict[str, Any], index: int) -> Message:
+        role = expect_text(fields.get("role"), ".role")
+        message = Message(role)
+        message.index = index
+        content = fields.get("content")
+        self._read_content(message, content, ".content")
+        if role == "tool":
+            message.call_id = str(fields.get("tool_call_id", ""))
+            return message
+        if not self._dialect.is_v32:
+            message.task = fields.get("task")
+            message.has_eos = not fields.get("wo_eos")
+        if role == "user":
+            message.has_tools = self._takes_turns and bool(fields.get("tools"))
+            if self._takes_turns and fields.get("content_blocks") is not None:
+                message.parts = self._parts(fields["content_blocks"], ".content_blocks", index)
+            elif isinstance(content, (list, tuple)) and not self._dialect.is_v32:
+                message.parts = self._parts(content, ".content", index)
+            return message
+        message.has_tools = bool(fields.get("tools"))
+        if role == "assistant":
+            reasoning = fields.get("reasoning_content") or fields.get("reasoning") or ""
+            message.reasoning = self._text(reasoning, ".reasoning_content")
+            if calls := fields.get("tool_calls"):
+                self._read_calls(message, calls)
+        elif role in ("system", "developer"):
+            message.response_format = fields.get("response_format")
+            if message.has_tools:
+                try:
+                    message.tools = self.tools(fields["tools"], message.place(".tools"))
+                except PromptError as error:
+                    message.flaw = error
+        return message
+
+    def _text(self, value: object, place: str) -> str:
+        text = expect_text(value, place)
+        if self._is_rich and IMAGE in text:
+            raise PromptError(place, f"text cannot hold the image token {IMAGE}")
+        return text
+
+    def _read_content(self, message: Message, content: object, place: str) -> None:
+        """Content is a string, nothing, or a list of parts, which are joined."""
+        if isinstance(content, str):
+            message.content = self._text(content, place)
+        elif isinstance(content, (list, tuple)):
+            texts = [
+                self._part_text(message, part, f"{place}[{index}]")
+                for index, part in enumerate(content)
+            ]
+            message.content = "\n\n".join([text for text in texts if text is not None])
+        elif content is not None:
+            raise PromptError(place, f"expected a string or a list, not {type(content).__name__}")
+
+    def _part_text(self, message: Message, value: object, place: str) -> str | None:
+        part = expect_object(value, place)
+        kind = part.get("type")
+        if kind == "text":
+            return self._text(part.get("text") or "", place + ".text")
+        is_result = message.role == "tool"
+        if kind in _IMAGE_TYPES:
+            if self._takes_images and (is_result or message.role == "user"):
+                message.has_images = True
+                return IMAGE
+            # Only in a tool result do the text-only models have a placeholder for one.
+            if self._is_rich or not is_result:
+                raise UnsupportedError(place, "images are not supported; send text only")
+        return _unsupported(kind) if is_result or not self._is_rich else None
+
+    def _parts(self, given: object, place: str, index: int) -> list[Message]:
+        parts: list[Message] = []
+        for position, each in enumerate(expect_list(given, place)):
+            part_place = f"{place}[{position}]"
+            fields = expect_object(each, part_place)
+            kind = fields.get("type")
+            if kind == "tool_result":
+                part = Message("tool", call_id=str(fields.get("tool_use_id")))
+                self._read_content(part, fields.get("content"), part_place + ".content")
+            elif kind == "text" or kind in _IMAGE_TYPES:
+                part = Message("user")
+                part.content = self._part_text(part, fields, part_place) or ""
+            else:
+                part = Message("other", _unsupported(kind))
+            part.index = index
+            parts.append(part)
+        return parts
+
+    def _read_calls(self, message: Message, given: object) -> None:
+        calls: list[ToolCall] = []
+        try:
+            for index, each in enumerate(expect_list(given, "")):
+                calls.append(self._call(each, index))
+        except PromptError as error:
+            # In a context, calls are not written, and only put their results in order.
+            message.flaw = inside(message.place(".tool_calls"), error)
+            listed = given if isinstance(given, (list, tuple)) else [None]
+            calls = [ToolCall("", None, _call_id(each)) for each in listed]
+        message.calls = calls
+
+    def _call(self, value: object, index: int) -> ToolCall:
+        try:
+            call = expect_object(value, "")
+            function = expect_object(call.get("function"), ".function")
+            name = self._name(call, function, ".function.name")
+        except PromptError as error:
+            raise inside(f"[{index}]", error) from None
+        return ToolCall(name, function.get("arguments"), _call_id(call))
+
+    def _tool(self, value: object, place: str) -> Tool:
+        outer = expect_object(value, place)
+        is_bare = "function" not in outer and "name" in outer
+        function = outer if is_bare else expect_object(outer.get("function"), place + ".function")
+        if self._dialect.namespaces and "name" in function:
+            _, lead = namespace_of(outer, function)
+            function = {**function, "name": self._name(outer, function, place + ".function.name")}
+            function.pop("namespace", None)
+            if lead:
+                function["description"] = f"{lead}\n{function.get('description') or ''}"
+        tool = Tool(str(function.get("name", "")))
+        tool.spelling = spell_json(function, place)
+        return tool
+
+    def _name(self, outer: dict[str, Any], function: dict[str, Any], place: str) -> str:
+        name = expect_text(function.get("name"), place)
+        if not self._dialect.namespaces:
+            return name
+        namespace, _ = namespace_of(outer, function)
+        name = qualify(name, namespace)
+        if problem := namespace_problem(name, namespace):
+            raise PromptError(place, problem)
+        return name
+
+
+def _unsupported(kind: object) -> str:
+    return f"[Unsupported {kind}]"
+
+
+def _call_id(call: object) -> str:
+    if not isinstance(call, (dict, Mapping)):
+        return ""
+    function = call.get("function")
+    return str(call.get("id") or (isinstance(function, Mapping) and function.get("id")) or "")
