@@ -1,6 +1,8 @@
 import os
 
 import pytest
+from scripted.engine import ScriptedEngine, sglang_command, vllm_command
+from scripted.llama import write_model
 from support import tokenizer_path
 
 os.environ.update(VLLM_NO_USAGE_STATS="1", DO_NOT_TRACK="1", HF_HUB_OFFLINE="1")
@@ -27,3 +29,27 @@ def model_folder(tmp_path_factory):
         pad_token_id=1,
     ).save_pretrained(folder)
     return folder
+
+
+@pytest.fixture(scope="session")
+def vllm(model_folder):
+    with ScriptedEngine("vllm", vllm_command(model_folder)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def sglang(model_folder):
+    with ScriptedEngine("sglang", sglang_command(model_folder)) as server:
+        yield server
+
+
+@pytest.fixture(scope="session", params=["vllm", "sglang"])
+def engine(request):
+    return request.getfixturevalue(request.param)
+
+
+@pytest.fixture(scope="session")
+def llama_model(tmp_path_factory):
+    path = tmp_path_factory.mktemp("llama") / "tiny.gguf"
+    write_model(path)
+    return path

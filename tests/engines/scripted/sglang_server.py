@@ -1,0 +1,75 @@
+"""SGLang's own handlers of completions and chat, behind routes like those of its server."""
+
+import scripted.gpu_stand_ins  # noqa: F401
+
+# isort: split
+
+import argparse
+from types import SimpleNamespace
+
+import uvicorn
+from fastapi import FastAPI, Request, Response
+from sglang.srt.entrypoints.openai import protocol
+from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
+from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
+from sglang.srt.plugins import load_plugins
+from sglang.srt.runtime_context import get_context
+from sglang.srt.server_args import ServerArgs
+
+from scripted.play import CONTEXT_LENGTH, MODEL, RecordRequests
+from scripted.sglang_manager import ScriptedManager
+
+# SGLang's template manager for a checkpoint with no chat template, such as V4's.
+NO_TEMPLATE = SimpleNamespace(
+    chat_template_name=None,
+    completion_template_name=None,
+    python_chat_template=None,
+    jinja_template_content_format="string",
+    jinja_template_may_reorder_tool_results=False,
+    reasoning_config=None,
+    force_reasoning=False,
+)
+
+
+def create_app(manager):
+    app = FastAPI()
+    completions = OpenAIServingCompletion(manager, NO_TEMPLATE)
+    chat = OpenAIServingChat(manager, NO_TEMPLATE)
+
+    @app.get("/health")
+    def health():
+        return Response()
+
+    @app.get("/v1/models")
+    def models():
+        card = protocol.ModelCard(id=MODEL, root=MODEL, max_model_len=CONTEXT_LENGTH)
+        return protocol.ModelList(data=[card])
+
+    @app.post("/v1/completions")
+    async def complete(request: protocol.CompletionRequest, raw_request: Request):
+        return await completions.handle_request(request, raw_request)
+
+    @app.post("/v1/chat/completions")
+    async def complete_chat(request: protocol.ChatCompletionRequest, raw_request: Request):
+        return await chat.handle_request(request, raw_request)
+
+    return RecordRequests(app)
+
+
+def main():
+    load_plugins()
+    command_line = argparse.ArgumentParser()
+    ServerArgs.add_cli_args(command_line)
+    flags = command_line.parse_args()
+    server_args = get_context().override_server_args(
+        reasoning_parser=flags.reasoning_parser,
+        tool_call_parser=flags.tool_call_parser,
+        grammar_backend="xgrammar",
+        enable_cache_report=True,
+    )
+    manager = ScriptedManager(server_args.install(), flags.model_path)
+    uvicorn.run(create_app(manager), host=flags.host, port=flags.port)
+
+
+if __name__ == "__main__":
+    main()
