@@ -1,16 +1,28 @@
-"""JSON as text: the format's spelling, and objects taken apart without respelling them."""
+"""JSON as text: reading it, the format's spelling, and objects taken apart as they are spelt."""
 
 import json
 import re
 from collections.abc import Callable
 from json.encoder import encode_basestring
-from typing import Final
+from typing import Any, Final
 
 quote: Final[Callable[[str], str]] = encode_basestring
 to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode
 
 _DECODER: Final = json.JSONDecoder()
 _SPACE: Final = re.compile(r"[ \t\r\n]*")
+
+
+def load_json(document: str | bytes, allow_nan: bool = True) -> Any:
+    """What a document holds. Bytes may be UTF-8, 16 or 32. Any failure is a `ValueError`."""
+    try:
+        return json.loads(document, parse_constant=None if allow_nan else _refuse_constant)
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"JSON has no {name}")
 
 
 def mend_surrogates(text: str) -> str:

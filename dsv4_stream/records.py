@@ -1,13 +1,13 @@
 """A recorded completion: one line of a log."""
 
-import json
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
-from dsv4_stream.dialects import DIALECTS
+from dsv4_stream.dialects import DIALECTS, DialectName, ThinkingMode
+from dsv4_stream.json_text import load_json
 
 _CHOICES: dict[str, tuple[str, ...]] = {
-    "thinking_mode": ("thinking", "chat"),
+    "thinking_mode": get_args(ThinkingMode),
     "dialect": tuple(DIALECTS),
     "finish_reason": ("stop", "tool_calls", "length", "abort", "content_filter"),
 }
@@ -19,14 +19,14 @@ class Record:
 
     text: str
     finish: Literal["stop", "length"] | None
-    thinking_mode: str | None
-    dialect: str | None
+    thinking_mode: ThinkingMode | None
+    dialect: DialectName | None
     tools: list[Any] | None
 
 
 def read_record(line: str) -> Record:
     """Read a JSON string, an object with `text`, or a `/v1/completions` response."""
-    match json.loads(line):
+    match load_json(line):
         case str(text):
             fields: dict[str, Any] = {"text": text}
         case {"text": str()} as found:
@@ -38,7 +38,7 @@ def read_record(line: str) -> Record:
     fields["finish_reason"] = fields.get("finish_reason") or fields.get("finish") or None
     for key, choices in _CHOICES.items():
         if fields.get(key) not in (None, *choices):
-            raise ValueError(f"{key} must be one of {', '.join(choices)}")
+            raise ValueError(f"{key} must be one of {', '.join(choices)}, not {fields[key]!r}")
     if not isinstance(fields.get("tools"), list | None):
         raise ValueError("tools must be a list")
     reason = fields["finish_reason"]

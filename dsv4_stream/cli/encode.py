@@ -52,8 +52,8 @@ def _with_known_roles(messages: Any, dialect: Dialect) -> Any:
     """Read roles in any case. The encoder would drop an early one that it does not know."""
     for index, message in enumerate(messages if isinstance(messages, list) else ()):
         match message:
-            case {"role": str(role)} if role.lower() in dialect.roles:
-                message["role"] = role.lower()
+            case {"role": str(role)} if role.strip().lower() in dialect.roles:
+                message["role"] = role.strip().lower()
             case {"role": str(role)}:
                 raise unknown_role(f"messages[{index}].role", role, dialect)
     return messages

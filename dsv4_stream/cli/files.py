@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
+from dsv4_stream.json_text import load_json, mend_surrogates
 from dsv4_stream.records import Record, read_record
 
 _READ_SIZE = 1 << 16
@@ -33,13 +34,27 @@ def _open(path: str) -> Iterator[io.BufferedReader]:
             yield file
 
 
-def read_json(path: str) -> Any:
+def _read_text(path: str, errors: str = "strict", is_cut: bool = False) -> Iterator[str]:
+    """The text of any input, as it arrives. If it `is_cut`, it may end in half a character."""
     with _open(path) as file:
+        decoder = codecs.getincrementaldecoder(json.detect_encoding(file.peek(4)))(errors)
+        size = 0
         try:
-            return json.loads(file.read())
-        except (ValueError, RecursionError) as error:
-            line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
-            raise InputError(f"{name_of(path)}{line}: {_describe(error)}") from None
+            while data := file.read1(_READ_SIZE):
+                size += len(data)
+                yield decoder.decode(data)
+            yield decoder.decode(b"", final=not is_cut)
+        except UnicodeDecodeError as error:
+            offset = size - len(error.object) + error.start
+            raise InputError(f"{name_of(path)}, byte {offset}: {_NOT_UNICODE}") from None
+
+
+def read_json(path: str) -> Any:
+    try:
+        return load_json("".join(_read_text(path)))
+    except ValueError as error:
+        line = f", line {error.lineno}" if isinstance(error, json.JSONDecodeError) else ""
+        raise InputError(f"{name_of(path)}{line}: {_describe(error)}") from None
 
 
 def read_tools(path: str) -> list[Any]:
@@ -54,15 +69,15 @@ def _is_tool(value: object) -> bool:
 
 
 def read_completion(path: str, is_cut: bool) -> Iterator[str]:
-    """The text as it arrives. If it `is_cut`, it may end in half a character.
+    """A model's text as it arrives.
 
     A model ends its lines with LF. So if the first line ends in CRLF, an editor or a
     shell has converted them all, and that is undone. Otherwise every CR is data.
     """
     was_converted: bool | None = None
     held = ""
-    for piece in _decode(path, is_cut):
-        text = held + piece
+    for arrived in _read_text(path, is_cut=is_cut):
+        text = held + arrived
         if was_converted is None and "\n" in text:
             was_converted = text[: text.index("\n")].endswith("\r")
         held = "\r" if text.endswith("\r") else ""
@@ -71,51 +86,43 @@ def read_completion(path: str, is_cut: bool) -> Iterator[str]:
     yield held
 
 
-def _decode(path: str, is_cut: bool) -> Iterator[str]:
-    with _open(path) as file:
-        decoder = codecs.getincrementaldecoder(json.detect_encoding(file.peek(4)))()
-        size = 0
-        try:
-            while data := file.read1(_READ_SIZE):
-                size += len(data)
-                yield decoder.decode(data)
-            yield decoder.decode(b"", final=not is_cut)
-        except UnicodeDecodeError as error:
-            offset = size - len(error.object) + error.start
-            raise InputError(f"{name_of(path)}, byte {offset}: {_NOT_UNICODE}") from None
-
-
 def read_log(path: str) -> Iterator[tuple[str, Record | InputError]]:
     """For each line that is not blank: its place, and its record or what is wrong with it."""
-    with _open(path) as file:
-        lines = io.TextIOWrapper(file, json.detect_encoding(file.peek(4)), "surrogateescape")
-        for number, line in enumerate(_until_undecodable(lines, path), start=1):
-            if line.isspace():
-                continue
+    # Bytes that are no text become surrogates, and so spoil only their own line.
+    for number, line in enumerate(_lines(_read_text(path, "surrogateescape")), start=1):
+        # Logs that were joined end to end have a byte-order mark each.
+        if document := line.removeprefix("\ufeff").rstrip():
             place = f"{name_of(path)}, line {number}"
-            try:
-                # Encoding it again finds the bytes that were no text, in this line alone.
-                record: Record | InputError = read_record(
-                    line.encode().decode("utf-8-sig").rstrip()
-                )
-            except (ValueError, RecursionError) as error:
-                is_syntax = isinstance(error, json.JSONDecodeError)
-                hint = "; a log has one JSON value a line" if is_syntax else ""
-                record = InputError(f"{place}: {_describe(error)}{hint}")
-            yield place, record
+            yield place, _record(document, place)
 
 
-def _until_undecodable(lines: Iterator[str], path: str) -> Iterator[str]:
+def _lines(texts: Iterator[str]) -> Iterator[str]:
+    line_breaks = io.IncrementalNewlineDecoder(None, translate=True)
+    begun: list[str] = []
+    for text in texts:
+        *ends, rest = line_breaks.decode(text).split("\n")
+        for end in ends:
+            yield "".join([*begun, end])
+            begun.clear()
+        begun.append(rest)
+    yield "".join(begun)
+
+
+def _record(document: str, place: str) -> Record | InputError:
+    if mend_surrogates(document) != document:
+        return InputError(f"{place}: {_NOT_UNICODE}")
     try:
-        yield from lines
-    except UnicodeDecodeError:
-        raise InputError(f"{name_of(path)}: {_NOT_UNICODE}") from None
+        return read_record(document)
+    except json.JSONDecodeError as error:
+        return InputError(f"{place}: {_describe(error)}; a log has one JSON value a line")
+    except ValueError as error:
+        return InputError(f"{place}: {error}")
 
 
-def _describe(error: Exception) -> str:
-    if isinstance(error, json.JSONDecodeError):
-        problem = error.msg if error.doc.strip() else "it is empty"
-        return f"not valid JSON at column {error.colno}: {problem}"
-    if isinstance(error, UnicodeError):
-        return _NOT_UNICODE
-    return "the JSON is nested too deeply" if isinstance(error, RecursionError) else str(error)
+def _describe(error: ValueError) -> str:
+    if not isinstance(error, json.JSONDecodeError):
+        return str(error)
+    problem = error.msg if error.doc.strip() else "it is empty"
+    if found := error.doc[error.pos : error.pos + 20].partition("\n")[0]:
+        problem += f" (found {found!r})"
+    return f"not valid JSON at column {error.colno}: {problem}"

@@ -144,6 +144,15 @@ def test_a_log(save):
     ]
 
 
+def test_logs_joined_end_to_end_are_one_log():
+    long = "é" * 100_000
+    logs = [f'"{long}"\r\n', "\n", '{"text": "b", "logprob": -Infinity}\r', '"c"']
+    joined = b"".join(log.encode("utf-8-sig") for log in logs)
+    status, output, _ = cli("parse", "--jsonl", "--mode", "chat", stdin=joined)
+    assert status == 0
+    assert [json.loads(line)["content"] for line in output.splitlines()] == [long, "b", "c"]
+
+
 def test_a_bad_line_is_reported_and_the_rest_go_on():
     log = b'"a"\n{"text"\n"caf\xe9"\n{"text": 3}\n' + b"[" * 100_000 + b'\n"\\ud800"'
     status, output, errors = cli("parse", "--jsonl", "--mode", "chat", stdin=log)
@@ -166,6 +175,12 @@ def test_encode(save):
         encode_messages(MESSAGES, "thinking", tools=TOOLS),
         "",
     )
+
+
+def test_encode_reads_a_role_in_any_case():
+    typed = [{"role": "System", "content": "Be brief."}, {"role": " USER ", "content": "Hi"}]
+    meant = [{**message, "role": message["role"].lower()} for message in typed]
+    assert cli("encode", stdin=json.dumps(typed).encode())[1] == encode_messages(meant, "thinking")
 
 
 def test_encode_names_the_options_of_a_request_that_it_does_not_read():
@@ -200,8 +215,12 @@ def test_encode_options():
         (["encode"], b"", "line 1: not valid JSON at column 1: it is empty"),
         (["encode"], b'[\n{"role" 1}]', "line 2: not valid JSON at column 9"),
         (["encode"], b"[" * 100_000, "nested too deeply"),
+        (["encode"], b"```json\n[]\n```", "found '```json'"),
+        (["serve", "--replay", "-"], b'{"text": "a", "dialect": "V4"}', "not 'V4'"),
         (["encode"], b"{}", 'an object with "messages"'),
         (["encode"], b'[{"role": "user"}, {"role": "x\\u001b"}]', "messages[1].role"),
+        (["encode"], b'[{"role": "human"}, {"role": "user"}]', "no role 'human'"),
+        (["encode"], b'["caf\xe9"]', "byte 5: is not UTF-8"),
         (["encode"], b'[{"role": "user", "content": "\\ud800"}]', "surrogate"),
         (["serve", "--backend", "localhost:8000"], b"", "--backend must be a URL"),
         (["serve", "--replay", "-"], b"nonsense", "line 1"),
