@@ -23,7 +23,7 @@ from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.sources import aiter_events, iter_events
 from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.encode import encode_messages, encode_segments
-from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
@@ -48,6 +48,7 @@ __all__ = [
     "PromptTokenizer",
     "ReasoningDelta",
     "ReasoningEnd",
+    "RenderedPrompt",
     "Segment",
     "State",
     "StreamParser",

@@ -192,9 +192,9 @@ def render_message(
     if not 0 <= index < len(messages):
         raise PromptError("index", f"{index} is outside the {len(messages)} messages")
     style = Style(_V4, thinking_mode, reasoning_effort)
-    fragments: list[str] = []
-    V4Layout(fragments, _read(messages), style, bool(drop_thinking)).write(index, index + 1)
-    return "".join(fragments)
+    layout = V4Layout(_read(messages), style, bool(drop_thinking))
+    layout.write(index, index + 1)
+    return "".join(layout.fragments)
 
 
 def _read(messages: _Objects) -> list[Message]:

@@ -1,5 +1,6 @@
 import os
 from importlib.util import find_spec
+from types import SimpleNamespace
 
 import pytest
 from support import tokenizer_path
@@ -22,3 +23,12 @@ def pytest_report_header():
 @pytest.fixture(scope="session")
 def vocabulary():
     return dsv4_stream.Vocabulary.from_file(tokenizer_path())
+
+
+@pytest.fixture(scope="session")
+def prompt_tokenizer():
+    """V4's tokenizer, with the two tokens that V4.1 renamed."""
+    described = tokenizer_path().read_text(encoding="utf-8")
+    described = described.replace("<｜place▁holder▁no▁799｜>", "<｜System｜>")
+    described = described.replace("<｜image2｜>", "<｜deepseek_image｜>")
+    return dsv4_stream.PromptTokenizer(SimpleNamespace(to_str=lambda: described))

@@ -8,8 +8,9 @@ from dsv4_stream.cli.files import InputError, name_of, read_json
 from dsv4_stream.cli.terminal import complain, inert
 from dsv4_stream.dialects import Dialect, find_dialect
 from dsv4_stream.errors import PromptError
-from dsv4_stream.prompt.encode import encode_messages
+from dsv4_stream.prompt.encode import read_conversation
 from dsv4_stream.prompt.fields import unknown_role
+from dsv4_stream.prompt.render import lay_out
 
 _REQUEST_OPTIONS = ("thinking", "reasoning_effort", "response_format", "tool_choice")
 
@@ -22,7 +23,7 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f'{name}: expected a list of messages, or an object with "messages"')
     effort = options.reasoning_effort
     try:
-        prompt = encode_messages(
+        conversation = read_conversation(
             _with_known_roles(given["messages"], find_dialect(options.dialect)),
             options.thinking_mode,
             drop_thinking=not options.keep_thinking,
@@ -30,7 +31,10 @@ def run(options: argparse.Namespace) -> int:
             reasoning_effort=int(effort) if effort and effort.isdecimal() else effort,
             dialect=options.dialect,
             tools=given.get("tools"),
+            as_text=True,
         )
+        layout = lay_out(*conversation)
+        prompt = "".join(layout.fragments)
         exact = prompt.encode()
     except PromptError as error:
         if error.place == "reasoning_effort":
@@ -41,6 +45,11 @@ def run(options: argparse.Namespace) -> int:
         raise InputError(f"{name}: half a surrogate pair is not text: {near!a}") from None
     if ignored := [key for key in _REQUEST_OPTIONS if given.get(key) not in (None, "auto")]:
         complain(f'{name}: only "messages" and "tools" are read, not {", ".join(ignored)}')
+    written = set(layout.turns)
+    for message in conversation.messages:
+        if message.role == "developer" and message not in written:
+            problem = "a developer message lasts one round; --keep-thinking keeps it"
+            complain(f"{name}: {message.place('')} is left out: {problem}")
     if sys.stdout.isatty():
         print(inert(prompt))
     else:

@@ -3,18 +3,39 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple, TypedDict
 
 from dsv4_stream.dialects import DialectName, ThinkingMode, find_dialect
 from dsv4_stream.errors import PromptError
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.messages import with_instructions
+from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.reading import Reader
-from dsv4_stream.prompt.render import write_prompt
+from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.segments import Segment
 
 Objects = Sequence[Mapping[str, Any]]
+
+
+class Options(TypedDict, total=False):
+    """The optional arguments of `encode_messages`."""
+
+    context: Objects | None
+    drop_thinking: bool
+    add_default_bos_token: bool
+    reasoning_effort: str | int | None
+    dialect: DialectName
+    tools: Objects | None
+    keep_json_spelling: bool
+
+
+class Conversation(NamedTuple):
+    """A caller's arguments once they are read, as `lay_out` takes them."""
+
+    messages: list[Message]
+    style: Style
+    context: list[Message]
+    add_bos: bool
 
 
 def encode_messages(
@@ -35,9 +56,9 @@ def encode_messages(
     `tools` goes on the leading system message, which is added if there is none.
     With `keep_json_spelling`, the arguments of earlier calls are not respelt.
     """
-    style = _style(dialect, thinking_mode, reasoning_effort, drop_thinking, keep_json_spelling)
-    reader = Reader(style.dialect)
-    return "".join(_write(reader, style, messages, context, tools, add_default_bos_token))
+    options = context, drop_thinking, add_default_bos_token, reasoning_effort, dialect, tools
+    read = read_conversation(messages, thinking_mode, *options, keep_json_spelling, as_text=True)
+    return "".join(lay_out(*read).fragments)
 
 
 def encode_segments(
@@ -53,27 +74,36 @@ def encode_segments(
     keep_json_spelling: bool = False,
 ) -> list[Segment]:
     """The same prompt as `encode_messages`, with its control tokens told from its text."""
-    style = _style(dialect, thinking_mode, reasoning_effort, drop_thinking, keep_json_spelling)
-    reader = Reader(style.dialect, for_segments=True)
-    return to_segments(_write(reader, style, messages, context, tools, add_default_bos_token))
+    options = context, drop_thinking, add_default_bos_token, reasoning_effort, dialect, tools
+    read = read_conversation(messages, thinking_mode, *options, keep_json_spelling)
+    return to_segments(lay_out(*read).fragments)
 
 
-def _style(
-    dialect: str, mode: object, effort: object, drop: object, keep_spelling: object
-) -> Style:
+def read_conversation(
+    messages: object,
+    thinking_mode: object,
+    context: object = None,
+    drop_thinking: object = True,
+    add_default_bos_token: object = True,
+    reasoning_effort: object = None,
+    dialect: str = "v4",
+    tools: object = None,
+    keep_json_spelling: object = False,
+    *,
+    as_text: bool = False,
+) -> Conversation:
+    """Check and read the arguments of `encode_messages`. A prompt `as_text` holds no images."""
     try:
-        return Style(find_dialect(dialect), mode, effort, bool(drop), bool(keep_spelling))
+        found = find_dialect(dialect)
     except ValueError as error:
         raise PromptError("dialect", str(error)) from None
-
-
-def _write(
-    reader: Reader, style: Style, messages: object, context: object, tools: object, add_bos: object
-) -> list[str]:
+    drop, keep_spelling = bool(drop_thinking), bool(keep_json_spelling)
+    style = Style(found, thinking_mode, reasoning_effort, drop, keep_spelling)
+    reader = Reader(found, for_segments=not as_text)
     earlier = reader.messages(context or [], "context")
     later = reader.messages(messages, "messages")
     if tools and earlier:
         earlier = with_instructions(earlier, reader.tools(tools, "tools"))
     elif tools:
         later = with_instructions(later, reader.tools(tools, "tools"))
-    return write_prompt(later, style, earlier, bool(add_bos))
+    return Conversation(later, style, earlier, bool(add_default_bos_token))

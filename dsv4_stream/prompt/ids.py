@@ -4,21 +4,48 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Iterable
+from array import array
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from dsv4_stream.dialects import ThinkingMode
+from dsv4_stream.prompt.bridge import History, stand_in_history
+from dsv4_stream.prompt.cache import IdCache
+from dsv4_stream.prompt.encode import Objects, Options, read_conversation
+from dsv4_stream.prompt.fragments import to_segments
+from dsv4_stream.prompt.origins import label_tokens, token_ends
+from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.segments import Segment
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+# Ids are kept packed, at a ninth of the memory that a list of them takes.
+_ID_SIZE = array("I").itemsize
+
+
+@dataclass(frozen=True)
+class RenderedPrompt:
+    """A prompt's ids, and for each of them where it comes from."""
+
+    ids: list[int]
+    message_indices: list[int]  # -1 for none
+    sampled: list[bool]  # the model's own output: EOS is, an answer's header is not
 
 
 class PromptTokenizer:
     """Tokenizes prompts. Needs the `tokenizers` package, 0.23 or 1.0. Build it once.
 
     `tokenizer` is the path of a `tokenizer.json`, a `tokenizers.Tokenizer`, or a
-    tokenizer of `transformers`. It is not changed.
+    tokenizer of `transformers`. It is not changed. The ids of recent texts are
+    kept, in at most `cache_bytes` of memory; 0 keeps none. Threads can share it.
     """
 
-    def __init__(self, tokenizer: Any) -> None:
+    def __init__(self, tokenizer: Any, *, cache_bytes: int = 64 << 20) -> None:
+        if cache_bytes < 0:
+            raise ValueError("cache_bytes cannot be negative")
         try:
             from tokenizers import Tokenizer
         except ImportError as error:
@@ -29,7 +56,7 @@ class PromptTokenizer:
                 described = json.loads(Path(tokenizer).read_bytes())
             else:
                 described = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
-            self._control_ids = {each["content"]: each["id"] for each in described["added_tokens"]}
+            control_ids = {each["content"]: each["id"] for each in described["added_tokens"]}
             # Most markers are not flagged special, so only removing them keeps them out of text.
             described.update(added_tokens=[], padding=None, truncation=None)
             plain: Any = Tokenizer.from_str(json.dumps(described))
@@ -39,6 +66,9 @@ class PromptTokenizer:
             problem = f"{type(error).__name__}: {error}"
             raise ValueError(f"not a Hugging Face tokenizer.json ({problem})") from error
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
+        self._controls = {text: _pack([token_id]) for text, token_id in control_ids.items()}
+        self._history = History(control_ids)
+        self._cache = IdCache(int(cache_bytes))
 
     def encode(self, segments: Iterable[Segment]) -> list[int]:
         """The ids of what `encode_segments` returned."""
@@ -46,12 +76,79 @@ class PromptTokenizer:
             raise TypeError(
                 "pass the result of encode_segments: a str cannot tell text from markers"
             )
-        ids: list[int] = []
-        for text, is_control in segments:
-            if not is_control:
-                ids.extend(self._plain.encode(text, add_special_tokens=False).ids)
-            elif text in self._control_ids:
-                ids.append(self._control_ids[text])
-            else:
-                raise ValueError(f"the tokenizer has no token {text}: is it for this dialect?")
+        return _unpack(self._encode_each(list(segments)))
+
+    def render(
+        self, messages: Objects, thinking_mode: ThinkingMode, **options: Unpack[Options]
+    ) -> RenderedPrompt:
+        """The ids of a conversation, with a loss mask. `options` are those of `encode_segments`."""
+        layout = lay_out(*read_conversation(messages, thinking_mode, **options), notes_origins=True)
+        segments = to_segments(layout.fragments)
+        packed = self._encode_each(segments)
+        ids = _unpack(packed)
+
+        def token_sizes(start: int, end: int) -> list[int]:
+            # Byte-level BPE spells a token with one character for each byte.
+            return [len(self._plain.id_to_token(each)) for each in ids[start:end]]
+
+        counts = [len(each) // _ID_SIZE for each in packed]
+        ends = token_ends(layout.origins, layout.fragments, segments, counts, token_sizes)
+        return RenderedPrompt(ids, *label_tokens(layout.origins, ends))
+
+    def bridge(
+        self,
+        prompt_ids: Sequence[int],
+        completion_ids: Sequence[int],
+        new_messages: Objects,
+        thinking_mode: ThinkingMode,
+        *,
+        call_ids: Sequence[str] = (),
+        **options: Unpack[Options],
+    ) -> list[int]:
+        """The next prompt's ids: a prompt, what was sampled after it, and `new_messages`.
+
+        Only the new messages are tokenized. `options` are those that wrote the prompt. Old
+        reasoning is cut out where `render` would leave it out. Results stay in the order given,
+        unless `call_ids` lists the ids that the completion's calls were given.
+        """
+        prompt, completion = _as_list(prompt_ids), _as_list(completion_ids)
+        has_tools = bool(options.pop("tools", None))
+        messages, style, _, _ = read_conversation(new_messages, thinking_mode, **options)
+        if style.is_thinking and style.drop_thinking and not (has_tools or style.dialect.is_v32):
+            has_tools = self._history.offers_tools(prompt, style, self.encode)
+        history = stand_in_history(messages, style, call_ids, has_tools)
+        layout = lay_out(messages, style, history, add_bos=False)
+        ids = prompt + self._history.closed(prompt, completion)
+        if style.is_thinking and not layout.keeps_reasoning(len(history) - 1):
+            ids = self._history.without_reasoning(ids)
+        ids += self.encode(to_segments(layout.fragments))
         return ids
+
+    def _encode_each(self, segments: list[Segment]) -> list[bytes]:
+        texts = [text for text, is_control in segments if not is_control]
+        found, controls = self._cache.find(texts, self._tokenize), self._controls
+        try:
+            return [controls[text] if is_control else found[text] for text, is_control in segments]
+        except KeyError as error:
+            problem = f"the tokenizer has no token {error.args[0]}: is it for this dialect?"
+            raise ValueError(problem) from None
+
+    def _tokenize(self, texts: list[str]) -> list[bytes]:
+        # In 0.23, only a batch lets other threads run, and only the fast one skips offsets.
+        encode = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
+        return [_pack(each.ids) for each in encode(texts, add_special_tokens=False)]
+
+
+def _pack(ids: list[int]) -> bytes:
+    return array("I", ids).tobytes()
+
+
+def _unpack(packed: list[bytes]) -> list[int]:
+    return array("I", b"".join(packed)).tolist()
+
+
+def _as_list(ids: Any) -> list[int]:
+    """An array or a tensor holds numbers of its own type, which JSON cannot write."""
+    if isinstance(ids, (str, bytes)):
+        raise TypeError(f"expected token ids, not {type(ids).__name__}")
+    return ids if type(ids) is list else ids.tolist() if hasattr(ids, "tolist") else list(ids)

@@ -16,8 +16,8 @@ from dsv4_stream.prompt.tools import instructions
 
 @final
 class V32Layout(Layout):
-    def __init__(self, fragments: list[str], turns: list[Message], style: Style) -> None:
-        super().__init__(fragments, turns, style, True)
+    def __init__(self, turns: list[Message], style: Style) -> None:
+        super().__init__(turns, style, True)
         # At each tool result, how many calls are still unanswered, its own included.
         self._unanswered: list[int] = []
         count = 0
@@ -42,6 +42,7 @@ class V32Layout(Layout):
         else:
             raise unknown_role(turn.place(".role"), role, self.style.dialect)
         if role in ("user", "developer") or (self.style.serving and self.is_answer(index + 1)):
+            self.note_header(index + 1)
             self.write_header(self._opens_reasoning(index + 1))
 
     def _write_assistant(self, index: int, turn: Message) -> None:
@@ -62,8 +63,9 @@ class V32Layout(Layout):
             self.fragments += ["\n\n", V32_RESULTS]
         self.fragments += ["\n<result>", turn.content, "</result>"]
         if is_last:
-            think_tag = THINK if self._opens_reasoning(index + 1) else THINK_END
-            self.fragments += [V32_RESULTS_END, think_tag]
+            self.fragments.append(V32_RESULTS_END)
+            self.note_header(index + 1)
+            self.fragments.append(THINK if self._opens_reasoning(index + 1) else THINK_END)
 
     def _opens_reasoning(self, index: int) -> bool:
         # The reference opens it for whatever comes next, and only an answer closes it.

@@ -38,6 +38,7 @@ class V4Layout(Layout):
         fragments = self.fragments
         fragments.append(USER)
         for position, part in enumerate(turn.parts or [turn]):
+            self.note_origin(part.index)
             if position:
                 fragments.append("\n\n")
             if part.role == "tool":
@@ -64,6 +65,7 @@ class V4Layout(Layout):
         is_before_reminder = not serving and self.role_at(index + 1) == "latest_reminder"
         if not (self.is_answer(index + 1) or is_before_reminder):
             return
+        self.note_header(index + 1)
         if turn.task is not None:
             self._write_task(turn)
         elif serving or self._asks(index, turn.role):

@@ -11,33 +11,39 @@ from dsv4_stream.prompt.messages import Message
 from dsv4_stream.prompt.style import Style
 
 
-def write_prompt(
+def write_prompt(messages: list[Message], style: Style) -> list[str]:
+    """The fragments of a whole prompt."""
+    return lay_out(messages, style, [], True).fragments
+
+
+def lay_out(
     messages: list[Message],
     style: Style,
-    context: list[Message] | None = None,
-    add_bos: bool = True,
-) -> list[str]:
-    """The fragments of a prompt. `context` comes before `messages`, and is not written."""
-    dialect, earlier = style.dialect, context or []
-    fragments = [BOS] if add_bos and not earlier else []
+    context: list[Message],
+    add_bos: bool,
+    notes_origins: bool = False,
+) -> Layout:
+    """The layout that has written `messages`. `context` comes before them, and is not written."""
+    dialect = style.dialect
+    add_bos = add_bos and not context
     if style.serving:
         messages = tidying.adopt_unknown_roles(messages, dialect)
-    drops_reasoning = True
+    layout: Layout
     if dialect.is_v32:
-        turns = earlier + (tidying.sort_unmerged_results(messages) if style.serving else messages)
+        turns = context + (tidying.sort_unmerged_results(messages) if style.serving else messages)
+        layout = V32Layout(turns, style)
     else:
-        earlier = tidying.merge(earlier)
-        turns = earlier + tidying.merge(messages)
+        context = tidying.merge(context)
+        turns = context + tidying.merge(messages)
         tidying.sort_results(turns)
         drops_reasoning = style.drop_thinking and not any(turn.has_tools for turn in turns)
         if drops_reasoning and style.is_thinking:
             turns = tidying.drop_old_instructions(turns, dialect)
-            earlier = tidying.drop_old_instructions(earlier, dialect)
-    if len(turns) > len(earlier) or style.serving:
-        layout: Layout = (
-            V32Layout(fragments, turns, style)
-            if dialect.is_v32
-            else V4Layout(fragments, turns, style, drops_reasoning)
-        )
-        layout.write(len(earlier), len(turns))
-    return fragments
+            context = tidying.drop_old_instructions(context, dialect)
+        layout = V4Layout(turns, style, drops_reasoning)
+    layout.notes_origins = notes_origins
+    if add_bos:
+        layout.fragments.append(BOS)
+    if len(turns) > len(context) or style.serving:
+        layout.write(len(context), len(turns))
+    return layout

@@ -179,8 +179,15 @@ def test_encode(save):
 
 def test_encode_reads_a_role_in_any_case():
     typed = [{"role": "System", "content": "Be brief."}, {"role": " USER ", "content": "Hi"}]
-    meant = [{**message, "role": message["role"].lower()} for message in typed]
+    meant = [{**message, "role": message["role"].strip().lower()} for message in typed]
     assert cli("encode", stdin=json.dumps(typed).encode())[1] == encode_messages(meant, "thinking")
+
+
+def test_encode_names_a_message_that_the_format_leaves_out():
+    body = json.dumps([{"role": "developer", "content": "Be brief."}, *MESSAGES]).encode()
+    assert "messages[0] is left out" in cli("encode", stdin=body)[2]
+    _, output, errors = cli("encode", "--keep-thinking", stdin=body)
+    assert ("Be brief." in output, errors) == (True, "")
 
 
 def test_encode_names_the_options_of_a_request_that_it_does_not_read():

@@ -5,19 +5,13 @@ from types import MappingProxyType
 
 import pytest
 from real_tokenizer import encode
-from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, tokenizer_path, vectors
-from tokenizers import Tokenizer
+from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, vectors
 
-from dsv4_stream import FormatError, PromptError, PromptTokenizer, encode_messages, encode_segments
+from dsv4_stream import FormatError, PromptError, encode_messages, encode_segments
 from dsv4_stream import encoding_dsv4 as reference
 
 USER = {"role": "user", "content": "Hi"}
 PROMPTS = [case for case in vectors("encode") if "prompt" in case and case["dialect"] != "v4.1"]
-
-
-@pytest.fixture(scope="module")
-def prompt_tokenizer():
-    return PromptTokenizer(Tokenizer.from_file(str(tokenizer_path())))
 
 
 def assistant(arguments):
@@ -145,6 +139,37 @@ def test_an_image_is_not_supported():
     image = {"role": "user", "content": [{"type": "image_url", "image_url": {"url": "x"}}]}
     with pytest.raises(PromptError, match=r"messages\[0\].content\[0\]: images are not supported"):
         encode_messages([image], "chat", dialect="v4.1")
+
+
+def test_an_image_is_a_control_segment_in_v41():
+    parts = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": "x"}}]
+    messages = [{**USER, "content": parts}, {"role": "tool", "content": parts}]
+    image = ("<｜deepseek_image｜>", True)
+    assert encode_segments(messages, "chat", dialect="v4.1")[2:-2] == [
+        ("a\n\n", False),
+        image,
+        ("\n\n<tool_result>a\n\n", False),
+        image,
+        ("</tool_result>", False),
+    ]
+    with pytest.raises(PromptError, match="images are not supported"):
+        encode_segments(messages, "chat", dialect="v4")
+    typed = [*parts, {"type": "text", "text": image[0]}]
+    with pytest.raises(PromptError, match="cannot hold the image token"):
+        encode_segments([{**USER, "content": typed}], "chat", dialect="v4.1")
+
+
+def test_an_unknown_role_is_dropped_with_old_reasoning_and_refused_elsewhere():
+    messages = [{"role": "robot", "content": "Beep"}, USER]
+    assert encode_messages(messages, "thinking") == encode_messages([USER], "thinking")
+    with pytest.raises(NotImplementedError, match=r"messages\[0\].role"):
+        encode_messages(messages, "chat")
+
+
+def test_calls_in_a_context_need_only_their_ids():
+    context = [USER, {"role": "assistant", "tool_calls": [{"id": "a"}, {"id": "b"}]}]
+    results = [{"role": "tool", "tool_call_id": each, "content": each} for each in "ba"]
+    assert ">a</tool_result>\n\n<tool_result>b<" in encode_messages(results, "chat", context)
 
 
 def test_the_references_steps_add_up_to_its_prompt():
