@@ -19,6 +19,7 @@ COMPILED_MODULES = [
 # These run once per turn. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {
     "__init__.py",
+    "bridge.py",
     "controls.py",
     "encode.py",
     "ids.py",

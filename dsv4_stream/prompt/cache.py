@@ -20,14 +20,14 @@ class IdCache:
     """
 
     def __init__(self, size: int) -> None:
-        self._size = size
+        self.size = size
         self._young: dict[str, bytes] = {}
         self._old: dict[str, bytes] = {}
         self._young_size = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
-        return IdCache, (self._size,)
+        return IdCache, (self.size,)
 
     def find(
         self, texts: list[str], tokenize: Callable[[list[str]], list[bytes]]
@@ -46,13 +46,13 @@ class IdCache:
                 missing.append(text)
         if missing:
             fresh.update(zip(missing, tokenize(missing), strict=True))
-        if fresh and self._size:
+        if fresh and self.size:
             self._keep(fresh)
         found.update(fresh)
         return found
 
     def _keep(self, entries: dict[str, bytes]) -> None:
-        room = self._size // 2
+        room = self.size // 2
         with self._lock:
             for text, ids in entries.items():
                 size = sys.getsizeof(text) + len(ids) + _ENTRY_OVERHEAD

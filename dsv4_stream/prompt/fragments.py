@@ -15,7 +15,7 @@ def to_segments(fragments: list[str]) -> list[Segment]:
     segments: list[Any] = []
     run: list[str] = []
     for fragment in fragments:
-        if isinstance(fragment, Control):
+        if type(fragment) is Control:
             if run:
                 segments.append(_new_tuple(Segment, ("".join(run), False)))
                 run = []

@@ -70,6 +70,12 @@ class PromptTokenizer:
         self._history = History(control_ids)
         self._cache = IdCache(int(cache_bytes))
 
+    def __copy__(self) -> PromptTokenizer:
+        """A tokenizer with an empty cache of its own, at almost no cost."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self), _cache=IdCache(self._cache.size))
+        return twin
+
     def encode(self, segments: Iterable[Segment]) -> list[int]:
         """The ids of what `encode_segments` returned."""
         if isinstance(segments, str):

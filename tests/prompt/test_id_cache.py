@@ -1,5 +1,6 @@
 """The cache of texts' ids: what it spares, what it forgets, and that no result depends on it."""
 
+import copy
 import pickle
 import random
 import tracemalloc
@@ -74,6 +75,15 @@ def test_a_cached_text_is_still_no_control_token(prompt_tokenizer):
         assert prompt_tokenizer.encode([typed, control]) == [1718, 37947, 32, 128822]
     with pytest.raises(ValueError, match="no token <｜nothing｜>"):
         prompt_tokenizer.encode([Segment("<｜nothing｜>", True)])
+
+
+def test_a_copy_has_a_cache_of_its_own(prompt_tokenizer, monkeypatch):
+    segments, batches = [Segment("four", False)], Batches()
+    monkeypatch.setattr(PromptTokenizer, "_tokenize", staticmethod(batches))
+    first = copy.copy(prompt_tokenizer)
+    for tokenizer in (first, first, copy.copy(first)):
+        tokenizer.encode(segments)
+    assert batches == [["four"], ["four"]]
 
 
 def test_a_pickled_tokenizer_works_and_carries_no_text(prompt_tokenizer):
