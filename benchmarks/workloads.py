@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from real_tokenizer import decode, encode
+from real_tokenizer import decode, encode, tokens_of
 from support import TOOLS, block, invoke, parameter
 
 TEXTS = Path(__file__).parent / "texts"
@@ -19,14 +19,7 @@ class Workload:
 
 
 def split(text):
-    ids, tokens, pending = encode(text), [], []
-    for token_id in ids:
-        pending.append(token_id)
-        piece = decode(pending)
-        is_whole = not piece.endswith("\ufffd")
-        tokens.append(piece if is_whole else "")
-        pending = [] if is_whole else pending
-    return Workload(text, ids, tokens)
+    return Workload(text, encode(text), tokens_of(text))
 
 
 def sample(name, token_count):

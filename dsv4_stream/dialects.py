@@ -20,6 +20,7 @@ EXTRACTED_URL: Final = "<｜extracted_url｜>"
 IMAGE: Final = "<｜deepseek_image｜>"
 THINK: Final = "<think>"
 THINK_END: Final = "</think>"
+THINK_END_ALIAS: Final = "<｜end▁of▁thinking｜>"  # no token, but the model spells it out
 DSML: Final = "｜DSML｜"
 TASKS: Final = {
     task: f"<｜{task}｜>"

@@ -6,45 +6,13 @@ to build, and a parser builds one for nearly every token.
 
 from __future__ import annotations
 
-from enum import Enum
 from typing import ClassVar, Final, Literal, final
 
 from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.faults import Effect, describe
+from dsv4_stream.faults import FaultKind as FaultKind
 
 FinishReason = Literal["stop", "tool_calls", "length"]
-
-
-class FaultKind(str, Enum):
-    """The ways in which model output goes wrong. `docs/recovery.md` shows each."""
-
-    MISSPELT_CLOSER = "misspelt-closer"
-    RUNAWAY_NAME = "runaway-name"
-    MISSPELT_WRAPPER = "misspelt-wrapper"
-    MISSING_WRAPPER = "missing-wrapper"
-    MARKER_VARIANT = "marker-variant"
-    MARKER_STRIPPED = "marker-stripped"
-    MIXED_DIALECT = "mixed-dialect"
-    LOOSE_LAYOUT = "loose-layout"
-    ATTRIBUTE_SYNTAX = "attribute-syntax"
-    MISSING_STRING_ATTR = "missing-string-attr"
-    SELF_CLOSING_INVOKE = "self-closing-invoke"
-    JSON_BODY = "json-body"
-    BAD_JSON_VALUE = "bad-json-value"
-    WRAPPED_ARGUMENTS = "wrapped-arguments"
-    DUPLICATE_PARAM = "duplicate-param"
-    MISSING_CLOSER = "missing-closer"
-    UNREADABLE_CALL = "unreadable-call"
-    CALL_IN_REASONING = "call-in-reasoning"
-    UNCLOSED_REASONING = "unclosed-reasoning"
-    THINK_TAGS = "think-tags"
-    STRAY_MARKUP = "stray-markup"
-    TEXT_AFTER_BLOCK = "text-after-block"
-    SEVERAL_BLOCKS = "several-blocks"
-    REPETITION_LOOP = "repetition-loop"
-    TRUNCATED = "truncated"
-
-    def __str__(self) -> str:
-        return str(self.value)
 
 
 @mypyc_attr(acyclic=True)
@@ -54,23 +22,33 @@ class Event:
     __slots__ = ()
     __match_args__: ClassVar[tuple[str, ...]] = ()
 
-    def _values(self) -> tuple[object, ...]:
-        return tuple([getattr(self, name) for name in type(self).__match_args__])
-
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Event):
             return NotImplemented
-        return type(other) is type(self) and other._values() == self._values()
+        return _identity(self) == _identity(other)
 
     def __hash__(self) -> int:
-        return hash((type(self), self._values()))
+        return hash(_identity(self))
 
     def __reduce__(self) -> tuple[object, ...]:
-        return type(self), self._values()
+        return type(self), tuple([getattr(self, name) for name in type(self).__match_args__])
 
     def __repr__(self) -> str:
-        fields = [f"{name}={getattr(self, name)!r}" for name in type(self).__match_args__]
+        fields = [f"{name}={value!r}" for name, value in fields_of(self).items()]
         return f"{type(self).__name__}({', '.join(fields)})"
+
+
+def fields_of(event: Event) -> dict[str, object]:
+    """The fields that are set, in order."""
+    fields = {name: getattr(event, name) for name in type(event).__match_args__}
+    return {name: value for name, value in fields.items() if value is not None}
+
+
+def _identity(event: Event) -> tuple[object, ...]:
+    """Optional fields are left out, so that `Finish("stop")` equals any stop."""
+    values = tuple([getattr(event, name) for name in type(event).__match_args__])
+    required = 3 if isinstance(event, Fault) else 1 if isinstance(event, Finish) else len(values)
+    return (type(event), values[:required])
 
 
 @final
@@ -192,24 +170,39 @@ class ToolCallAbort(Event):
 @final
 @mypyc_attr(acyclic=True)
 class Fault(Event):
-    """`text`, found at `offset`, was repaired or dropped."""
+    """`text`, found at `offset`, was repaired, dropped or shown as text.
 
-    __slots__ = ("kind", "offset", "text")
-    __match_args__: ClassVar = ("kind", "offset", "text")
+    `index` is that of the call it concerns. `message` can be sent back to the model.
+    """
 
-    def __init__(self, kind: FaultKind, offset: int, text: str) -> None:
+    __slots__ = ("effect", "index", "kind", "message", "offset", "text")
+    __match_args__: ClassVar = ("kind", "offset", "text", "effect", "index", "message")
+
+    def __init__(
+        self,
+        kind: FaultKind,
+        offset: int,
+        text: str,
+        effect: Effect = "repaired",
+        index: int | None = None,
+        message: str = "",
+    ) -> None:
         self.kind: Final = kind
         self.offset: Final = offset
         self.text: Final = text
+        self.effect: Final = effect
+        self.index: Final = index
+        self.message: Final = message or describe(kind, effect)
 
 
 @final
 @mypyc_attr(acyclic=True)
 class Finish(Event):
-    """The turn is over. Always the last event."""
+    """The turn is over. Always the last event. `stop` is the stop string that ended it."""
 
-    __slots__ = ("reason",)
-    __match_args__: ClassVar = ("reason",)
+    __slots__ = ("reason", "stop")
+    __match_args__: ClassVar = ("reason", "stop")
 
-    def __init__(self, reason: FinishReason) -> None:
+    def __init__(self, reason: FinishReason, stop: str | None = None) -> None:
         self.reason: Final = reason
+        self.stop: Final = stop

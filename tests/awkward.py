@@ -23,5 +23,11 @@ AWKWARD = {
         invoke("f", parameter("a", " " * 50 * n + "1", "false"), parameter("a", 1, "false") * n)
     ),
     "huge JSON value": lambda n: block(invoke("f", parameter("a", [[1, 2.5]] * 3 * n, "false"))),
+    "damaged openers": lambda n: block(CALL.replace(dsml("<§parameter"), "<_parameter") * n),
+    "damaged openers and closers": lambda n: block(CALL.replace("parameter", "param") * n),
+    "wrecked closers": lambda n: block(CALL.replace(dsml("/§parameter"), "/_parameter") * n),
+    "fresh starts": lambda n: (INVOKE + OPENER + "ls</think>") * n + block(CALL),
+    "markers": lambda n: dsml("§§tool_calls> ｜DS ") * n,
+    "foreign calls": lambda n: '<tool_call>{"name": "\n' * n,
     "calls": lambda n: block(CALL * n),
 }

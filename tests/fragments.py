@@ -17,6 +17,8 @@ FRAGMENTS = [
         *('\n<§parameter name="command" string="true">', '<§parameter name="command">'),
         *('\n<§parameter name="timeout" string="false">', '\n<parameter name="command">'),
         *('\n<§parameter name="arguments" string="false">', "\n<§parameter>", "</parameter>"),
+        *("<§>", "parameter>", "§tool_calls>", ' string="true">', '\n<§param name="timeout"'),
+        *("\n<tool_call>", '\n<tool_call name="shell">', "</tool_call>", "<｜end▁of▁thinking｜>"),
         *("</§parameter>", "</§parameter>", '{"command": "ls"}', '{"command": "', "{'a': None}"),
     )
 ]

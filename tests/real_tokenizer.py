@@ -18,3 +18,15 @@ def encode(text):
 
 def decode(ids):
     return _tokenizer().decode(ids, skip_special_tokens=False)
+
+
+def tokens_of(text):
+    """The text that each token adds; empty inside a character."""
+    tokens, pending = [], []
+    for token_id in encode(text):
+        pending.append(token_id)
+        token = decode(pending)
+        is_whole = not token.endswith("\ufffd")
+        tokens.append(token if is_whole else "")
+        pending = [] if is_whole else pending
+    return tokens

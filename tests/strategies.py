@@ -61,7 +61,9 @@ def good_turns(draw, dialect="v4"):
 
 
 RESPELLINGS = [
-    ("</§parameter>", ["</§>", "</§param>", "</parameter>", "</§parameter", ""]),
+    ("</§parameter>", ["</§>", "</§param>", "</parameter>", "</§parameter", "", "<§>"]),
+    ("</§parameter>", ["</_parameter>", "§parameter>", "</think>\n\n<§tool_calls>"]),
+    ("<§parameter", ["<_parameter", "§parameter", "<§param", "</§parameter", "<§\nparameter"]),
     ("</§invoke>", ["</§inv>", "</invoke>", "</§invoke", "", "</§invoke></§invoke>"]),
     ("<§tool_calls>", ["<§toolcalls>", "<§tool_calls", "", "<§tool_calls>\n<§tool_calls>"]),
     ("</§tool_calls>", ["", "</§calls>", "</§tool_calls>\nDone.", "</§tool_calls></think>"]),

@@ -53,7 +53,13 @@ def test_fault_examples(kind, old, new, result):
     turn = re.search(r"```xml\n(.*?)\n```", TEXTS["recovery.md"], re.DOTALL)[1]
     old, new = (cell[2:-1].replace("⏎", "\n").replace("\\|", "|") for cell in (old, new))
     ending = "length" if "length" in result else "stop"
-    events = run(dsml(turn.replace(old, new)), "thinking", ending, tools=TOOLS)
+    events = run(
+        dsml(turn.replace(old, new)),
+        "thinking",
+        ending,
+        tools=TOOLS,
+        max_calls=1 if "max_calls" in result else None,
+    )
     assert kind in fault_kinds(events)
     expected = [{"name": "shell", "arguments": {"command": "ls"}}] * result.startswith("Call")
     assert outcome(events)["tool_calls"][:1] == expected

@@ -11,7 +11,7 @@ from dsv4_stream.cli.files import InputError, name_of, read_completion, read_log
 from dsv4_stream.cli.terminal import complain, print_json
 from dsv4_stream.cli.view import View, describe_fault
 from dsv4_stream.errors import FormatError
-from dsv4_stream.events import Event, Fault
+from dsv4_stream.events import Event, Fault, fields_of
 from dsv4_stream.parsing.message import collect
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
@@ -75,8 +75,7 @@ def _live_output(output: str, dialect: str) -> Callable[[list[Event]], None]:
 
 def _print_events(events: list[Event]) -> None:
     for event in events:
-        fields = {name: getattr(event, name) for name in type(event).__match_args__}
-        print_json({"type": type(event).__name__, **fields})
+        print_json({"type": type(event).__name__, **fields_of(event)})
 
 
 def _parse_log(options: argparse.Namespace, tools: list[Any] | None) -> int:

@@ -24,7 +24,8 @@ _PLAIN, _BOLD, _DIM, _RED, _YELLOW, _CYAN = "", "1", "2", "31", "33", "36"
 
 def describe_fault(fault: Fault) -> str:
     excerpt = fault.text[:EXCERPT_LENGTH] + "..." * (len(fault.text) > EXCERPT_LENGTH)
-    return f"{fault.kind} at character {fault.offset}" + (f": {excerpt!r}" if excerpt else "")
+    place = f"{fault.kind} at character {fault.offset}, {fault.effect}"
+    return f"{place}: {excerpt!r}" if excerpt else place
 
 
 class View:

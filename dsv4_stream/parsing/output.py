@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import Event, Fault, FaultKind
+from dsv4_stream.faults import Effect
+
+# These leave no doubt about where names and values begin and end.
+_NOT_OF_MARKUP: Final = frozenset(
+    [FaultKind.BAD_JSON_VALUE, FaultKind.DUPLICATE_PARAM, FaultKind.WRAPPED_ARGUMENTS]
+)
 
 
 @final
@@ -17,6 +23,8 @@ class Output:
     def __init__(self, strict: bool) -> None:
         self.strict = strict
         self.events: list[Event] = []
+        self.call_index: int | None = None  # of the call that faults concern
+        self.markup_faults = 0
         self.dropping: FaultKind | None = None  # the kind of a run not yet reported
         self._dropped: list[str] = []
         self._dropped_start = 0
@@ -28,9 +36,11 @@ class Output:
             self.end_run()
         (self.events if self._aside is None else self._aside).append(event)
 
-    def fault(self, kind: FaultKind, offset: int, text: str) -> None:
+    def fault(self, kind: FaultKind, offset: int, text: str, effect: Effect = "repaired") -> None:
         self.forbid(kind, offset, text)
-        self.emit(Fault(kind, offset, text))
+        if kind not in _NOT_OF_MARKUP:
+            self.markup_faults += 1
+        self.emit(Fault(kind, offset, text, effect, self.call_index))
 
     def forbid(self, kind: FaultKind, offset: int, text: str) -> None:
         """Raise if strict. Otherwise this is no fault, or one that is reported later."""
@@ -56,7 +66,8 @@ class Output:
         self._dropped.clear()
         if kind is FaultKind.TEXT_AFTER_BLOCK and text.isspace():
             kind = FaultKind.LOOSE_LAYOUT
-        self.emit(Fault(kind, self._dropped_start, text))
+        effect: Effect = "repaired" if kind is FaultKind.LOOSE_LAYOUT else "dropped"
+        self.emit(Fault(kind, self._dropped_start, text, effect))
 
     def set_aside(self) -> None:
         """Keep the coming events back until `take_aside`."""

@@ -8,7 +8,7 @@ from copy import deepcopy
 from typing import Any, Final, Literal, SupportsIndex, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.dialects import THINK_END, find_dialect
+from dsv4_stream.dialects import EOS, THINK_END, find_dialect
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
     ContentDelta,
@@ -79,7 +79,7 @@ class StreamParser:
         stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
         self._turn = Turn(section, find_dialect(dialect), toolbox, strict, limits.depth)
         self._turn.max_calls = max_calls
-        self._lexer = Lexer(self._turn.tape.lexemes, limits.tag)
+        self._lexer = Lexer(self._turn.tape.lexemes, limits.tag, strict)
         self._stop_filter = StopFilter(stops) if stops else None
         self._tokens = None if vocabulary is None else TokenTable(vocabulary)
         self._turn_limit = limits.turn
@@ -121,8 +121,16 @@ class StreamParser:
     def feed(self, text: str) -> list[Event]:
         """The events that `text` settles."""
         flow, lexer = self._flow, self._lexer
-        if self._is_calm and text and "<" not in text and "`" not in text and text.isprintable():
+        if (
+            self._is_calm
+            and text
+            and "<" not in text
+            and "`" not in text
+            and "｜" not in text
+            and text.isprintable()
+        ):
             lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
+            lexer.last_text = text
         elif flow == _CAREFULLY:
             return self._feed_through_machine(text)
         else:
@@ -185,7 +193,9 @@ class StreamParser:
                 self._cut()
             events += self._run("")
         self._close()
-        events.append(Finish(self._finish_reason()))
+        events.append(
+            Finish(self._finish_reason(), self._stop_filter.found if self._stop_filter else None)
+        )
         return events
 
     def fork(self) -> StreamParser:
@@ -208,7 +218,7 @@ class StreamParser:
         return events + self._run("")
 
     def _cut(self) -> None:
-        self._was_cut = self._was_cut or self._turn.state is not State.EOS
+        self._was_cut = self._was_cut or self._turn.state not in (State.EOS, State.INVENTED_TURN)
         self._lexer.cut()
 
     def _run(self, text: str) -> list[Event]:
@@ -236,7 +246,7 @@ class StreamParser:
         turn = self._turn
         if self._stop_filter is not None:
             events = self._stop_filter.apply(events, turn.state is State.EOS)
-            if self._stop_filter.stopped:
+            if self._stop_filter.found is not None:
                 turn.state = State.EOS
         return events
 
@@ -246,7 +256,7 @@ class StreamParser:
         if turn.output.dropping is not None:
             return _TO_MACHINE
         if flow == _TO_VALUE:
-            if not turn.value.streams or turn.value.fallback >= 0 or turn.draft is not None:
+            if not turn.value.streams or turn.value.held_from >= 0 or turn.draft is not None:
                 return _TO_MACHINE
             self._is_calm = not self._lexer.held
             return flow
@@ -268,7 +278,7 @@ class StreamParser:
         return self._turn.state is State.EOS and (not self._turn.strict or self._has_stopped())
 
     def _has_stopped(self) -> bool:
-        return self._stop_filter is not None and self._stop_filter.stopped
+        return self._stop_filter is not None and self._stop_filter.found is not None
 
     def _finish_reason(self) -> FinishReason:
         if self._has_stopped():
@@ -288,10 +298,19 @@ class StreamParser:
             self._ids_fed += 1
         if is_control and text.endswith(THINK_END) and self._reasoning_ids < 0:
             self._reasoning_ids = self.reasoning_tokens
+        if is_control and text.endswith(EOS) and self._is_data_if_spelt():
+            events = self.feed(text.removesuffix(EOS))
+            self._lexer.stop()
+            return events + self._run("")
         self._lexer.reads_control_tags = is_control
         events = self.feed(text)
         self._lexer.reads_control_tags = True
         return events
+
+    def _is_data_if_spelt(self) -> bool:
+        """Whether an EOS id has to end the input, since its text might not end the turn."""
+        turn = self._turn
+        return turn.state is State.PARAMETER if turn.strict else turn.state is not State.EOS
 
     def _read_prefill(self, prefill: list[Segment]) -> None:
         turn, lexer = self._turn, self._lexer

@@ -16,7 +16,7 @@ class StopFilter:
     def __init__(self, stops: list[str]) -> None:
         if not all(stops):
             raise ValueError("a stop string cannot be empty")
-        self.stopped = False
+        self.found: str | None = None
         self._stops = stops
         self._held = ""
 
@@ -27,7 +27,7 @@ class StopFilter:
                 text = self._pass(self._held + event.text)
                 if text:
                     passed.append(ContentDelta(text))
-                if self.stopped:
+                if self.found is not None:
                     return passed
                 continue
             if isinstance(event, ToolCallStart):
@@ -48,9 +48,9 @@ class StopFilter:
             (text.find(stop) + len(stop), text.find(stop)) for stop in self._stops if stop in text
         ]
         if matches:
-            self.stopped = True
-            self._held = ""
-            return text[: min(matches)[1]]
+            end, start = min(matches)
+            self.found, self._held = text[start:end], ""
+            return text[:start]
         end = min([_possible_start(text, stop) for stop in self._stops])
         self._held = text[end:]
         return text[:end]

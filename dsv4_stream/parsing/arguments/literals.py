@@ -22,6 +22,8 @@ _CONTROL_CHARACTER: Final = re.compile(r"\\.|[\x00-\x1f]", re.DOTALL)
 _BRACKET: Final = re.compile(r"[\[\]{}]")
 _SURROGATE: Final = re.compile(r"[\ud800-\udfff]")
 
+# Python's parser takes about 200 bytes of memory for each character.
+LONGEST_PYTHON_LITERAL: Final = 100_000
 # Python's own parser can warn, or overflow the stack, on other input. So it sees
 # only atoms, brackets and separators, with no atom or closer followed by an operand.
 _PYTHON_LITERAL: Final = re.compile(
@@ -57,7 +59,7 @@ def read_json(text: str, max_depth: int) -> str | None:
 def read_python(text: str, max_depth: int) -> str | None:
     """The JSON for a Python literal, such as `{'a': None}`."""
     text = text.strip()
-    if _PYTHON_LITERAL.fullmatch(text) is None:
+    if len(text) > LONGEST_PYTHON_LITERAL or _PYTHON_LITERAL.fullmatch(text) is None:
         return None
     try:
         # In brackets, `1, 2` is two items, where alone it would pass for a list.

@@ -12,14 +12,17 @@ _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
 
 @final
 @mypyc_attr(serializable=True)
-class Tool:
+class Schema:
     """The parameters of one declared tool."""
 
     def __init__(self, schema: object) -> None:
         self._root = schema
         self._properties: dict[object, object] = {}
+        self._takes_others = False
         for part in _parts(schema, schema, _COMBINATORS):
             self._properties.update(_mapping(part.get("properties")))
+            if part.get("additionalProperties", False) is not False or "patternProperties" in part:
+                self._takes_others = True
         self._required = [
             name
             for part in _parts(schema, schema, ("allOf",))
@@ -27,8 +30,16 @@ class Tool:
             if isinstance(name, str)
         ]
 
-    def declares(self, name: str) -> bool:
+    def lists(self, name: str) -> bool:
         return name in self._properties
+
+    def allows(self, name: str) -> bool:
+        """Whether a repaired call may have it. A sign at its edge may be the slip's."""
+        takes_any = self._takes_others or not self._properties
+        return name in self._properties or (takes_any and (name[:1] + name[-1:]).isalnum())
+
+    def names(self) -> list[str]:
+        return [name for name in self._properties if isinstance(name, str)]
 
     def is_satisfied_by(self, given: dict[str, str]) -> bool:
         return all(name in given for name in self._required)
@@ -56,17 +67,24 @@ class Toolbox:
             raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
         self._listed: Sequence[object] = tools
         self._schemas: dict[str, object] | None = None
-        self._tools: dict[str, Tool] = {}
+        self._tools: dict[str, Schema] = {}
 
     def __deepcopy__(self, memo: object) -> Toolbox:
         return self  # it only ever fills its own caches
 
-    def find(self, name: str) -> Tool | None:
+    def find(self, name: str) -> Schema | None:
+        schemas = self._read()
+        if name not in self._tools and name in schemas:
+            self._tools[name] = Schema(schemas[name])
+        return self._tools.get(name)
+
+    def names(self) -> list[str]:
+        return list(self._read())
+
+    def _read(self) -> dict[str, object]:
         if self._schemas is None:
             self._schemas = dict([_name_and_schema(tool) for tool in self._listed])
-        if name not in self._tools and name in self._schemas:
-            self._tools[name] = Tool(self._schemas[name])
-        return self._tools.get(name)
+        return self._schemas
 
 
 def _name_and_schema(tool: object) -> tuple[str, object]:

@@ -5,52 +5,50 @@ from __future__ import annotations
 import re
 from typing import Final, final
 
+import regex
+
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.dialects import DSML
-from dsv4_stream.parsing.lexing.tags import (
-    BARS,
+from dsv4_stream.parsing.lexing.reading import read_tag
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.lexing.words import (
     CONTROL_TAGS,
+    HEADLESS,
+    LITERAL,
     LITERAL_TAGS,
     MARKER,
-    UNMARKED_WORDS,
-    WIDEST_GAP,
-    Kind,
-    Tag,
-    read_tag,
+    UNMARKED,
+    any_of,
 )
 
-# Each choice begins with a plain character, which lets a search pass over HTML quickly.
-_WORDS: Final = "|".join(rf"{word}\b" for word in UNMARKED_WORDS)
-_HEADS: Final = "|".join(
-    [
-        f"[ {BARS}][ {BARS}]{{0,7}}DSML",
-        f"DSML {{0,{WIDEST_GAP}}}[{BARS}]",
-        _WORDS,
-        f"r:(?:{_WORDS})",
-        f" (?:r:)?(?:{_WORDS})",
-    ]
-)
-_LITERALS: Final = "|".join(re.escape(text[1:-1]) + "(?=>)" for text in LITERAL_TAGS)
+# Enough of a tag to be sure that it is one. The blank is for what ends an unmarked word.
+_HEAD: Final = f"<(?:/?(?:{MARKER}|{UNMARKED}%s)|{LITERAL})"
+# Matched partially, to ask whether the end of the input may still become a head.
+_GROWING_HEAD: Final = regex.compile(_HEAD % r"\W")
+_GROWING_HEADLESS: Final = regex.compile(HEADLESS)
+_LONGEST_HEAD: Final = 32
+
+
+def _may_grow(text: str) -> bool:
+    match = _GROWING_HEAD.match(text, partial=True)
+    return match is not None and match.partial
+
+
+def _list_starts(start: str) -> list[str]:
+    """All that a head can begin with, up to two characters past its brackets."""
+    if len(start.lstrip("</")) == 2:
+        return [start]
+    longer = [start + character for character in sorted(set(_HEAD))]
+    return [start] + [each for text in longer if _may_grow(text) for each in _list_starts(text)]
+
+
+# They spare most tags of HTML a match of the whole pattern.
+_STARTS: Final = frozenset([start[:3] for start in _list_starts("<")])
+_SIEVE: Final = any_of([start[1:] for start in _STARTS if len(start) == 3])
 # A tag ends at its `>`, and never holds a line break or a second `<`.
-_TAG: Final = re.compile(rf"<(?:{_LITERALS}|{_HEADS}|/(?:{_HEADS}))[^<>\r\n]*>?")
-_MARKED: Final = re.compile(f"</?{MARKER}")
-
-
-def _list_beginnings() -> frozenset[str]:
-    """Every text that is too short to match `_TAG` for sure, but may grow to."""
-    gaps = [" " * width for width in range(WIDEST_GAP + 1)]
-    bars = [bar + gap for bar in BARS for gap in gaps]
-    markers = [
-        f"{gap}{first}{second}DSM" for gap in gaps for first in bars for second in ["", *bars]
-    ]
-    markers += [f"{before}DSML{after}" for before in gaps for after in gaps]
-    words = [prefix + word for prefix in ("", " ", "r:", " r:") for word in UNMARKED_WORDS]
-    longest = [bracket + head for bracket in ("<", "</") for head in markers + words]
-    longest += [literal[:-1] for literal in LITERAL_TAGS]
-    return frozenset(text[: end + 1] for text in longest for end in range(len(text)))
-
-
-_BEGINNINGS: Final = _list_beginnings()
+_TAG: Final = re.compile(f"<(?={_SIEVE})" + (_HEAD % r"\b")[1:] + r"(?:(?<=>)|[^<>\r\n]*>?)")
+_HEADLESS: Final = re.compile(HEADLESS)
+_MARKED: Final = re.compile(f"</?{MARKER}|{DSML}")
 # What is held as a well-formed tag begins, and whether it is a tag for sure by then.
 _USUAL_BEGINNINGS: Final = {
     lead + start: start.endswith(DSML)
@@ -69,14 +67,16 @@ _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kin
 class Lexer:
     """Appends lexemes to a list, holding back whatever may still become part of a tag."""
 
-    def __init__(self, lexemes: list[str | Tag], tag_limit: int) -> None:
+    def __init__(self, lexemes: list[str | Tag], tag_limit: int, strict: bool) -> None:
         self.offset = 0  # characters received
         self.held = ""
+        self.last_text = ""  # the latest that was passed on
         self.has_listed = False  # for the caller to reset
         # Off while reading ordinary token ids: there, a spelt `</think>` is only text.
         self.reads_control_tags = True
         self._lexemes = lexemes
         self._tag_limit = tag_limit
+        self._reads_wrecks = not strict
         self._inside_tag = False
         self._last_tag: Tag | None = None
 
@@ -100,22 +100,21 @@ class Lexer:
             self._inside_tag = _USUAL_BEGINNINGS[joined]
             return ""
         done, end = 0, len(joined)
-        if "<" in joined:
-            first, last = joined.find("<"), joined.rfind("<")
-            if joined[last:] in _BEGINNINGS:
-                end = last
-            if first < last or (first < end and joined[first : first + 4] in _BEGINNINGS):
-                done, end = self._list_tags(joined, first, end, False)
+        if "<" in joined or "｜" in joined:
+            done, end = self._list_tags(joined, self._start_of_growing_head(joined), False)
         if end > done and joined[end - 1] in "\r\n":
             end = _lead_start(joined, done, end)
         self.held = joined[end:]
-        return joined[done:end]
+        if end > done:
+            self.last_text = joined[done:end]
+            return self.last_text
+        return ""
 
     def stop(self) -> None:
         """End the input where the model chose to: an unfinished tag only lacks its `>`."""
         text = self.held
         if text.strip("\r\n"):
-            done, end = self._list_tags(text, text.find("<"), len(text), True)
+            done, end = self._list_tags(text, len(text), True)
             self.held = ""
             if end > done:
                 self._lexemes.append(text[done:end])
@@ -137,7 +136,7 @@ class Lexer:
         end, next_lead = _USUAL_ENDINGS[ending]
         lead, bracket, rest = self.held.partition("<")
         tag = read_tag(f"{bracket}{rest}{end}", False)
-        if tag is None:
+        if tag is None or not self._heeds(tag):
             return False
         self._list(tag, lead, self.offset - len(next_lead))
         self._inside_tag = False
@@ -153,28 +152,59 @@ class Lexer:
         self._last_tag = tag
         self.has_listed = True
 
-    def _list_tags(self, text: str, position: int, limit: int, final: bool) -> tuple[int, int]:
-        """List the tags in `text[position:limit]`. Return the span of the plain text left."""
-        done = 0
-        while position >= 0:
-            match = _TAG.search(text, position, limit)
-            if match is None:
-                break
-            start, end = match.span()
-            found = text[start:end]
-            overlong = end - start >= self._tag_limit and not self._fits(found)
-            if end == len(text) and not (final or overlong or found.endswith(">")):
+    def _start_of_growing_head(self, text: str) -> int:
+        """Where the end of `text` begins that is too short to be a tag, but may grow to."""
+        floor = max(0, len(text) - _LONGEST_HEAD)
+        start = text.rfind("<", floor)
+        if start < 0 or text[start : start + 3] not in _STARTS or not _may_grow(text[start:]):
+            start = len(text)
+        if self._reads_wrecks and "｜" in text:
+            for match in _GROWING_HEADLESS.finditer(text, floor, partial=True):
+                if match.partial:
+                    return min(start, match.start())
+        return start
+
+    def _list_tags(self, text: str, limit: int, final: bool) -> tuple[int, int]:
+        """List the tags that start before `limit`. Return the span of the plain text left."""
+        done = position = 0
+        while (match := _TAG.search(text, position)) and match.start() < limit:
+            start, position = match.span()
+            done = self._list_headless(text, done, start)
+            found = text[start:position]
+            overlong = position - start >= self._tag_limit and not self._fits(found)
+            if position == len(text) and not (final or overlong or found.endswith(">")):
                 self._inside_tag = True
                 return done, start
             tag = read_tag(found[: self._tag_limit] if overlong else found, overlong)
-            if tag is not None and (self.reads_control_tags or found not in CONTROL_TAGS):
-                lead_start = _lead_start(text, done, start)
-                if lead_start > done:
-                    self._lexemes.append(text[done:lead_start])
-                done = start + len(tag.text)
-                self._list(tag, text[lead_start:start], self.offset - len(text) + done)
-            position = text.find("<", end)
-        return done, limit
+            if tag is not None and self._heeds(tag):
+                done = self._list_after_text(tag, text, done, start)
+        return self._list_headless(text, done, limit), max(done, limit)
+
+    def _heeds(self, tag: Tag) -> bool:
+        if tag.kind is Kind.FOREIGN:
+            return self._reads_wrecks
+        return self.reads_control_tags or tag.text not in CONTROL_TAGS
+
+    def _list_headless(self, text: str, done: int, limit: int) -> int:
+        if self._reads_wrecks and text.find(DSML, done, limit) >= 0:
+            for match in _HEADLESS.finditer(text, done, limit + len(DSML) + 1):
+                if match.end() <= limit:
+                    tag = Tag(Kind.WRAPPER, match[0], match[0].removesuffix(">"))
+                    tag.tidy = False
+                    done = self._list_after_text(tag, text, done, match.start())
+        return done
+
+    def _list_after_text(self, tag: Tag, text: str, done: int, start: int) -> int:
+        """List the text from `done` on, and the tag at `start`. Return where that ends."""
+        lead_start = _lead_start(text, done, start)
+        if lead_start > done:
+            self.last_text = text[done:lead_start]
+            self._lexemes.append(self.last_text)
+        if tag.kind is Kind.THINK_END:
+            tag.glued = lead_start == start and not self.last_text[-1:].isspace()
+        end = start + len(tag.text)
+        self._list(tag, text[lead_start:start], self.offset - len(text) + end)
+        return end
 
     def _fits(self, found: str) -> bool:
         return found in LITERAL_TAGS or (len(found) == self._tag_limit and found.endswith(">"))

@@ -24,7 +24,16 @@ from collections.abc import Callable
 from typing import Any, Final, NamedTuple
 
 from dsv4_stream.parsing.lexing.tags import Kind
-from dsv4_stream.parsing.machine.actions import blocks, bodies, drafts, invokes, prose, values
+from dsv4_stream.parsing.machine.actions import (
+    blocks,
+    bodies,
+    drafts,
+    foreign,
+    invokes,
+    prose,
+    values,
+    wrecks,
+)
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
@@ -55,17 +64,25 @@ OTHERWISE: Final = tuple(Kind)
 PROSE: Final = (State.THINKING, State.CONTENT, State.AFTER_CALLS)
 # Where an invoke leaves off: in its block, or in prose if it had none.
 OUTSIDE: Final = (State.TOOL_CALLS, State.AFTER_DEBRIS)
+# Where an invoke's opener leads.
+IN_INVOKE: Final = (State.INVOKE, State.AFTER_INVOKE, State.WRECK)
+# Where a value leaves off: in its invoke, or in a fresh block if it was abandoned.
+AFTER_VALUE: Final = (State.INVOKE, State.TOOL_CALLS)
+AFTER_WRECK: Final = (*IN_INVOKE, State.PARAMETER, *OUTSIDE, *PROSE)
+# Where a draft that proves to be none leaves off.
+NO_DRAFT: Final = (*PROSE, State.INVENTED_TURN)
 
 _IN_ANY_PROSE: Final = [
     on(ANY_TEXT, prose.text),
     on(Kind.WRAPPER, blocks.wrapper_in_prose, State.AFTER_WRAPPER, *OUTSIDE),
-    on(Kind.INVOKE, blocks.invoke_in_prose, State.INVOKE, *OUTSIDE),
+    on(Kind.INVOKE, blocks.invoke_in_prose, *IN_INVOKE, *OUTSIDE, State.AFTER_MENTION),
+    on(Kind.FOREIGN, foreign.in_prose, State.FOREIGN_CALL),
     on(Kind.PARAMETER, blocks.parameter_in_prose, State.PARAMETER),
     on(Kind.OPENER, prose.lone_opener, State.AFTER_DEBRIS),
     on(ANY_CLOSER, prose.lone_closer, State.AFTER_DEBRIS),
     on(Kind.THINK, prose.quoted_opener),
     on(Kind.THINK_END, prose.spare_think_end, State.AFTER_DEBRIS),
-    on(Kind.ECHO, prose.late_echo, State.AFTER_DEBRIS),
+    on(Kind.ECHO, prose.late_echo, State.AFTER_DEBRIS, State.AFTER_HEADER),
     on(Kind.NEXT_TURN, prose.next_turn, State.INVENTED_TURN),
     on(TURN_END, prose.stop, State.EOS),
     on(Kind.CUT, prose.cut, State.EOS),
@@ -89,59 +106,90 @@ TABLE: Final[dict[State, list[Rule]]] = {
         on(TURN_END, prose.stop_after_debris, *PROSE),
         on(OTHERWISE, prose.resume, *PROSE),
     ],
+    State.AFTER_HEADER: [
+        on(Kind.SPACE, wait),
+        on((Kind.THINK, Kind.THINK_END), prose.invent_turn, State.INVENTED_TURN),
+        on(OTHERWISE, prose.mention, *PROSE),
+    ],
+    State.AFTER_MENTION: [
+        on(Kind.SPACE, wait),
+        on(Kind.PARAMETER, blocks.parameter_after_mention, State.TOOL_CALLS),
+        on(OTHERWISE, prose.mention, *PROSE),
+    ],
     State.AFTER_WRAPPER: [
         on((Kind.SPACE, Kind.WRAPPER), wait),
         on(Kind.INVOKE, blocks.start_block, State.TOOL_CALLS, *PROSE),
+        on(TURN_END, blocks.start_no_block, *PROSE),
         on(Kind.CUT, blocks.cut_after_wrapper, State.EOS, *PROSE),
-        on(OTHERWISE, blocks.start_no_block, *PROSE),
+        on(OTHERWISE, blocks.wreck_after_wrapper, State.WRECK, *PROSE),
     ],
     State.TOOL_CALLS: [
         on(Kind.SPACE, wait),
-        on(Kind.WRAPPER, blocks.open_wrapper, *PROSE),
-        on(Kind.INVOKE, blocks.open_invoke, State.INVOKE, *PROSE),
-        on((Kind.PARAMETER, Kind.OPENER), invokes.open_nameless, State.PARAMETER, State.INVOKE),
+        on(Kind.WRAPPER, blocks.open_wrapper, State.WRECK, *NO_DRAFT),
+        on(Kind.INVOKE, blocks.open_invoke, *IN_INVOKE, *NO_DRAFT),
         on(Kind.WRAPPER_END, blocks.close_wrapper, State.AFTER_CALLS, State.AFTER_DEBRIS),
-        on(ANY_CLOSER, blocks.stray_closer),
+        on(Kind.FOREIGN, foreign.in_block, State.FOREIGN_CALL, State.AFTER_DEBRIS, *NO_DRAFT),
         on(Kind.THINK_END, blocks.think_end, State.AFTER_DRAFT),
-        on(TURN_END, blocks.stop, State.EOS, *PROSE),
+        on(Kind.NEXT_TURN, blocks.prose_in_block, State.AFTER_DEBRIS, *NO_DRAFT),
+        on(TURN_END, blocks.stop, State.EOS, *NO_DRAFT),
         on(Kind.CUT, blocks.cut, State.EOS, *PROSE),
-        on(OTHERWISE, blocks.prose_in_block, State.AFTER_DEBRIS, *PROSE),
+        on(OTHERWISE, blocks.wreck, *IN_INVOKE, State.PARAMETER, State.AFTER_DEBRIS, *NO_DRAFT),
     ],
     State.INVOKE: [
         on(Kind.SPACE, wait),
-        on(Kind.PARAMETER, invokes.open_parameter, State.PARAMETER),
-        on(Kind.INVOKE_END, invokes.close, *OUTSIDE),
-        on(Kind.TEXT, invokes.text, State.JSON_BODY, *PROSE),
-        on(Kind.INVOKE, invokes.next_invoke, *OUTSIDE),
-        on(Kind.WRAPPER, invokes.wrapper, *PROSE),
+        on(Kind.PARAMETER, invokes.open_parameter, State.PARAMETER, State.WRECK),
+        on(Kind.INVOKE_END, invokes.close, *OUTSIDE, State.AFTER_INVOKE, State.WRECK),
+        on(Kind.TEXT, invokes.text, State.WRECK, State.JSON_BODY, *NO_DRAFT),
+        on(Kind.INVOKE, invokes.next_invoke, *OUTSIDE, State.WRECK),
+        on(Kind.WRAPPER, invokes.wrapper, State.WRECK, *NO_DRAFT),
         on(Kind.WRAPPER_END, invokes.imply_closer, *OUTSIDE),
-        on(Kind.CLOSER, invokes.stray_closer),
-        on(Kind.THINK_END, invokes.think_end, State.TOOL_CALLS),
+        on(Kind.CLOSER, invokes.stray_closer, State.WRECK),
+        on(Kind.THINK_END, invokes.think_end, State.TOOL_CALLS, State.WRECK),
         on(Kind.NEXT_TURN, invokes.next_turn, *OUTSIDE),
         on(TURN_END, invokes.stop, *OUTSIDE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
-        on(OTHERWISE, invokes.foreign_tag),
+        on(OTHERWISE, invokes.other_tag, State.WRECK),
     ],
     State.PARAMETER: [
         on(ANY_TEXT, values.text),
-        on(ANY_CLOSER, values.closer, State.AFTER_CLOSER, State.INVOKE),
-        on(Kind.PARAMETER, values.opener, State.INVOKE),
+        on(ANY_CLOSER, values.closer, State.AFTER_CLOSER, *AFTER_VALUE),
+        on((Kind.PARAMETER, Kind.WRAPPER, Kind.OPENER), values.opener, *AFTER_VALUE),
         on(Kind.THINK_END, values.think_end, State.INVOKE),
-        on(Kind.STOP, values.stop, State.INVOKE),
+        on(Kind.STOP, values.stop, *AFTER_VALUE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
         on(OTHERWISE, values.as_text),
     ],
     State.AFTER_CLOSER: [
         on(Kind.SPACE, wait),
-        on(Kind.TEXT, values.text_after_closer, State.PARAMETER, State.INVOKE),
+        on((Kind.TEXT, Kind.FOREIGN), values.text_after_closer, State.PARAMETER, *AFTER_VALUE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
-        on(OTHERWISE, values.tag_after_closer, State.INVOKE, State.PARAMETER),
+        on(OTHERWISE, values.tag_after_closer, State.PARAMETER, *AFTER_VALUE),
+    ],
+    State.AFTER_INVOKE: [
+        on(Kind.SPACE, wait),
+        on(Kind.TEXT, invokes.text_after_end, State.TOOL_CALLS),
+        on(Kind.PARAMETER, invokes.revoke_end, State.INVOKE, *OUTSIDE),
+        on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
+        on(OTHERWISE, invokes.confirm_end, *OUTSIDE),
+    ],
+    State.WRECK: [
+        on(ANY_TEXT, wrecks.gather, *AFTER_WRECK),
+        on(Kind.THINK_END, wrecks.think_end, *AFTER_WRECK),
+        on((*TURN_END, Kind.CUT), wrecks.anchor, *AFTER_WRECK),
+        on(OTHERWISE, wrecks.tag, *AFTER_WRECK),
     ],
     State.JSON_BODY: [
         on(ANY_TEXT, wait),
         on(Kind.STOP, bodies.end, State.INVOKE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
         on(OTHERWISE, bodies.tag_in_body, State.INVOKE),
+    ],
+    State.FOREIGN_CALL: [
+        on(Kind.SPACE, wait),
+        on(Kind.TEXT, foreign.text, *NO_DRAFT),
+        on(Kind.STOP, drafts.refute, *NO_DRAFT),
+        on(Kind.CUT, drafts.cut, State.EOS, *PROSE),
+        on(OTHERWISE, foreign.tag, State.TOOL_CALLS, *NO_DRAFT),
     ],
     State.AFTER_DRAFT: [
         on(Kind.SPACE, wait),
@@ -155,9 +203,8 @@ TABLE: Final[dict[State, list[Rule]]] = {
         *_IN_ANY_PROSE,
     ],
     State.INVENTED_TURN: [
-        on(ANY_TEXT, prose.invented_text),
         on((*TURN_END, Kind.CUT), prose.end_invented, State.AFTER_CALLS),
-        on(OTHERWISE, prose.invented_tag),
+        on(OTHERWISE, prose.invented),
     ],
     State.EOS: [
         on(OTHERWISE, prose.after_eos),

@@ -43,6 +43,50 @@ class Tape:
             index -= 1
         return index
 
+    def follows_words(self) -> bool:
+        """Whether there is more than whitespace between the last tag and the current lexeme."""
+        for index in range(self.cursor - 2, -1, -1):
+            lexeme = self.lexemes[index]
+            if isinstance(lexeme, Tag) or not lexeme.isspace():
+                return isinstance(lexeme, str)
+        return False
+
+    def next_tag(self, index: int) -> int:
+        """The index of the first tag after `index`, or else of the last lexeme."""
+        last = len(self.lexemes) - 1
+        index += 1
+        while index < last and isinstance(self.lexemes[index], str):
+            index += 1
+        return min(index, last)
+
+    def tag_after(self, index: int) -> Tag | None:
+        """The tag that follows the lexeme at `index` with only whitespace between."""
+        for later in range(index + 1, len(self.lexemes)):
+            lexeme = self.lexemes[later]
+            if isinstance(lexeme, Tag):
+                return lexeme
+            if not lexeme.isspace():
+                break
+        return None
+
+    def text_before(self, index: int, length: int) -> str:
+        """Up to `length` characters of what stands before the lexeme at `index`."""
+        text = ""
+        while index > 0 and len(text) < length:
+            index -= 1
+            text = self.source(index, index + 1)[-length:] + text
+        return text[-length:]
+
+    def seek(self, index: int, offset: int) -> str:
+        """Go to an offset past `index`, which follows a tag. Return the rest of its lexeme."""
+        self.rewind(index)
+        source = ""
+        while self.end < offset:
+            source = self.source(self.cursor, self.cursor + 1)
+            self.cursor += 1
+            self.start, self.end = self.end, self.end + len(source)
+        return source[offset - self.start :]
+
     def gap(self, tag: Tag) -> str:
         """The whitespace since the last tag, or only the line breaks if there is other text."""
         if self.cursor < 2 or not isinstance(self.lexemes[self.cursor - 2], str):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing.lexing.tags import Tag
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import drafts, invokes, layout, prose
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
@@ -23,11 +23,24 @@ def wrapper_in_prose(turn: Turn, tag: Tag) -> State:
 
 
 def invoke_in_prose(turn: Turn, tag: Tag) -> State:
-    if not (tag.name and turn.heeds(tag) and turn.line_of(tag).is_blank()):
+    line = turn.line_of(tag)
+    if not (tag.name and turn.heeds(tag)):
         return prose.lone_opener(turn, tag)
+    if not line.is_blank():
+        is_mention = turn.strict or line.in_code() or not tag.is_real()
+        return prose.lone_opener(turn, tag) if is_mention else State.AFTER_MENTION
     turn.output.forbid(FaultKind.MISSING_WRAPPER, tag.offset, tag.text)
     drafts.begin(turn, turn.tape.index())
     return open_invoke(turn, tag)
+
+
+def parameter_after_mention(turn: Turn, _tag: Tag) -> State:
+    """An invoke in mid-line has parameters. Read it again as a draft."""
+    index = turn.tape.after_last_tag() - 1
+    drafts.begin(turn, index)
+    turn.fault(FaultKind.MID_LINE_INVOKE, turn.tape.tag(index))
+    turn.tape.rewind(index)
+    return State.TOOL_CALLS
 
 
 def parameter_in_prose(turn: Turn, tag: Tag) -> State:
@@ -37,7 +50,7 @@ def parameter_in_prose(turn: Turn, tag: Tag) -> State:
 
 
 def start_block(turn: Turn, invoke: Tag) -> State:
-    """Wrappers led to an invoke. Read them again as a block, certain or doubtful."""
+    """Wrappers led to an invoke. Read them again as a block, certain or a draft."""
     first = turn.blocks.first_wrapper
     if not _is_certain(turn, first):
         if not invoke.name:
@@ -57,6 +70,14 @@ def _is_certain(turn: Turn, first: int) -> bool:
     return any(isinstance(each, Tag) and each.lead != "" and each.is_real() for each in repeats)
 
 
+def wreck_after_wrapper(turn: Turn, lexeme: str | Tag) -> State:
+    """Only a wrapper that would be certain is worth the wait for a damaged invoke."""
+    is_readable = isinstance(lexeme, Tag) and lexeme.is_readable()
+    if not is_readable and _is_certain(turn, turn.blocks.first_wrapper) and turn.suspects(lexeme):
+        return State.WRECK
+    return start_no_block(turn, lexeme)
+
+
 def start_no_block(turn: Turn, _lexeme: object) -> State:
     """Wrappers led nowhere. Read them all again as prose, this time without waiting."""
     turn.scouted.for_invoke = turn.tape.start
@@ -70,7 +91,7 @@ def cut_after_wrapper(turn: Turn, tag: Tag) -> State:
     if turn.prose.line.in_code() or not first.marked:
         return start_no_block(turn, tag)
     source = tape.source(turn.blocks.first_wrapper, tape.cursor)
-    turn.output.fault(FaultKind.TRUNCATED, first.start, source)
+    turn.output.fault(FaultKind.TRUNCATED, first.start, source, "dropped")
     return State.EOS
 
 
@@ -79,6 +100,8 @@ def open_wrapper(turn: Turn, tag: Tag) -> State:
     if draft is not None and (drafts.yields_to(turn, draft, tag) or _is_outsider(turn, tag)):
         return drafts.refute(turn, tag)
     if blocks.is_open:
+        if not tag.tidy and turn.suspects(tag):
+            return State.WRECK
         layout.absorb(turn, FaultKind.REPETITION_LOOP, tag)
         return State.TOOL_CALLS
     if blocks.count:
@@ -94,6 +117,8 @@ def open_wrapper(turn: Turn, tag: Tag) -> State:
 def open_invoke(turn: Turn, tag: Tag) -> State:
     blocks = turn.blocks
     if blocks.is_open:
+        if not tag.is_readable() and turn.suspects(tag):
+            return State.WRECK
         layout.check_gap(turn, tag)
     elif _is_outsider(turn, tag):
         return drafts.refute(turn, tag)
@@ -102,6 +127,19 @@ def open_invoke(turn: Turn, tag: Tag) -> State:
         blocks.count += 1
         blocks.is_open = True
     return invokes.open_call(turn, tag)
+
+
+def wreck(turn: Turn, lexeme: str | Tag) -> State:
+    """What is no tag of a block may be a damaged one. If not, it has its own meaning."""
+    is_readable = isinstance(lexeme, Tag) and lexeme.is_readable()
+    if turn.blocks.is_open and not is_readable and turn.suspects(lexeme):
+        return State.WRECK
+    if isinstance(lexeme, Tag):
+        if lexeme.kind is Kind.PARAMETER or lexeme.kind is Kind.OPENER:
+            return invokes.open_nameless(turn, lexeme)
+        if lexeme.is_closer():
+            return stray_closer(turn, lexeme)
+    return prose_in_block(turn, lexeme)
 
 
 def _is_outsider(turn: Turn, tag: Tag) -> bool:
@@ -151,8 +189,8 @@ def _leave(turn: Turn) -> State:
 def stop(turn: Turn, tag: Tag) -> State:
     draft = turn.draft
     if draft is not None:
-        if not draft.is_sound:
-            return drafts.refute(turn, tag)
+        if draft.flaw is not None:
+            return drafts.show(turn, draft.flaw)
         drafts.accept(turn, draft)
     gap = turn.tape.gap(tag)
     if turn.blocks.is_open:

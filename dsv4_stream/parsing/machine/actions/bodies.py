@@ -10,7 +10,7 @@ from dsv4_stream.parsing.states import State
 def tag_in_body(turn: Turn, tag: Tag) -> State:
     """A tag ends the body, unless it is inside one of its strings."""
     ends_draft = tag.kind is Kind.THINK_END and turn.drafts_in_reasoning()
-    if ends_draft or not _is_in_string(turn):
+    if ends_draft or not in_string(turn):
         return end(turn, tag)
     body = turn.body
     if tag.kind in (Kind.INVOKE, Kind.WRAPPER):
@@ -35,7 +35,7 @@ def end(turn: Turn, tag: Tag) -> State:
     return State.INVOKE
 
 
-def _is_in_string(turn: Turn) -> bool:
+def in_string(turn: Turn) -> bool:
     body, tape = turn.body, turn.tape
     text = tape.source(body.counted, tape.index())
     body.counted = tape.index()

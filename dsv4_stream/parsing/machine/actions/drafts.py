@@ -1,4 +1,4 @@
-"""Doubtful blocks. A model that means a call stops after it; one that quotes goes on.
+"""Drafts: blocks that may be quotations. A model that means a call stops after it.
 
 A draft runs through the same rows as any block, with its events set aside. In
 the end they are released, or its source is shown as text.
@@ -15,9 +15,10 @@ from dsv4_stream.parsing.machine.turn import Draft, Turn
 from dsv4_stream.parsing.states import State
 
 
-def begin(turn: Turn, start: int) -> None:
-    turn.draft = Draft(start, turn.prose.line.in_code(), copy(turn.blocks))
+def begin(turn: Turn, start: int) -> Draft:
+    turn.draft = draft = Draft(start, turn.prose.line.in_code(), copy(turn.blocks))
     turn.output.set_aside()
+    return draft
 
 
 def accept(turn: Turn, draft: Draft) -> None:
@@ -32,11 +33,21 @@ def accept(turn: Turn, draft: Draft) -> None:
 
 def refute(turn: Turn, _lexeme: object) -> State:
     """The lexeme being read shows that the draft is text."""
+    return show(turn, None)
+
+
+def show(turn: Turn, flaw: FaultKind | None) -> State:
+    """Give the draft as text. If only a `flaw` has kept it from being calls, that is a fault."""
     draft, tape = _current(turn), turn.tape
     before = tape.lexemes[tape.index() - 1]
     if draft.text_end < 0 and isinstance(before, Tag) and before.kind is Kind.EOS:
         draft.text_end = tape.index() - 1  # it was data only for as long as it stood in a value
     offset, source = _withdraw(turn)
+    if draft.is_mute:
+        turn.output.drop(FaultKind.ABANDONED_VALUE, offset, source)
+        return State.INVENTED_TURN
+    if flaw is not None and turn.prose.section is not State.AFTER_CALLS:
+        turn.output.fault(flaw, offset, source, "shown")
     prose.show(turn, offset, source)
     turn.prose.opener_shown = True
     return turn.prose.section
@@ -64,7 +75,7 @@ def yields_to(turn: Turn, draft: Draft, wrapper: Tag) -> bool:
         return False
     if draft.text_end < 0:
         draft.text_end = turn.tape.index()
-    return not draft.is_sound or wrapper.offset < turn.scouted.for_stop
+    return draft.flaw is not None or wrapper.offset < turn.scouted.for_stop
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:
@@ -81,6 +92,7 @@ def _withdraw(turn: Turn) -> tuple[int, str]:
     """Undo all that the draft did, and go back to what follows it. Return its source."""
     draft, tape = _current(turn), turn.tape
     turn.output.take_aside()
+    turn.output.call_index = None
     turn.draft = None
     turn.blocks = draft.blocks_before
     turn.scouted.for_stop = max(turn.scouted.for_stop, tape.start)

@@ -2,66 +2,114 @@
 
 from __future__ import annotations
 
-from dsv4_stream.events import FaultKind, ToolCallAbort, ToolCallEnd, ToolCallStart
+from dsv4_stream.events import (
+    FaultKind,
+    ParameterDelta,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
 from dsv4_stream.json_text import join_members
 from dsv4_stream.parsing.arguments.calls import Call
-from dsv4_stream.parsing.lexing.tags import Kind, Tag, syntax_fault
+from dsv4_stream.parsing.lexing.reading import syntax_fault
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import drafts, layout
 from dsv4_stream.parsing.machine.turn import Body, Turn, Value
 from dsv4_stream.parsing.states import State
 
 
 def open_call(turn: Turn, tag: Tag) -> State:
-    is_surplus = turn.max_calls is not None and turn.blocks.calls_ended >= turn.max_calls
-    if tag.name and not is_surplus:
+    faults_before = turn.output.markup_faults
+    if tag.name and not _is_surplus(turn):
+        turn.output.call_index = turn.blocks.calls_started
         layout.check_spelling(turn, tag, turn.invoke_spelling)
         if turn.has_namespaces and tag.name.count("::") > 1:
             turn.output.forbid(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
-        call = _new_call(turn, tag, turn.blocks.calls_started)
-        turn.blocks.calls_started += 1
-        turn.output.emit(ToolCallStart(call.index, tag.name))
-        if turn.draft is not None and turn.tools is not None and call.tool() is None:
-            turn.draft.names_unknown_tool = True
-    else:
-        call = _new_call(turn, tag, -1)
-        kind = FaultKind.STRAY_MARKUP if tag.name else syntax_fault(tag)
-        call.mark_broken(kind, tag.offset, tag.text)
-        call.is_surplus = tag.name != ""
-        call.is_empty = True  # a JSON body may follow, and markup in its strings is data
+    call = start_call(turn, tag, turn.tape.index())
+    call.faults_before = faults_before
+    if not tag.sure and turn.tools is not None and call.broken is None:
+        call.mark_broken(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
     if not tag.self_closing:
         return State.INVOKE
     turn.fault(FaultKind.SELF_CLOSING_INVOKE, tag)
-    return _end_call(turn, turn.tape.cursor)
+    return _await_next_tag(turn)
+
+
+def open_mended_call(turn: Turn, tag: Tag, rest: str) -> State:
+    start_call(turn, tag, turn.wreck.start)
+    if rest:
+        turn.call.mark_broken(FaultKind.UNREADABLE_CALL, tag.end, rest)
+    return _await_next_tag(turn) if tag.text.endswith("/>") else State.INVOKE
+
+
+def start_call(turn: Turn, tag: Tag, start: int) -> Call:
+    """Announce a call, unless it is lost already. It counts as repaired until told otherwise."""
+    if tag.name and not _is_surplus(turn):
+        call = _new_call(turn, tag, start, turn.blocks.count_call())
+        turn.output.emit(ToolCallStart(call.index, tag.name))
+        if turn.draft is not None and not turn.may_call(tag.name):
+            turn.draft.names_unknown_tool = True
+        return call
+    call = _new_call(turn, tag, start, -1)
+    call.mark_broken(
+        FaultKind.SURPLUS_CALL if tag.name else syntax_fault(tag), tag.offset, tag.text
+    )
+    call.is_empty = True  # a JSON body may follow, and markup in its strings is data
+    return call
+
+
+def _is_surplus(turn: Turn) -> bool:
+    return turn.max_calls is not None and turn.blocks.calls_ended >= turn.max_calls
 
 
 def open_nameless(turn: Turn, tag: Tag) -> State:
     """An opener stands where an invoke should. Read on as in a broken one."""
-    _new_call(turn, tag, -1).mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
-    if tag.kind is not Kind.PARAMETER:
-        return State.INVOKE
-    return open_parameter(turn, tag)
+    call = _new_call(turn, tag, turn.tape.index(), -1)
+    call.mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
+    return begin_value(turn, tag, "") if tag.kind is Kind.PARAMETER else State.INVOKE
 
 
-def _new_call(turn: Turn, tag: Tag, index: int) -> Call:
-    turn.call = Call(tag, turn.tape.index(), index, turn.output, turn.tools, turn.max_depth)
+def open_unreadable(turn: Turn, wreck: Tag) -> State:
+    call = _new_call(turn, wreck, turn.wreck.start, -1)
+    call.mark_broken(FaultKind.UNREADABLE_CALL, wreck.offset, wreck.text)
+    return State.INVOKE
+
+
+def _new_call(turn: Turn, tag: Tag, start: int, index: int) -> Call:
+    turn.output.call_index = index if index >= 0 else None
+    turn.call = Call(tag, start, index, turn.output, turn.tools, turn.max_depth)
     return turn.call
 
 
 def open_parameter(turn: Turn, tag: Tag) -> State:
     call = turn.call
-    if not tag.name or call.has_body:
+    if not tag.is_readable() and turn.suspects(tag):
+        return State.WRECK
+    if not tag.name or (not tag.sure and turn.tools is not None):
         call.mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
-    elif call.broken is None:
+    elif call.broken is None and not call.has_body:
         layout.check_gap(turn, tag, call.is_empty)
-        if tag.string or tag.spelling != turn.parameter_spelling:
+        has_flag = tag.string.lower() in ("true", "false")
+        if has_flag or tag.spelling != turn.parameter_spelling:
             layout.check_spelling(turn, tag, turn.parameter_spelling)
-        if not tag.string:
+        if not has_flag:
             turn.fault(FaultKind.MISSING_STRING_ATTR, tag)
-    turn.value = Value(tag, turn.tape.cursor, call.begin_parameter(tag))
+    return begin_value(turn, tag, "")
+
+
+def begin_value(turn: Turn, opener: Tag, head: str) -> State:
+    call = turn.call
+    if call.has_body:
+        call.mark_broken(FaultKind.UNREADABLE_CALL, opener.offset, opener.text)
+    turn.value = value = Value(opener, head, turn.tape.cursor, call.begin_parameter(opener))
+    if head and value.streams:
+        turn.output.emit(ParameterDelta(call.index, head))
     return State.PARAMETER
 
 
 def text(turn: Turn, text: str) -> State:
+    if turn.suspects(text):
+        return State.WRECK
     words = text.lstrip()
     offset = turn.tape.end - len(words)
     if turn.call.is_empty and words.startswith("{"):
@@ -76,27 +124,34 @@ def text(turn: Turn, text: str) -> State:
     return State.INVOKE
 
 
-def foreign_tag(turn: Turn, tag: Tag) -> State:
+def other_tag(turn: Turn, tag: Tag) -> State:
+    if not tag.is_readable() and turn.suspects(tag):
+        return State.WRECK
     turn.call.mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
     return State.INVOKE
 
 
 def wrapper(turn: Turn, tag: Tag) -> State:
-    """A doubtful invoke that is left open must not take a certain block along."""
+    """A draft's invoke that is left open must not take a certain block along."""
     draft = turn.draft
     if draft is not None:
-        draft.is_sound = False
+        draft.flaw = draft.flaw or FaultKind.UNREADABLE_CALL
         if drafts.yields_to(turn, draft, tag):
             return drafts.refute(turn, tag)
-    return foreign_tag(turn, tag)
+    elif tag.spelling != turn.wrapper_spelling and turn.suspects(tag):
+        return State.WRECK
+    return other_tag(turn, tag)
 
 
 def next_turn(turn: Turn, tag: Tag) -> State:
-    foreign_tag(turn, tag)
+    turn.call.mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
     return _end_before(turn)
 
 
 def stray_closer(turn: Turn, tag: Tag) -> State:
+    if turn.suspects(tag):
+        return State.WRECK
+    turn.output.markup_faults += 1
     if turn.call.broken is None:
         layout.absorb_stray(turn, FaultKind.MISSPELT_CLOSER, tag)
     return State.INVOKE
@@ -107,14 +162,40 @@ def think_end(turn: Turn, tag: Tag) -> State:
 
 
 def close(turn: Turn, tag: Tag) -> State:
+    if '"' in tag.text and turn.suspects(tag):
+        return State.WRECK
     if turn.call.broken is None:
         layout.check_gap(turn, tag, turn.call.is_empty)
         layout.check_spelling(turn, tag, turn.invoke_spelling)
-    return _end_call(turn, turn.tape.cursor)
+    if tag.spelling != turn.call.opener.spelling:
+        return _await_next_tag(turn)
+    return end_call(turn, turn.tape.cursor)
+
+
+def _await_next_tag(turn: Turn) -> State:
+    """An end that was itself repaired may be none."""
+    turn.call.end = turn.tape.cursor
+    return State.AFTER_INVOKE
+
+
+def text_after_end(turn: Turn, text: str) -> State:
+    return State.AFTER_INVOKE if turn.draft is None else confirm_end(turn, text)
+
+
+def confirm_end(turn: Turn, _lexeme: object) -> State:
+    turn.tape.rewind(turn.call.end)
+    return end_call(turn, turn.call.end)
+
+
+def revoke_end(turn: Turn, tag: Tag) -> State:
+    if not turn.heeds(tag):
+        return confirm_end(turn, tag)
+    turn.tape.rewind(turn.call.end)
+    return State.INVOKE
 
 
 def next_invoke(turn: Turn, tag: Tag) -> State:
-    return imply_closer(turn, tag) if tag.name else foreign_tag(turn, tag)
+    return imply_closer(turn, tag) if tag.name else other_tag(turn, tag)
 
 
 def imply_closer(turn: Turn, tag: Tag) -> State:
@@ -138,30 +219,34 @@ def cut(turn: Turn, tag: Tag) -> State:
         return drafts.cut(turn, tag)
     turn.call.mark_broken(FaultKind.TRUNCATED, tag.offset, tag.text)
     first_fault = turn.call.broken
-    _end_call(turn, turn.tape.cursor)
+    end_call(turn, turn.tape.cursor)
     if first_fault is not FaultKind.TRUNCATED:
-        turn.output.fault(FaultKind.TRUNCATED, tag.end, "")
+        turn.output.fault(FaultKind.TRUNCATED, tag.end, "", "dropped")
     return State.EOS
 
 
 def _end_before(turn: Turn) -> State:
     """End the call, and leave the tag being read to do its own job."""
     turn.tape.reread()
-    return _end_call(turn, turn.tape.cursor)
+    return end_call(turn, turn.tape.cursor)
 
 
-def _end_call(turn: Turn, end: int) -> State:
-    call, draft = turn.call, turn.draft
+def end_call(turn: Turn, end: int) -> State:
+    call, draft, output = turn.call, turn.draft, turn.output
     call.settle()
+    if turn.tools is not None and output.markup_faults != call.faults_before:
+        call.vouch()
     if call.broken is None:
         turn.blocks.calls_ended += 1
-        turn.output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
+        output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
     else:
-        turn.output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end))
+        output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end), "dropped")
         if call.index >= 0:
-            turn.output.emit(ToolCallAbort(call.index))
+            output.emit(ToolCallAbort(call.index))
+    output.call_index = None
     if draft is None:
         return State.TOOL_CALLS if turn.blocks.is_open else State.AFTER_DEBRIS
-    is_sound = call.broken is None and (turn.tools is None or call.is_vouched())
-    draft.is_sound = draft.is_sound and (is_sound or call.is_surplus)
+    if draft.flaw is None and call.broken is not FaultKind.SURPLUS_CALL:
+        is_vouched = turn.tools is None or call.is_vouched()
+        draft.flaw = call.broken or (None if is_vouched else FaultKind.UNVOUCHED_CALL)
     return State.TOOL_CALLS

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.parsing.lexing.tags import Kind, Tag, spelling_fault, syntax_fault
+from dsv4_stream.parsing.lexing.reading import spelling_fault, syntax_fault
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.turn import Turn
 
 

@@ -42,6 +42,7 @@ def _forbid_marker(turn: Turn, offset: int, text: str) -> None:
 def resume(turn: Turn, _lexeme: object) -> State:
     """Read the lexeme again, as prose."""
     turn.tape.reread()
+    turn.prose.owes_line_break = False
     return turn.prose.section
 
 
@@ -110,14 +111,35 @@ def spare_think_end(turn: Turn, tag: Tag) -> State:
         return as_text(turn, tag)
     turn.drop(FaultKind.THINK_TAGS, tag)
     turn.prose.line.see("\n")
+    turn.prose.owes_line_break = tag.glued and not turn.prose.is_empty
     return State.AFTER_DEBRIS
 
 
 def late_echo(turn: Turn, tag: Tag) -> State:
-    if tag.text == ASSISTANT or _is_quoted(turn, tag):
+    if tag.text == ASSISTANT:
+        is_text = turn.strict or turn.prose.section is State.THINKING
+        return as_text(turn, tag) if is_text or turn.line_of(tag).in_code() else State.AFTER_HEADER
+    if _is_quoted(turn, tag):
         return as_text(turn, tag)
     turn.drop(FaultKind.STRAY_MARKUP, tag)
     return State.AFTER_DEBRIS
+
+
+def mention(turn: Turn, _lexeme: object) -> State:
+    """The tag that was waiting starts nothing. Show it, and read what follows as prose."""
+    index = turn.tape.after_last_tag() - 1
+    tag = turn.tape.tag(index)
+    turn.tape.rewind(index + 1)
+    return quoted_opener(turn, tag) if tag.kind is Kind.INVOKE else as_text(turn, tag)
+
+
+def invent_turn(turn: Turn, _tag: Tag) -> State:
+    tape = turn.tape
+    index = tape.after_last_tag() - 1
+    turn.output.drop(
+        FaultKind.INVENTED_TURN, tape.tag(index).start, tape.source(index, tape.cursor)
+    )
+    return State.INVENTED_TURN
 
 
 def _is_quoted(turn: Turn, tag: Tag) -> bool:
@@ -126,7 +148,11 @@ def _is_quoted(turn: Turn, tag: Tag) -> bool:
 
 def text_after_debris(turn: Turn, text: str) -> State:
     """A section does not begin with the whitespace that dropped markup leaves behind."""
-    if not turn.prose.is_empty or turn.prose.section is State.AFTER_CALLS:
+    prose = turn.prose
+    if prose.owes_line_break and prose.section is State.CONTENT and not text[0].isspace():
+        show(turn, turn.tape.start - 1, "\n")
+    prose.owes_line_break = False
+    if not prose.is_empty or prose.section is State.AFTER_CALLS:
         return resume(turn, text)
     words = text.lstrip()
     space = text.removesuffix(words)
@@ -153,16 +179,15 @@ def repeated_closer(turn: Turn, tag: Tag) -> State:
 
 def next_turn(turn: Turn, tag: Tag) -> State:
     """After a block, a result or a user turn is invented. Before one, it is only text."""
-    return invented_tag(turn, tag) if turn.blocks.count else as_text(turn, tag)
-
-
-def invented_tag(turn: Turn, tag: Tag) -> State:
+    if not turn.blocks.count:
+        return as_text(turn, tag)
     turn.drop(FaultKind.TEXT_AFTER_BLOCK, tag)
     return State.INVENTED_TURN
 
 
-def invented_text(turn: Turn, text: str) -> State:
-    turn.output.drop(FaultKind.TEXT_AFTER_BLOCK, turn.tape.start, text)
+def invented(turn: Turn, lexeme: str | Tag) -> State:
+    source = lexeme if isinstance(lexeme, str) else lexeme.source()
+    turn.output.drop(turn.output.dropping or FaultKind.TEXT_AFTER_BLOCK, turn.tape.start, source)
     return State.INVENTED_TURN
 
 
@@ -185,7 +210,7 @@ def cut(turn: Turn, tag: Tag) -> State:
         turn.drop(FaultKind.TRUNCATED, tag)
     else:
         show(turn, tag.start, tag.source())
-        turn.output.fault(FaultKind.TRUNCATED, tag.end, "")
+        turn.output.fault(FaultKind.TRUNCATED, tag.end, "", "dropped")
     return State.EOS
 
 

@@ -1,4 +1,4 @@
-"""Actions inside a value, and the rule for where it ends.
+"""Actions inside a value.
 
 A value ends at its *true closer*: one spelt like its opener, paired with no
 opener quoted inside it, and followed by a tag. If the turn stops without one,
@@ -8,15 +8,18 @@ it ends at its first *fallback point*, and what follows that is read again.
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind, ParameterDelta
-from dsv4_stream.parsing.lexing.tags import Kind, Tag, spelling_fault
-from dsv4_stream.parsing.machine.tape import Tape
-from dsv4_stream.parsing.machine.turn import Turn, Value
+from dsv4_stream.parsing.lexing import debris
+from dsv4_stream.parsing.lexing.reading import is_botched_closer
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.machine import fallbacks
+from dsv4_stream.parsing.machine.actions import drafts, endings, invokes
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
 
 def text(turn: Turn, text: str) -> State:
     value = turn.value
-    if value.streams and value.fallback < 0:
+    if value.streams and value.held_from < 0:
         turn.output.emit(ParameterDelta(turn.call.index, text))
     return State.PARAMETER
 
@@ -26,53 +29,66 @@ def as_text(turn: Turn, tag: Tag) -> State:
 
 
 def opener(turn: Turn, tag: Tag) -> State:
-    value = turn.value
-    may_be_next = value.depth == 0 and value.fallback < 0 and tag.name != value.opener.name
-    if tag.spelling == value.opener.spelling:
-        value.depth += 1
-    if may_be_next and turn.call.awaits(tag.name) and _begins_line(turn.tape, tag):
-        return _note_fallback(turn, turn.tape.index())
-    return as_text(turn, tag)
-
-
-def _begins_line(tape: Tape, tag: Tag) -> bool:
-    before = tape.source(tape.after_last_tag(), tape.index()) + tag.lead
-    return before.rstrip(" \t").endswith("\n")
+    if is_botched_closer(tag) and not turn.strict:
+        return _hold(turn, tag)
+    if tag.kind is not Kind.PARAMETER:
+        return as_text(turn, tag)
+    if tag.spelling == turn.value.opener.spelling:
+        turn.value.depth += 1
+    may_be_next = not turn.strict and (tag.marked or turn.call.awaits(tag.name))
+    return _hold(turn, tag) if may_be_next else as_text(turn, tag)
 
 
 def closer(turn: Turn, tag: Tag) -> State:
-    value, index = turn.value, turn.tape.index()
-    if not _is_exact(value, tag):
-        if turn.strict or value.depth > 0 or value.fallback >= 0:
+    value, tape = turn.value, turn.tape
+    if tag.spelling != value.opener.spelling:
+        if turn.strict or value.held_from >= 0:
             return as_text(turn, tag)
     elif turn.strict:
-        return _end_at(turn, index)
+        return endings.end_at_true_closer(turn, tape.index())
     elif value.depth > 0:
         value.depth -= 1
-        return _note_fallback(turn, index)
-    value.closer = index
+        return _hold(turn, tag)
+    elif value.loose_closer >= 0 and debris.begins_with_opener_wreck(
+        tape.source(value.loose_closer + 1, tape.index())
+    ):
+        # This closer is that of the next parameter, whose opener is damaged.
+        return endings.end_at_true_closer(turn, value.loose_closer)
+    value.closer = tape.index()
     return State.AFTER_CLOSER
 
 
 def tag_after_closer(turn: Turn, tag: Tag) -> State:
-    value = turn.value
-    waiting = turn.tape.tag(value.closer)
-    if _is_exact(value, waiting):
-        return _end_at(turn, value.closer)
+    waiting = turn.tape.tag(turn.value.closer)
+    if waiting.spelling == turn.value.opener.spelling:
+        return endings.end_at_true_closer(turn, turn.value.closer)
     return _read_on(turn, waiting.marked or tag.marked)
 
 
-def text_after_closer(turn: Turn, _text: str) -> State:
-    return _read_on(turn, _is_exact(turn.value, turn.tape.tag(turn.value.closer)))
+def text_after_closer(turn: Turn, _text: object) -> State:
+    value = turn.value
+    waiting = turn.tape.tag(value.closer)
+    is_exact = waiting.spelling == value.opener.spelling
+    if is_exact:
+        value.loose_closer = value.closer
+    return _read_on(turn, is_exact or (waiting.marked and waiting.kind is Kind.CLOSER))
 
 
-def _read_on(turn: Turn, is_fallback: bool) -> State:
+def _read_on(turn: Turn, may_be_end: bool) -> State:
     """The awaited closer is not the true one."""
     tape = turn.tape
     tape.reread()
-    if is_fallback:
-        return _note_fallback(turn, turn.value.closer)
+    if may_be_end:
+        return _hold(turn, tape.tag(turn.value.closer))
     return text(turn, tape.source(turn.value.closer, tape.cursor))
+
+
+def _hold(turn: Turn, tag: Tag) -> State:
+    """The value may end at `tag`, so no more of it can be sent."""
+    value = turn.value
+    if value.held_from < 0:
+        value.held_from = tag.start
+    return _fall_back(turn) if turn.survey.is_unclosed(value.opener) else State.PARAMETER
 
 
 def think_end(turn: Turn, tag: Tag) -> State:
@@ -80,75 +96,26 @@ def think_end(turn: Turn, tag: Tag) -> State:
 
 
 def stop(turn: Turn, tag: Tag) -> State:
-    value = turn.value
-    if value.fallback < 0:
-        # Half a command must not run.
-        turn.call.mark_broken(FaultKind.MISSING_CLOSER, tag.offset, tag.text)
-        turn.tape.reread()
-        return State.INVOKE
-    _pair_openers(turn.tape, value.start - 1)
+    if turn.value.held_from < 0:
+        turn.value.held_from = tag.start
+    if turn.survey.stop != tag.start:
+        turn.survey = fallbacks.survey(turn)
     return _fall_back(turn)
 
 
-def _pair_openers(tape: Tape, start: int) -> None:
-    """Tell each opener from `start` on how it closes, so that one rewind is enough."""
-    # Per spelling, for each closer not yet paired: is it, or a later one, followed by a tag?
-    closers: dict[str, list[bool]] = {}
-    partners: list[int] = []
-    tag_follows = True
-    for index in range(tape.index() - 1, start - 1, -1):
-        lexeme = tape.lexemes[index]
-        if isinstance(lexeme, str):
-            tag_follows = tag_follows and lexeme.isspace()
-            continue
-        unpaired = closers.setdefault(lexeme.spelling, [])
-        if lexeme.kind is Kind.CLOSER:
-            unpaired.append(tag_follows or (len(unpaired) > 0 and unpaired[-1]))
-            partners.append(index if tag_follows else -1)
-        elif lexeme.kind is Kind.PARAMETER:
-            lexeme.unclosed = not (unpaired and unpaired.pop())
-            lexeme.partner = partners.pop() if partners else -1
-        tag_follows = True
-
-
-def _is_exact(value: Value, closer: Tag) -> bool:
-    return closer.spelling == value.opener.spelling
-
-
-def _note_fallback(turn: Turn, index: int) -> State:
-    value = turn.value
-    if value.fallback < 0:
-        value.fallback = index
-    return _fall_back(turn) if value.opener.unclosed else State.PARAMETER
-
-
 def _fall_back(turn: Turn) -> State:
-    """To end inside a quoted call would halve the value, and run the next quoted call."""
-    value = turn.value
-    passed = turn.tape.lexemes[value.start : value.fallback]
-    quotes_call = any(isinstance(each, Tag) and each.kind is Kind.INVOKE for each in passed)
-    return _end_at(turn, max(value.fallback, value.opener.partner if quotes_call else -1))
-
-
-def _end_at(turn: Turn, index: int) -> State:
-    value, tape = turn.value, turn.tape
-    tag = tape.tag(index)
-    is_closer = tag.kind is Kind.CLOSER
-    # A tag with another job has a line break of its own.
-    ending = tag.lead if is_closer else tag.lead.removesuffix("\n").removesuffix("\r")
-    if value.streams:
-        held = ending if value.fallback < 0 else tape.source(value.fallback, index) + ending
-        if held:
-            turn.output.emit(ParameterDelta(turn.call.index, held))
-    whole = tape.source(value.start, index) + ending
-    if turn.strict and "/" + tag.spelling in whole:
-        offset = value.opener.end + whole.index("/" + tag.spelling)
-        turn.output.forbid(FaultKind.MISSPELT_CLOSER, offset, "/" + tag.spelling)
-    if not is_closer:
-        turn.output.fault(FaultKind.MISSING_CLOSER, tag.start + len(ending), "")
-    elif not _is_exact(value, tag):
-        mixed = spelling_fault(tag) is FaultKind.MIXED_DIALECT
-        turn.fault(FaultKind.MIXED_DIALECT if mixed else FaultKind.MISSPELT_CLOSER, tag)
-    turn.call.end_parameter(value.opener, whole)
-    tape.rewind(index + 1 if is_closer else index)
-    return State.INVOKE
+    search, tape = fallbacks.Search(turn), turn.tape
+    if not turn.strict and search.finds_end():
+        return endings.end_at_fallback(turn, search.index, search.is_doubtful)
+    # Half a command must not run.
+    last = tape.index() if turn.strict else search.index
+    kind = FaultKind.ABANDONED_VALUE if search.quotes_call else FaultKind.MISSING_CLOSER
+    turn.call.mark_broken(kind, tape.tag(last).offset, tape.tag(last).text)
+    if search.fresh_block < 0 or turn.draft is not None:
+        tape.rewind(last)
+        return State.INVOKE
+    tape.rewind(search.fresh_block)
+    invokes.end_call(turn, search.fresh_block)
+    turn.blocks.is_open = False
+    drafts.begin(turn, search.fresh_block).is_mute = True
+    return State.TOOL_CALLS

@@ -15,6 +15,7 @@ from support import (
     TOOLS,
     block,
     cut_at,
+    dsml,
     invoke,
     merged,
     outcome,
@@ -164,7 +165,19 @@ def test_ids_equal_text(turn, cuts, tools, vocabulary):
     for chunks in (cut_at(ids, cuts), [[each] for each in ids]):
         parser = StreamParser(mode, tools=tools, vocabulary=vocabulary)
         events = [event for chunk in chunks for event in parser.feed_ids(chunk)]
-        assert merged(events + parser.finish()) == merged(run(text, mode, tools=tools))
+        assert merged(events + parser.finish()) == merged(
+            run(text.split(EOS)[0], mode, tools=tools)
+        )
+
+
+@pytest.mark.parametrize("body", [dsml('<§parameter name="command" string="true">ls'), '{"a": "b'])
+def test_an_eos_id_ends_the_turn_inside_a_value(vocabulary, body):
+    parser = StreamParser("chat", vocabulary=vocabulary)
+    start = CALL[: CALL.index(dsml("<§parameter"))] + body
+    events = parser.feed_ids(encode(start + EOS + '"}' + CALL[CALL.index("</") :]))
+    assert parser.state is State.EOS
+    assert EOS not in str(events)
+    assert outcome(events + parser.finish("length"))["finish_reason"] == "stop"
 
 
 def test_only_control_ids_are_control_tokens(vocabulary, prompt_tokenizer):
@@ -309,9 +322,12 @@ def test_sources():
     )
 
 
-def test_importing_the_package_imports_no_other(tmp_path):
+def test_importing_the_package_imports_only_regex(tmp_path):
     script = "import sys; a = {*sys.modules}; import dsv4_stream; print(*{*sys.modules} - a)"
     loaded = subprocess.check_output(
         [sys.executable, "-c", script], cwd=tmp_path, text=True
     ).split()
-    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {"dsv4_stream"}
+    assert {name.partition(".")[0] for name in loaded} - sys.stdlib_module_names == {
+        "dsv4_stream",
+        "regex",
+    }

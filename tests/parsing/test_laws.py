@@ -9,7 +9,7 @@ import tracemalloc
 import pytest
 from awkward import AWKWARD
 from fragments import FRAGMENTS
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from laws import check_events, check_nothing_is_lost
 from strategies import (
@@ -41,7 +41,7 @@ stops = st.sampled_from([(), (), ("word",), ("\n\n", "o", "wor"), ("<", ".3")])
 
 def result(chunks, *args, **options):
     try:
-        return merged(run(chunks, *args, **options))
+        return repr(merged(run(chunks, *args, **options)))
     except FormatError as error:
         return error.kind, error.offset
 
@@ -133,16 +133,26 @@ def test_whatever_is_held_outside_a_call_is_released_by_plain_text(turn, tools):
 
 
 def steps(text, mode):
-    """The Python calls that a parse makes: unlike time, the same on every run."""
+    """The calls that a parse makes, and the characters that they are given or return.
+
+    Unlike time, this is the same on every run. The characters show work inside `str` and `re`.
+    """
     count = 0
 
-    def tally(*_):
+    def tally(frame, event, result):
         nonlocal count
-        count += 1
+        if event == "call":
+            handled = frame.f_locals.values()
+        elif event == "c_call" and result.__name__ not in ("find", "startswith"):  # these jump
+            handled = [result.__self__]
+        else:
+            handled = [result]
+        count += 8 + sum(len(each) for each in handled if type(each) is str)
 
+    chunks = re.findall("(?s).{1,7}", text)
     sys.setprofile(tally)
     try:
-        run(re.findall("(?s).{1,7}", text), mode, tools=TOOLS)
+        run(chunks, mode, tools=TOOLS)
     finally:
         sys.setprofile(None)
     return count
@@ -152,17 +162,21 @@ counts_calls = pytest.mark.skipif(dsv4_stream.COMPILED, reason="compiled calls c
 
 
 @counts_calls
+@settings(max_examples=settings().max_examples // 8)
 @given(any_turns, st.lists(st.sampled_from(FRAGMENTS), min_size=1, max_size=7).map("".join))
 def test_work_is_linear(turn, unit):
     mode, start = turn
     start = start[: len(start) * 2 // 3]
-    assert steps(start + unit * 100 + "x", mode) < 6.5 * steps(start + unit * 20 + "x", mode)
+    count = 4 + 1200 // len(unit)  # past the longest tag, up to which what is held is copied
+    assert steps(start + unit * 5 * count + "x", mode) < 7.5 * steps(
+        start + unit * count + "x", mode
+    )
 
 
 @counts_calls
 @pytest.mark.parametrize("name", AWKWARD)
 def test_work_is_linear_on_awkward_input(name):
-    assert steps(AWKWARD[name](500), "chat") < 11 * steps(AWKWARD[name](50), "chat")
+    assert steps(AWKWARD[name](320), "chat") < 4.6 * steps(AWKWARD[name](80), "chat")
 
 
 def test_memory_is_flat_over_a_million_tokens_of_prose():

@@ -18,12 +18,24 @@ from support import (
     splits,
 )
 
-from dsv4_stream import Fault, FaultKind, Limits, ToolCallAbort, ToolCallEnd
+from dsv4_stream import (
+    Fault,
+    FaultKind,
+    Limits,
+    ParameterDelta,
+    ParameterEnd,
+    ParameterStart,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
 
 LS = invoke("shell", parameter("command", "ls"))
 RM = invoke("shell", parameter("command", "rm"))
 OPEN = '\n\n<§tool_calls>\n<§invoke name="shell">\n'
 COMMAND = '<§parameter name="command" string="true">'
+QUOTED_TURN = "Hm.</think>" + block(RM)
+FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
 ANT = '<invoke name="compile">\n</invoke>'
 
 
@@ -32,7 +44,9 @@ def parse(text, mode="chat", finish="stop", tools=TOOLS, **options):
     whole = run(text, mode, finish, tools=tools, **options)
     check_events(whole)
     for chunks in splits(text):
-        assert merged(run(chunks, mode, finish, tools=tools, **options)) == merged(whole)
+        assert repr(merged(run(chunks, mode, finish, tools=tools, **options))) == repr(
+            merged(whole)
+        )
     return whole
 
 
@@ -90,11 +104,68 @@ CASES = {
         "",
         [RM + RM, RM + RM, "ls"],
     ),
-    "a value that mentions openers, before a misspelt closer": (
+    "a value that ends in a fresh start is abandoned": (
         block(invoke("shell", parameter("command", OPEN + COMMAND)), LS.replace("parameter>", ">")),
         "",
-        [dsml(OPEN + COMMAND), "ls"],
+        [],
     ),
+    "a value that mentions openers in prose": (
+        block(invoke("shell", parameter("command", f'<§invoke name="f"> or {COMMAND}.')), LS),
+        "",
+        [dsml(f'<§invoke name="f"> or {COMMAND}.'), "ls"],
+    ),
+    "abandoned twice": (f"{OPEN}{COMMAND}a</think>{OPEN}{COMMAND}b</think>{block(LS)}", "", ["ls"]),
+    "a fresh block that quotes a turn": (
+        f"{OPEN}{COMMAND}a</think>" + block(invoke("shell", parameter("command", QUOTED_TURN))),
+        "",
+        [QUOTED_TURN],
+    ),
+    "a quoted turn, and then no closer": (
+        f"{OPEN}{COMMAND}{QUOTED_TURN}\n</§invoke>\n</§tool_calls>",
+        "",
+        [],
+    ),
+    "an abandoned value, and a fresh JSON body": (
+        f"{OPEN}{COMMAND}rm -" + block(invoke("shell", '{"command": "rm"}\n')),
+        "",
+        [],
+    ),
+    "a call quoted after an unreadable opener": (
+        f'{OPEN}<§parameter name="command" string="true{RM}</§parameter>\n</§invoke>\n{LS}',
+        "",
+        ["ls"],
+    ),
+    "parameters after an end that was repaired": (
+        block(LS.replace('l">', 'l"/>')),
+        "",
+        ["ls"],
+    ),
+    "a repair of a tool that is not declared": (
+        block(invoke("other", dsml(COMMAND + "ls</§>\n"))),
+        "",
+        [],
+    ),
+    "a repair beside a parameter that is not declared": (
+        block(invoke("shell", dsml(COMMAND + "ls</§>\n"), parameter("force", "yes"))),
+        "",
+        [],
+    ),
+    "a closer without its slash, after a sign": (
+        block(invoke("shell", dsml(COMMAND + "ls ><§parameter>\n"))),
+        "",
+        [],
+    ),
+    "a wrapper without its bracket": ("Hi." + block(LS).replace("<", "", 1), "Hi.", ["ls"]),
+    "the marker in prose": ("The § token.", dsml("The § token."), []),
+    "two foreign calls, one with its arguments as text": (
+        FOREIGN + '\n<tool_call>{"name": "shell", "arguments": "{\\"command\\": \\"rm\\"}"}'
+        "</tool_call>",
+        "",
+        ["ls", "rm"],
+    ),
+    "a foreign call in a fence": (f"```\n{FOREIGN}\n```", f"```\n{FOREIGN}\n```", []),
+    "a foreign call without its closer": (FOREIGN[:-12], FOREIGN[:-12], []),
+    "a spare think tag beside a space": ("One. </think>Two.</think> Three", "One. Two. Three", []),
     "a bracket in a parameter's name": (block(invoke("f", parameter("a>b", 1)), LS), "", ["ls"]),
     "an invoke left open, then a real block": (
         '<invoke name="shell">' + block(LS),
@@ -293,6 +364,66 @@ def test_an_aborted_call_keeps_its_index_and_its_source():
         ToolCallAbort(0),
     ]
     assert events[-2] == ToolCallEnd(1, "shell", json.dumps({"command": "ls"}))
+
+
+def faults(events):
+    return [(e.kind.value, e.effect, e.index) for e in events if isinstance(e, Fault)]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "expected"),
+    [
+        (block(LS, RM.replace("parameter>", ">")), {}, [("misspelt-closer", "repaired", 1)]),
+        (block(LS, invoke("shell", "please\n")), {}, [("unreadable-call", "dropped", 1)]),
+        (block(LS, RM), {"max_calls": 1}, [("surplus-call", "dropped", None)]),
+        (block(LS) + "Done.", {}, [("text-after-block", "dropped", None)]),
+        (invoke("shell"), {}, [("unvouched-call", "shown", None)]),
+        (
+            invoke("shell", parameter("a", 1), parameter("a", 2)),
+            {},
+            [("duplicate-param", "shown", None)],
+        ),
+        (invoke("shell") + "is an example.", {}, []),
+    ],
+)
+def test_a_fault_says_what_became_of_it(text, options, expected):
+    events = parse(text, **options)
+    assert faults(events) == expected
+    for fault in (event for event in events if isinstance(event, Fault)):
+        assert ("no call in it was run" in fault.message) == (fault.effect != "repaired")
+
+
+def test_a_call_whose_deltas_held_debris_comes_again():
+    events = merged(parse(block(LS.replace(dsml("</§parameter>"), "</_parameter>"))))
+    assert [event for event in events if not isinstance(event, Fault)][2:-1] == [
+        ParameterDelta(0, "ls</_parameter>"),
+        ToolCallAbort(0),
+        ToolCallStart(1, "shell"),
+        ParameterStart(1, "command", False),
+        ParameterEnd(1, "command", '"ls"'),
+        ToolCallEnd(1, "shell", '{"command": "ls"}'),
+    ]
+
+
+@pytest.mark.parametrize("string", ["true", "false"])
+def test_parameters_nested_in_an_object(string):
+    inner = parameter("b", "\n" + parameter("c", "[1]", "false"), "false") + parameter("d", "x")
+    text = block(invoke("f", parameter("a", "\n" + inner, string)))
+    (call,) = outcome(parse(text, tools=declared({"type": "object"})))["tool_calls"]
+    assert call["arguments"] == {"a": {"b": {"c": [1]}, "d": "x"}}
+
+
+@pytest.mark.parametrize(("value", "expected"), [("3", []), (" True", [{"a": " True"}])])
+def test_a_damaged_string_attribute_is_not_guessed(value, expected):
+    text = block(invoke("f", parameter("a", value, "maybe")))
+    calls = outcome(parse(text, tools=declared({"type": ["string", "integer"]})))["tool_calls"]
+    assert [call["arguments"] for call in calls] == expected
+
+
+def test_a_python_literal_past_the_limit_stays_text():
+    written = "[" + "None, " * 17_000 + "]"
+    events = run(block(invoke("f", parameter("a", written, "false"))))
+    assert outcome(events)["tool_calls"][0]["arguments"] == {"a": written}
 
 
 def test_limits():

@@ -1,0 +1,61 @@
+"""Wrecked tags at the edges of a value, which must never become part of it."""
+
+import re
+from typing import Final
+
+from dsv4_stream.dialects import DSML
+from dsv4_stream.parsing.lexing.tags import Kind
+from dsv4_stream.parsing.lexing.words import any_of, words_of
+
+_WORD: Final = any_of(words_of(Kind.PARAMETER))
+# What one token can be: whitespace, or a run of anything else with whitespace around it.
+_TOKEN: Final = rf"\s*(?:(?:(?!{DSML}|</)\S){{1,128}}\s*)?"
+_ANY_TOKEN: Final = r"\s*(?:\S{1,128}\s*)?"
+_CLOSER_WRECK: Final = re.compile(rf"</(?:{DSML}(?: ?{_WORD}>?)?{_TOKEN}>?|{_TOKEN}{_WORD}>)\Z")
+_CLOSER_TAIL: Final = re.compile(rf"(?:{_WORD}>|</{DSML}[^<>]*>?\W*)\Z")
+_HALF_A_CLOSER: Final = re.compile(r"</[^\w\s]*\s*\Z|</\s+[^\w\s]+\Z")
+_OPENER_WRECK: Final = re.compile(
+    rf"\r?\n(?:<{_ANY_TOKEN}|{_ANY_TOKEN}{DSML} ?)(?<!<{DSML})(?<!<{DSML} )"
+    rf'{_WORD} name="[^"]*" string="'
+)
+_OPENER_PARTS: Final = re.compile(rf'(?<![/｜]){_WORD} name|<{DSML} ?{_WORD}|" string="')
+_REST_OF_AN_OPENER: Final = re.compile(r'(?:[^"\n]*"|\S*\s*?)(?: string)?="(?:true|false)">')
+_QUOTED_TAG: Final = re.compile(rf"<{DSML}[^<>\r\n｜]*>|</{DSML} ?\w*>")
+_LONGEST_TAIL: Final = 200
+
+
+def ends_in_closer_wreck(text: str) -> bool:
+    tail = text.rstrip()[-_LONGEST_TAIL:]
+    return bool(_CLOSER_TAIL.search(tail) or _CLOSER_WRECK.search(tail))
+
+
+def start_of_closer_wreck(text: str) -> int:
+    """Where the wreck that `text` ends in begins, or -1 unless that is at a sure `</`."""
+    text = text.rstrip()
+    start = text.rfind("</", max(0, len(text) - _LONGEST_TAIL))
+    if start < 0 or not _CLOSER_WRECK.match(text, start) or ends_in_half_a_closer(text[:start]):
+        return -1
+    return start
+
+
+def ends_in_half_a_closer(text: str) -> bool:
+    """Whether the closer after `text` may have begun in it."""
+    return _HALF_A_CLOSER.search(text[-_LONGEST_TAIL:]) is not None
+
+
+def begins_with_opener_wreck(text: str) -> bool:
+    """Whether the next line is a parameter opener whose `<` or marker is damaged."""
+    return _OPENER_WRECK.match(text[: 2 * _LONGEST_TAIL]) is not None
+
+
+def resembles_opener(wreck: str) -> bool:
+    return _OPENER_PARTS.search(wreck) is not None
+
+
+def begins_with_rest_of_opener(value: str) -> bool:
+    """A stray `>` ends an opener early, and its rest then looks like the value."""
+    return _REST_OF_AN_OPENER.match(value[:_LONGEST_TAIL]) is not None
+
+
+def has_loose_marker(value: str) -> bool:
+    return DSML in value and DSML in _QUOTED_TAG.sub("", value)

@@ -1,0 +1,177 @@
+"""Where a value ends if the turn has stopped and its true closer never came."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import final
+
+from dsv4_stream.dialects import THINK_END, THINK_END_ALIAS
+from dsv4_stream.parsing.lexing import debris
+from dsv4_stream.parsing.lexing.nearest import LONGEST_WRECK
+from dsv4_stream.parsing.lexing.reading import is_botched_closer
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.lexing.words import SPELLINGS
+from dsv4_stream.parsing.machine.turn import Survey, Turn
+
+
+def survey(turn: Turn) -> Survey:
+    """Pair the tags from the stop back to the open value, so that one rewind is enough."""
+    tape = turn.tape
+    found = Survey(tape.start)
+    # Per spelling, for each closer not yet paired: is it, or a later one, followed by a tag?
+    closers: dict[str, list[bool]] = {}
+    of_any_spelling: list[bool] = []
+    later_names: set[str] = set()
+    tag_follows = True
+    for index in range(tape.index() - 1, turn.value.start - 1, -1):
+        lexeme = tape.lexemes[index]
+        if isinstance(lexeme, str):
+            tag_follows = tag_follows and lexeme.isspace()
+            continue
+        unpaired = closers.setdefault(lexeme.spelling, [])
+        if lexeme.kind is Kind.CLOSER or (tag_follows and is_botched_closer(lexeme)):
+            is_end = tag_follows and lexeme.kind is Kind.CLOSER
+            unpaired.append(is_end or (len(unpaired) > 0 and unpaired[-1]))
+            of_any_spelling.append(tag_follows)
+        elif lexeme.kind is Kind.PARAMETER and not is_botched_closer(lexeme):
+            if unpaired and unpaired.pop():
+                found.closed.add(lexeme.offset)
+            if of_any_spelling and of_any_spelling.pop():
+                found.partnered.add(lexeme.offset)
+            if lexeme.name in later_names:
+                found.reopened.add(lexeme.offset)
+            later_names.add(lexeme.name)
+        elif lexeme.kind is Kind.INVOKE_END:
+            later_names.clear()
+        tag_follows = True
+    if of_any_spelling and of_any_spelling.pop():
+        found.partnered.add(turn.value.opener.offset)
+    return found
+
+
+@final
+class Search:
+    """Reads a value from its start for the first fallback point, or up to the stop."""
+
+    def __init__(self, turn: Turn) -> None:
+        self.index = turn.value.start
+        self.is_doubtful = False  # the value may as well end elsewhere
+        self.quotes_call = False
+        self.fresh_block = -1  # where the model began again, if that block ends the turn
+        self._turn = turn
+        self._opener = turn.value.opener
+        self._depth = 0  # quoted parameters that are open
+        self._look_alikes: Counter[str] = Counter()  # open ones, by spelling
+        self._in_block = False  # in an inner block, which runs to the first plain text
+        self._block_is_closed = False
+
+    def finds_end(self) -> bool:
+        turn = self._turn
+        while True:
+            lexeme = turn.tape.lexemes[self.index]
+            if isinstance(lexeme, str):
+                if self._depth == 0 and not lexeme.isspace():
+                    self._in_block, self.fresh_block = False, -1
+            elif lexeme.start >= turn.survey.stop:
+                return False
+            elif self._is_end(lexeme):
+                return True
+            self.index += 1
+
+    def _is_end(self, tag: Tag) -> bool:
+        self._follow_blocks(tag)
+        following = self._turn.tape.tag_after(self.index)
+        if is_botched_closer(tag):
+            return self._depth == 0 and following is not None and not self._starts_block(tag)
+        if tag.kind is Kind.PARAMETER:
+            return self._is_next_parameter(tag)
+        if tag.is_closer():
+            return self._is_closing(tag, following)
+        if not tag.is_real():
+            self._look_alikes[tag.spelling] += 1
+        return False
+
+    def _follow_blocks(self, tag: Tag) -> None:
+        if self._block_is_closed and self._depth == 0 and tag.kind is not Kind.EOS:
+            self._block_is_closed, self.fresh_block = False, -1
+        if tag.kind is Kind.WRAPPER_END and self._depth == 0 and self.fresh_block >= 0:
+            self._block_is_closed = True
+        elif self._starts_block(tag):
+            self._in_block = self.quotes_call = True
+            before = self._turn.tape.text_before(self.index, LONGEST_WRECK).rstrip()
+            if self.fresh_block < 0 and before.endswith((THINK_END, THINK_END_ALIAS)):
+                self.fresh_block, self._depth = self.index, 0
+
+    def _starts_block(self, tag: Tag) -> bool:
+        invoke = self._turn.tape.tag_after(self.index) if tag.kind is Kind.WRAPPER else tag
+        return invoke is not None and invoke.kind is Kind.INVOKE and _is_real_opener(invoke)
+
+    def _is_next_parameter(self, tag: Tag) -> bool:
+        turn = self._turn
+        if not self._in_block and tag.name not in ("", self._opener.name):
+            if tag.marked and self._follows_wreck():
+                return True
+            if self._depth == 0 and turn.call.awaits(tag.name) and self._stands_apart(tag):
+                return True
+        if tag.is_real() or tag.spelling == self._opener.spelling:
+            self._depth += 1
+            if tag.offset not in turn.survey.partnered:
+                self.fresh_block = -1  # abandoned in its turn
+        else:
+            self._look_alikes[tag.spelling] += 1
+        return False
+
+    def _stands_apart(self, opener: Tag) -> bool:
+        """Whether an opener that the call awaits is more likely meant than mentioned."""
+        before = self._turn.tape.text_before(self.index, LONGEST_WRECK) + opener.lead
+        if before.rstrip(" \t").endswith("\n"):
+            return True
+        in_code_span = before.rpartition("\n")[2].count("`") % 2 == 1
+        is_mention = in_code_span or opener.offset in self._turn.survey.reopened
+        return opener.spelling == self._opener.spelling and not is_mention
+
+    def _is_closing(self, tag: Tag, following: Tag | None) -> bool:
+        is_exact = tag.spelling == self._opener.spelling
+        if not (is_exact or tag.is_real()) and self._look_alikes[tag.spelling] > 0:
+            self._look_alikes[tag.spelling] -= 1
+            return False
+        if not is_exact and (following is None or not (tag.marked or following.marked)):
+            return False
+        if tag.kind is not Kind.CLOSER:
+            if self._in_block:
+                return False
+            is_plain = self._depth == 0 and (closes_value(tag, following) or not self.quotes_call)
+            return (is_plain and self._is_last(tag, following)) or self._follows_wreck()
+        if self._depth == 0:
+            return is_exact or self._is_last(tag, following)
+        self._depth -= 1
+        if not is_exact or self._in_block or following is None:
+            return False
+        # The opener that it pairs with is only mentioned, unless the value has a closer too.
+        self.is_doubtful = self._opener.offset in self._turn.survey.partnered
+        return not self.is_doubtful
+
+    def _is_last(self, tag: Tag, following: Tag | None) -> bool:
+        """A look-alike just before the value's own closer may be data or a second try."""
+        if tag.marked or following is None or not following.marked:
+            return True
+        after = self._turn.tape.tag_after(self._turn.tape.next_tag(self.index))
+        is_last = not (closes_value(following, after) or is_botched_closer(following))
+        self.is_doubtful = self.is_doubtful or not is_last
+        return is_last
+
+    def _follows_wreck(self) -> bool:
+        before = self._turn.tape.text_before(self.index, LONGEST_WRECK)
+        spelling = before.rstrip().rpartition("</")[2].removesuffix(">")
+        return spelling not in SPELLINGS and debris.ends_in_closer_wreck(before)
+
+
+def closes_value(tag: Tag, following: Tag | None) -> bool:
+    """Whether a closer is the value's, whatever its word: the invoke goes on after it."""
+    if not tag.is_closer() or tag.kind is Kind.CLOSER or following is None:
+        return tag.kind is Kind.CLOSER
+    return following.kind is Kind.INVOKE_END or following.kind is Kind.PARAMETER
+
+
+def _is_real_opener(tag: Tag) -> bool:
+    return tag.is_real() and tag.name != ""
