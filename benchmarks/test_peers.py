@@ -1,10 +1,12 @@
 """The engines' parsers, where installed, and every parser's score on the fault vectors."""
 
 import json
+from collections import Counter
 
 import engines
 import pytest
 import recipe
+import slips
 import workloads
 from support import EOS, TOOLS, vectors
 
@@ -46,25 +48,48 @@ def parse_with(side, case):
     return {**message, "tool_calls": [call["function"] for call in message["tool_calls"]]}
 
 
-def is_right(message, expected):
-    """Lenient to peers: edge whitespace in prose, and calls that cannot run, do not count."""
+def runnable_calls(message):
+    """Lenient to peers: a call whose arguments are not JSON does not count."""
     calls = []
     for call in message["tool_calls"]:
         try:
             calls.append({"name": call["name"], "arguments": json.loads(call["arguments"])})
         except ValueError:
             continue
+    return calls
+
+
+def is_right(message, expected):
+    """Lenient to peers: edge whitespace in prose does not count."""
     texts = ("reasoning_content", "content")
-    return calls == expected["tool_calls"] and all(
+    return runnable_calls(message) == expected["tool_calls"] and all(
         message[k].strip() == expected[k].strip() for k in texts
     )
 
 
-@pytest.mark.parametrize(
+each_parser = pytest.mark.parametrize(
     "side",
     ["dsv4_stream", "recipe", *ENGINES],
     ids=lambda side: f"engine {side}" if side in ENGINES else side,
 )
+
+
+@each_parser
+def test_one_token_wrong(benchmark, side):
+    case = {"thinking_mode": "chat", "tools": slips.TOOLS, "dialect": "v4", "finish": "stop"}
+
+    def judge(calls, text):
+        given = runnable_calls(parse_with(side, {**case, "text": text}))
+        return slips.judge(calls, [tuple(call.values()) for call in given])
+
+    def score():
+        return Counter(judge(calls, text) for calls in slips.TURNS for text in slips.slips(calls))
+
+    assert all(judge(calls, slips.write(calls)[0]) == "kept" for calls in slips.TURNS)
+    benchmark.extra_info.update(path="slips", side=side, **benchmark.pedantic(score))
+
+
+@each_parser
 def test_fault_score(benchmark, side):
     cases = vectors("faults")
 

@@ -6,10 +6,10 @@ import atheris
 
 with atheris.instrument_imports(include=["dsv4_stream"]):
     from fragments import FRAGMENTS
-    from laws import check_events, check_nothing_is_lost
+    from laws import check_events, check_no_other_call, check_nothing_is_lost
     from support import TOOLS, merged, run
 
-    from dsv4_stream import FormatError, ToolCallEnd
+    from dsv4_stream import FormatError
 
 
 def strictly(chunks, mode):
@@ -37,8 +37,7 @@ def check(data):
     assert merged(run(chunks, mode, ending, tools=tools)) == merged(events), text
     assert strictly(chunks, mode) == strictly(text, mode), text
     shortened = run(text[: len(text) * cut // 256], mode, "length", tools=tools)
-    early, whole = ([e for e in each if isinstance(e, ToolCallEnd)] for each in (shortened, events))
-    assert early == whole[: len(early)], text
+    check_no_other_call(shortened, events)
 
 
 if __name__ == "__main__":

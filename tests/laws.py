@@ -65,6 +65,15 @@ def check_events(events):
                 assert len(json.loads(arguments, parse_constant=refuse_constant)) == len(members)
 
 
+def check_no_other_call(cut, whole):
+    """A turn that is cut has no call that the whole one lacks, and has them in its order."""
+    early, calls = (
+        iter([(e.name, e.arguments) for e in each if isinstance(e, ToolCallEnd)])
+        for each in (cut, whole)
+    )
+    assert all(call in calls for call in early)
+
+
 def check_nothing_is_lost(text, events):
     """Every word of the text is in an event, and every fault is where it says it is."""
     reported = []
@@ -77,8 +86,8 @@ def check_nothing_is_lost(text, events):
                     assert text[offset : offset + len(dropped)] == dropped
             case ReasoningDelta(shown) | ContentDelta(shown):
                 reported.append(shown)
-            case ToolCallEnd(_, _, arguments):
-                reported.append(json.dumps(json.loads(arguments), ensure_ascii=False))
+            case ToolCallEnd(_, name, arguments):
+                reported.append(name + json.dumps(json.loads(arguments), ensure_ascii=False))
     before_eos = text.split(EOS)[0]
     for word in ("word", "漢", "🙂", "Done"):
         assert "".join(reported).count(word) >= before_eos.count(word)

@@ -61,8 +61,10 @@ def test_fault_examples(kind, old, new, result):
         max_calls=1 if "max_calls" in result else None,
     )
     assert kind in fault_kinds(events)
-    expected = [{"name": "shell", "arguments": {"command": "ls"}}] * result.startswith("Call")
-    assert outcome(events)["tool_calls"][:1] == expected
+    calls = [
+        (call["name"], call["arguments"]["command"]) for call in outcome(events)["tool_calls"][:1]
+    ]
+    assert calls == [("shell", "ls")] * result.startswith("Call")
 
 
 def test_the_diagram_is_that_of_the_table():

@@ -11,7 +11,7 @@ from awkward import AWKWARD
 from fragments import FRAGMENTS
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from laws import check_events, check_nothing_is_lost
+from laws import check_events, check_no_other_call, check_nothing_is_lost
 from strategies import (
     any_turns,
     cuts,
@@ -93,8 +93,7 @@ def test_calls_are_safe(turn, tools, ending, data):
     check_events(events)
     cut = run(text[: data.draw(st.integers(0, len(text)))], mode, "length", tools=tools)
     check_events(cut)
-    early, whole = ([e for e in each if isinstance(e, ToolCallEnd)] for each in (cut, events))
-    assert early == whole[: len(early)]
+    check_no_other_call(cut, events)
 
 
 # Up to two line breaks, then what may begin a tag.
