@@ -24,8 +24,8 @@ def run(options: argparse.Namespace) -> int:
         import uvicorn
 
         from dsv4_stream.gateway.app import create_app
-        from dsv4_stream.gateway.http_backend import HttpBackend
-        from dsv4_stream.gateway.replay import ReplayBackend
+        from dsv4_stream.gateway.backends.http import HttpBackend
+        from dsv4_stream.gateway.backends.replay import ReplayBackend
         from dsv4_stream.gateway.service import Service
     except ModuleNotFoundError as error:
         raise InputError(f"serve needs {error.name}: pip install 'dsv4-stream[server]'") from None

@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import Literal
 
 from dsv4_stream.events import Event, Fault
-from dsv4_stream.gateway.backend import Batches, Piece
+from dsv4_stream.gateway.backends.interface import Batches, Piece
 from dsv4_stream.gateway.errors import ApiError, log
 from dsv4_stream.gateway.meter import Meter
 from dsv4_stream.parsing.parser import StreamParser

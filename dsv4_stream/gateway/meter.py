@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dsv4_stream.dialects import DSML, EOS, THINK_END
-from dsv4_stream.gateway.backend import Piece
+from dsv4_stream.gateway.backends.interface import Piece
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary

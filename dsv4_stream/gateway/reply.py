@@ -10,7 +10,7 @@ from starlette.types import Receive, Scope, Send
 
 from dsv4_stream.chat.response import ChunkWriter
 from dsv4_stream.events import Finish
-from dsv4_stream.gateway.backend import Batches
+from dsv4_stream.gateway.backends.interface import Batches
 from dsv4_stream.gateway.errors import ApiError, log
 from dsv4_stream.gateway.service import Job, Service
 

@@ -9,7 +9,7 @@ from dsv4_stream.chat.request import build_request
 from dsv4_stream.chat.response import ChunkWriter
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.gateway import reasoner
-from dsv4_stream.gateway.backend import Backend
+from dsv4_stream.gateway.backends.interface import Backend
 from dsv4_stream.gateway.defuse import defuse
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.generation import Generation

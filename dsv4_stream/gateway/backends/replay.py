@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
 from typing import Any
 
-from dsv4_stream.gateway.backend import Batches, Piece
+from dsv4_stream.gateway.backends.interface import Batches, Piece
 from dsv4_stream.records import Record
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)

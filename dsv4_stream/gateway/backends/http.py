@@ -8,7 +8,7 @@ from typing import Any
 
 import aiohttp
 
-from dsv4_stream.gateway.backend import Batches, Piece
+from dsv4_stream.gateway.backends.interface import Batches, Piece
 from dsv4_stream.gateway.errors import ApiError
 
 _LONGEST_LINE = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids

@@ -1,0 +1,1 @@
+"""Where completions come from: an engine over HTTP, or a log."""
