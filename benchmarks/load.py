@@ -1,99 +1,191 @@
-"""256 streams at once through a real gateway process, on loopback: `make bench-load`.
+"""A real gateway process under load, on loopback: `make bench-load`.
 
-Each token of the scripted backend holds its number and the time it was sent. The same
-load is also run straight against the backend, and the difference is the gateway's latency.
+Every reply is checked. Name some of the runs as arguments to leave out the rest.
 """
 
 import asyncio
+import io
 import json
 import statistics
+import sys
 import time
+from collections import Counter
+from pathlib import Path
+from types import SimpleNamespace
 
 import aiohttp
 import psutil
-from aiohttp import web
-from servers import frames, gateway, text_frame
-from support import TOOLS, block, invoke, parameter
+import uvloop
+from load_servers import TOKENS, backend, closing_tokens, relay, running
+from servers import gateway
+from support import TOOLS, tokenizer_path
 
-STREAMS = 256
-TOKENS = 150
-TOKENS_PER_SECOND = 15  # of each stream
-WAVES = 4
+from dsv4_stream.gateway.server import streams_within_file_limit
 
-
-def closing_frames(stream):
-    return frames(
-        "</think>" + block(invoke("shell", parameter("command", f"echo {stream}"))), size=4
-    )
+CHAT = "/chat/completions"
+ROUNDS = 5
 
 
-async def complete(request):
-    stream = (await request.json())["seed"]
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
-    await response.prepare(request)
-    await asyncio.sleep(1 + stream / STREAMS)  # let all connect, and spread them out
-    for number in range(TOKENS):
-        await response.write(text_frame(f" {stream}:{number}:{time.perf_counter_ns()}"))
-        await asyncio.sleep(1 / TOKENS_PER_SECOND)
-    for frame in closing_frames(stream):
-        await response.write(frame)
-    return response
+def request_body(stream, content="Go"):
+    messages = [{"role": "user", "content": content}]
+    body = {"model": "m", "messages": messages, "tools": TOOLS, "stream": True, "seed": stream}
+    return json.dumps(body).encode()
 
 
-async def read_stream(session, url, stream):
-    """Check one reply, and return the delay of each of its tokens in milliseconds."""
-    body = {"model": "m", "messages": [{"role": "user", "content": "Go"}], "tools": TOOLS}
-    delays, arguments, finish = [], "", None
-    async with session.post(url, json={**body, "stream": True, "seed": stream}) as response:
+async def read_stream(session, url, stream, on_token=lambda: None):
+    """How one reply ended, and the delay of each of its tokens in milliseconds."""
+    delays, arguments, finish, error, is_done = [], "", None, None, False
+    async with session.post(url, data=request_body(stream)) as response:
+        if response.status != 200:
+            code = (await response.json())["error"]["code"]
+            assert code != "overloaded" or response.headers["Retry-After"]
+            return SimpleNamespace(ending=f"{response.status} {code}", delays=[])
         async for line in response.content:
-            choices = json.loads(line[6:])["choices"] if line.startswith(b"data: {") else []
-            for choice in choices:
+            is_done |= line == b"data: [DONE]\n"
+            chunk = json.loads(line[6:]) if line.startswith(b"data: {") else {}
+            error = chunk.get("error", error)
+            for choice in chunk.get("choices", []):
                 delta, finish = choice.get("delta", {}), choice["finish_reason"]
-                arguments += "".join(
-                    c["function"]["arguments"] for c in delta.get("tool_calls", [])
-                )
+                for call in delta.get("tool_calls", []):
+                    arguments += call["function"]["arguments"]
                 text = delta.get("reasoning_content") or choice.get("text", "")
                 for token in text.split() if len(delays) < TOKENS else []:
                     owner, number, sent = map(int, token.split(":"))
                     assert (owner, number) == (stream, len(delays))
-                    delays.append((time.perf_counter_ns() - sent) / 1e6)
-    assert len(delays) == TOKENS
-    if "chat" in url:
+                    delays.append((time.monotonic_ns() - sent) / 1e6)
+                    on_token()
+    if error:
+        assert (finish, is_done) == (None, False)
+        return SimpleNamespace(ending=f"{error['code']} in the stream", delays=delays)
+    assert (len(delays), is_done) == (TOKENS, True)
+    if url.endswith(CHAT):
         assert (json.loads(arguments), finish) == ({"command": f"echo {stream}"}, "tool_calls")
-    return delays
+    return SimpleNamespace(ending="whole", delays=delays)
 
 
-async def wave(url):
-    """The median and the 99th percentile of the delay."""
-    async with aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0)) as session:
-        replies = await asyncio.gather(*(read_stream(session, url, n) for n in range(STREAMS)))
-    percentiles = statistics.quantiles([delay for reply in replies for delay in reply], n=100)
-    return percentiles[49], percentiles[98]
+def new_session():
+    return aiohttp.ClientSession(connector=aiohttp.TCPConnector(limit=0))
 
 
-async def main():
-    app = web.Application()
-    app.router.add_post("/v1/completions", complete)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", 0, backlog=1024).start()
-    backend = f"http://127.0.0.1:{runner.addresses[0][1]}/v1"
-    direct = await wave(f"{backend}/completions")
-    tokens = STREAMS * (TOKENS + len(closing_frames(0)))
-    print(f"{STREAMS} streams and {tokens:,} tokens a wave; every reply is checked.\n")
+async def wave(url, streams, **options):
+    async with new_session() as session:
+        replies = [read_stream(session, url, number, **options) for number in range(streams)]
+        return await asyncio.gather(*replies)
+
+
+def endings(replies):
+    return ", ".join(f"{n} {ending}" for ending, n in Counter(r.ending for r in replies).items())
+
+
+def delays(replies):
+    assert endings(replies) == f"{len(replies)} whole"
+    return [delay for reply in replies for delay in reply.delays]
+
+
+async def cpu_per_token(server, path, streams):
+    """In microseconds, with the replies that it was spent on."""
+    process = psutil.Process(server.process.pid)
+    before = sum(process.cpu_times()[:2])
+    replies = await wave(server.url + path, streams)
+    tokens = len(delays(replies)) + streams * len(closing_tokens(0))
+    return (sum(process.cpu_times()[:2]) - before) / tokens * 1e6, replies
+
+
+async def cost():
+    """CPU for each token, at 64 streams and one token a frame, beside a relay of bytes"""
+    print("| Round | Relay | Gateway | Ratio |\n|---|---|---|---|")
+    with (
+        running(backend, 40) as source,
+        running(relay, source.url) as copying,
+        gateway("--backend", source.url) as served,
+    ):
+        ratios = []
+        for number in range(ROUNDS + 1):
+            theirs, _ = await cpu_per_token(copying, "/completions", 64)
+            ours, _ = await cpu_per_token(served, CHAT, 64)
+            if number:  # the first round warms both up
+                ratios.append(ours / theirs)
+                print(f"| {number} | {theirs:.0f} µs | {ours:.0f} µs | {ratios[-1]:.2f} |")
+    print(f"\nMedian ratio: {statistics.median(ratios):.2f}")
+
+
+async def delay():
+    """Delay at 256 streams, over that of reading the backend directly"""
     print("| Wave | CPU per token | Added delay, median | 99th percentile | Memory |")
     print("|---|---|---|---|---|")
-    with gateway("--backend", backend) as served:
-        process = psutil.Process(served.process.pid)
-        for number in range(1, WAVES + 1):
-            before = sum(process.cpu_times()[:2])
-            median, slow = await wave(f"{served.url}/chat/completions")
-            cpu = (sum(process.cpu_times()[:2]) - before) / tokens * 1e6
-            delays = f"{median - direct[0]:.2f} ms | {slow - direct[1]:.2f} ms"
-            memory = process.memory_info().rss / 2**20
-            print(f"| {number} | {cpu:.0f} µs | {delays} | {memory:.1f} MiB |")
-    await runner.cleanup()
+    with running(backend, 15) as source, gateway("--backend", source.url) as served:
+        direct = statistics.quantiles(delays(await wave(f"{source.url}/completions", 256)), n=100)
+        for number in range(1, 4):
+            cpu, replies = await cpu_per_token(served, CHAT, 256)
+            ours = statistics.quantiles(delays(replies), n=100)
+            added = f"{ours[49] - direct[49]:.2f} ms | {ours[98] - direct[98]:.2f} ms"
+            memory = psutil.Process(served.process.pid).memory_info().rss / 2**20
+            print(f"| {number} | {cpu:.0f} µs | {added} | {memory:.1f} MiB |")
+
+
+async def killed():
+    """1,000 streams, with the backend killed half way"""
+    with running(backend, 8) as source, gateway("--backend", source.url) as served:
+        left = iter(range(1000 * TOKENS // 2))
+
+        def kill_half_way():
+            if next(left, None) is None:
+                source.process.kill()
+
+        replies = await wave(served.url + CHAT, 1000, on_token=kill_half_way)
+    assert all(reply.ending != "whole" for reply in replies)
+    print(endings(replies))
+
+
+async def files():
+    """900 streams on a limit of 1,024 open files"""
+    print("| Hard limit | Workers | Replies |\n|---|---|---|")
+    for hard, workers in ((4096, 1), (1024, 1), (1024, 3)):
+        with (
+            running(backend, 10) as source,
+            gateway("--backend", source.url, "--workers", workers, files=(1024, hard)) as served,
+        ):
+            replies = await wave(served.url + CHAT, 900)
+        assert {reply.ending for reply in replies} <= {"whole", "503 overloaded"}
+        print(f"| {hard:,} | {workers} | {endings(replies)} |")
+
+
+async def huge():
+    """Eight messages of a million tokens at once, with --tokenizer"""
+    prose = (Path(__file__).parent / "texts" / "english.md").read_text(encoding="utf-8")
+    bodies = [request_body(0, f"{n} {prose * (4_600_000 // len(prose))}") for n in range(8)]
+
+    async def seconds_to_status(body):
+        began = time.monotonic()
+        async with session.post(served.url + CHAT, data=io.BytesIO(body)) as response:
+            assert response.status == 200
+            return time.monotonic() - began
+
+    with (
+        running(backend, 15) as source,
+        gateway("--backend", source.url, "--tokenizer", tokenizer_path()) as served,
+    ):
+        async with new_session() as session:
+            alone = await seconds_to_status(request_body(0))
+            large = asyncio.gather(*map(seconds_to_status, bodies))
+            streams = asyncio.ensure_future(wave(served.url + CHAT, 8))
+            waits = []
+            while not large.done():
+                waits.append(await seconds_to_status(request_body(0)))
+            print(f"The last is under way after {max(await large):.1f} s.")
+            print(f"Meanwhile a short request waits at most {max(waits) - alone:.2f} s longer,")
+            print(
+                f"and a token of another stream at most {max(delays(await streams)) / 1e3:.2f} s."
+            )
+
+
+async def main(names):
+    streams_within_file_limit()  # the clients need files too
+    for run in (cost, delay, killed, files, huge):
+        if run.__name__ in names or not names:
+            print(f"\n## {run.__doc__}\n")
+            await run()
 
 
 if __name__ == "__main__":
-    asyncio.run(main())
+    uvloop.run(main(sys.argv[1:]))

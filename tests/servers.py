@@ -9,6 +9,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
@@ -16,8 +17,13 @@ from types import SimpleNamespace
 from urllib.parse import urlsplit
 
 import openai
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
+QUESTION = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
+KEYS = {"DSV4_STREAM_API_KEY": "front-secret", "DSV4_STREAM_BACKEND_KEY": "back-secret"}
+both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
 def frame(chunk):
@@ -35,6 +41,17 @@ def frames(text, finish="stop", size=3):
     return [*map(text_frame, pieces), *ending]
 
 
+def endless(text, pause=0.005, sent=None):
+    def script(_):
+        while True:
+            time.sleep(pause)
+            if sent is not None:
+                sent.append(len(text))
+            yield text_frame(text)
+
+    return script
+
+
 def wait_until(condition, seconds=20):
     deadline = time.monotonic() + seconds
     while not (result := condition()):
@@ -45,7 +62,8 @@ def wait_until(condition, seconds=20):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        self.answer(200, [json.dumps({"data": [{"id": "served", "object": "model"}]}).encode()])
+        models = self.server.models
+        self.answer(404 if models is None else 200, [json.dumps({"data": models}).encode()])
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
@@ -55,10 +73,12 @@ class Handler(BaseHTTPRequestHandler):
         answer = self.server.script(body)
         self.answer(*(answer if isinstance(answer, tuple) else (200, answer)))
 
-    def answer(self, status, parts):
+    def answer(self, status, parts, headers=()):
         try:
             self.send_response(status)
             self.send_header("Location", "/elsewhere")  # only read along with a redirect status
+            for header in headers:
+                self.send_header(*header)
             self.end_headers()
             for part in parts:
                 self.wfile.write(part)
@@ -70,13 +90,19 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Backend(ThreadingHTTPServer):
-    """`script` maps a request body to the parts of the answer, or to a status and parts."""
+    """`script` maps a request body to the parts of the answer, or to a status, parts and headers.
 
-    def __init__(self):
+    `model` is what its list says of the model, beside its name.
+    """
+
+    request_queue_size = 1024
+
+    def __init__(self, **model):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
+        self.models = [{"id": "served", "object": "model", **model}]
         self.say("Hm.</think>Hello.")
-        threading.Thread(target=self.serve_forever, daemon=True).start()
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def follow(self, script):
         self.script, self.requests, self.hung_up = script, [], threading.Event()
@@ -84,15 +110,26 @@ class Backend(ThreadingHTTPServer):
     def say(self, text, finish="stop", size=3):
         self.follow(lambda _: frames(text, finish, size))
 
+    def play(self, *answers):
+        """Give these answers to the next requests, in turn. A text is a completion."""
+        left = (frames(each) if isinstance(each, str) else each for each in answers)
+        self.follow(lambda _: next(left))
+
     def __exit__(self, *_):
         self.shutdown()
         self.server_close()
 
 
 @contextmanager
-def gateway(*arguments, **environment):
-    """Run `dsv4-stream serve`. Gives its `url`, a `client`, its `process` and its `log()`."""
+def gateway(*arguments, files=None, **environment):
+    """Run `dsv4-stream serve`. Gives its `url`, a `client`, its `process` and its `log()`.
+
+    `files` is its soft and its hard limit of open files.
+    """
     command = [sys.executable, "-m", "dsv4_stream", "serve", "--port", "0", *map(str, arguments)]
+    if files:
+        limits = "ulimit -Sn {} && ulimit -Hn {}".format(*files)
+        command = ["sh", "-c", f'{limits} && exec "$@"', "sh", *command]
     inherited = {key: value for key, value in os.environ.items() if "DSV4_STREAM" not in key}
     with tempfile.TemporaryDirectory() as folder, Path(folder, "log").open("w") as log:
         process = subprocess.Popen(command, stderr=log, cwd=folder, env=inherited | environment)
@@ -117,6 +154,23 @@ def send(served, body, path="/v1/chat/completions", method="POST", headers=None)
     headers = {"Authorization": "Bearer front-secret"} if headers is None else headers
     connection.request(method, path, json.dumps(body) if isinstance(body, dict) else body, headers)
     return connection, connection.getresponse()
+
+
+def ask(served, stream=False, **body):
+    reply = served.client.chat.completions.create(**QUESTION, stream=stream, extra_body=body)
+    return accumulate(c.to_dict() for c in reply) if stream else summarize(reply.to_dict())
+
+
+def metrics(served):
+    """Each sample's value, under its name and its labels' values."""
+    text = send(served, None, "/metrics", "GET")[1].read().decode()
+    samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
+    return Counter(
+        {
+            " ".join([name.removeprefix("dsv4_stream_"), *sorted(labels.values())]): value
+            for name, labels, value, *_ in samples
+        }
+    )
 
 
 def accumulate(chunks):

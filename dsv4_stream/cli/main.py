@@ -110,7 +110,10 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=int, default=8400, help="default: %(default)s")
-    add("--model", help="the backend's name for the model; default: the client's")
+    add("--model", help="the backend's name for the model; default: its only one, or the client's")
+    add("--engine", choices=("vllm", "sglang", "llama-server"), help="default: as its list says")
+    add("--workers", type=int, default=1, metavar="N", help="processes; default: %(default)s")
+    add("--max-streams", type=int, metavar="N", help="of each worker; default: what files allow")
     add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
     add("--profile", choices=("deepseek-reasoner",), help="behave like that API")
     add(
@@ -121,8 +124,8 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         help="the most tokens to ask for, if a request does not say; default: %(default)s",
     )
     for flag, seconds, meaning in (
-        ("--timeout", 300, "how long the backend may be silent"),
-        ("--keep-alive", 5, "how often a silent stream gets a comment"),
+        ("--timeout", 300, "how long the backend or a client may stall"),
+        ("--keep-alive", 5, "how often a silent stream gets a sign of life"),
         ("--shutdown-timeout", 30, "how long replies may go on after a signal to stop"),
     ):
         add(

@@ -1,70 +1,114 @@
 """`dsv4-stream serve`: check the options, and start the gateway."""
 
+from __future__ import annotations
+
 import argparse
-import logging
 import os
 import socket
+import tempfile
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from dsv4_stream.cli.files import InputError, read_log
 from dsv4_stream.cli.terminal import complain
 from dsv4_stream.dialects import DialectName, find_dialect
-from dsv4_stream.gateway.meter import Tokenizer
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.records import Record
 from dsv4_stream.vocabulary import Vocabulary
 
+# The gateway is imported late, since the other commands run without the `server` extra.
+if TYPE_CHECKING:
+    from dsv4_stream.gateway.backends.interface import Backend
+    from dsv4_stream.gateway.meter import Tokenizer
+    from dsv4_stream.gateway.service import Service
+
 API_KEY = "DSV4_STREAM_API_KEY"
 BACKEND_KEY = "DSV4_STREAM_BACKEND_KEY"
+_ABOVE_ZERO = ("max_tokens", "timeout", "keep_alive", "shutdown_timeout", "workers", "max_streams")
 
 
 def run(options: argparse.Namespace) -> int:
-    try:
-        import uvicorn
+    _check_options(options)
+    # With one pool for all, the tokenizer would make a short prompt wait for a long one.
+    os.environ.setdefault("TOKENIZERS_PARALLELISM", "false")
+    if options.workers == 1:
+        return _serve(options)
+    with tempfile.TemporaryDirectory(prefix="dsv4-stream-") as folder:
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder  # read when that library is imported
+        return _serve(options)
 
-        from dsv4_stream.gateway.app import create_app
-        from dsv4_stream.gateway.backends.http import HttpBackend
-        from dsv4_stream.gateway.backends.replay import ReplayBackend
-        from dsv4_stream.gateway.service import Service
+
+def _serve(options: argparse.Namespace) -> int:
+    try:
+        from dsv4_stream.gateway import server
+        from dsv4_stream.gateway.app import Gateway
+        from dsv4_stream.gateway.log import start_logging
+        from dsv4_stream.gateway.reply import Patience
     except ModuleNotFoundError as error:
         raise InputError(f"serve needs {error.name}: pip install 'dsv4-stream[server]'") from None
 
-    _check_numbers(options)
-    if options.profile and options.reasoning_key != "reasoning_content":
-        raise InputError(f"--reasoning-key: {options.profile} has only reasoning_content")
-    service = Service(
-        backend=HttpBackend(_backend_url(options.backend), _key(BACKEND_KEY), options.timeout)
-        if options.replay is None
-        else ReplayBackend(_records(options.replay)),
+    possible = server.streams_within_file_limit()
+    if (options.max_streams or 0) > possible:
+        problem = f"the limit of open files allows {possible}; raise it, or add --workers"
+        raise InputError(f"--max-streams: {problem}")
+    gateway = Gateway(
+        _service(options),
+        _key(API_KEY),
+        Patience(options.keep_alive, options.timeout),
+        options.max_streams or possible,
+        options.shutdown_timeout,
+    )
+    start_logging()
+    with _listen(options.host, options.port, server.BACKLOG) as listener:
+        host, port = listener.getsockname()[:2]
+        address = f"[{host}]" if ":" in host else host
+        guard = "with a key" if gateway.api_key else f"without a key (set {API_KEY} to demand one)"
+        limit = f"up to {gateway.max_streams * options.workers} streams"
+        complain(f"serving http://{address}:{port}/v1 {guard}, {limit}")
+        if options.workers == 1:
+            server.serve(gateway, listener)
+        else:
+            server.serve_in_workers(gateway, listener, options.workers)
+    return 0
+
+
+def _service(options: argparse.Namespace) -> Service:
+    from dsv4_stream.gateway.service import Service
+
+    return Service(
+        backend=_backend(options),
         dialect=find_dialect(options.dialect),
         max_tokens=options.max_tokens,
-        model=options.model,
         tokenizer=_tokenizer(options.tokenizer, options.dialect) if options.tokenizer else None,
         is_reasoner=options.profile is not None,
         reasoning_key=options.reasoning_key,
         live_arguments=options.live_arguments,
     )
-    api_key = _key(API_KEY)
-    app = create_app(service, api_key, options.keep_alive)
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
-    # No access log: some clients put their key into the URL.
-    config = uvicorn.Config(
-        app, log_config=None, access_log=False, timeout_graceful_shutdown=options.shutdown_timeout
+
+
+def _backend(options: argparse.Namespace) -> Backend:
+    from dsv4_stream.gateway.backends.engines import ENGINES
+    from dsv4_stream.gateway.backends.http import HttpBackend
+    from dsv4_stream.gateway.backends.replay import ReplayBackend
+
+    if options.replay is not None:
+        return ReplayBackend(_records(options.replay), options.model)
+    url, engine = _backend_url(options.backend), ENGINES.get(options.engine)
+    return HttpBackend(
+        url, _key(BACKEND_KEY), options.timeout, options.dialect, options.model, engine
     )
-    with _listen(options.host, options.port, config.backlog) as listener:
-        host, port = listener.getsockname()[:2]
-        address = f"[{host}]" if ":" in host else host
-        guard = "with a key" if api_key else f"without a key (set {API_KEY} to demand one)"
-        complain(f"serving http://{address}:{port}/v1 {guard}")
-        uvicorn.Server(config).run([listener])
-    return 0
 
 
-def _check_numbers(options: argparse.Namespace) -> None:
-    for name in ("max_tokens", "timeout", "keep_alive", "shutdown_timeout"):
-        if not 0 < getattr(options, name) < float("inf"):
+def _check_options(options: argparse.Namespace) -> None:
+    for name in _ABOVE_ZERO:
+        value = getattr(options, name)
+        if value is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} must be a number above 0")
+    if options.profile and options.reasoning_key != "reasoning_content":
+        raise InputError(f"--reasoning-key: {options.profile} has only reasoning_content")
+    if options.workers > 1 and not hasattr(os, "fork"):
+        raise InputError("--workers: this system cannot fork; run several gateways instead")
 
 
 def _listen(host: str, port: int, backlog: int) -> socket.socket:
@@ -114,6 +158,8 @@ def _records(path: str) -> list[Record]:
 
 
 def _tokenizer(path: str, dialect: DialectName) -> Tokenizer:
+    from dsv4_stream.gateway.meter import Tokenizer
+
     try:
         encoder = PromptTokenizer(path)
         # Find out now, not at the first request, whether it has the dialect's tokens.

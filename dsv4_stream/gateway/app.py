@@ -3,81 +3,172 @@
 import asyncio
 import hashlib
 import hmac
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
+import time
+from collections.abc import AsyncIterator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import partial
 
-from starlette.applications import Starlette
-from starlette.exceptions import HTTPException
-from starlette.requests import ClientDisconnect, Request
-from starlette.responses import Response
-from starlette.routing import Route
+from aiohttp import web
+from aiohttp.typedefs import Handler
+from prometheus_client import CONTENT_TYPE_LATEST
 
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.reply import Reply, json_response
+from dsv4_stream.gateway import metrics
+from dsv4_stream.gateway.errors import ApiError, overloaded
+from dsv4_stream.gateway.log import log, name_request, request_id
+from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
+from dsv4_stream.gateway.reply import Patience, Reply, error_response
 from dsv4_stream.gateway.service import Service
 
 # A million tokens are about 4 MB of text, or 10 MB with every character escaped.
-MAX_BODY_BYTES = 32 << 20
+_MOST_BODY_BYTES = 32 << 20
+_SECONDS_TO_BE_READY = 5
 
 
-def create_app(service: Service, api_key: str | None, keep_alive: float) -> Starlette:
-    async def chat_completions(request: Request) -> Response:
-        _authenticate(request, api_key)
-        job = await asyncio.to_thread(service.prepare, await _read_body(request))
-        return Reply(service, job, keep_alive)
+@dataclass
+class Gateway:
+    service: Service
+    api_key: str | None
+    patience: Patience
+    max_streams: int
+    shutdown_timeout: float
+    _replies: set[Reply] = field(default_factory=set)
 
-    async def models(request: Request) -> Response:
-        _authenticate(request, api_key)
-        return json_response({"object": "list", "data": await service.models()})
+    def application(self) -> web.Application:
+        app = web.Application(middlewares=[_frame], client_max_size=_MOST_BODY_BYTES)
+        app.router.add_get("/health", _health)
+        app.router.add_get("/ready", self._ready)
+        app.router.add_get("/metrics", self._metrics)
+        for prefix in PREFIXES:
+            app.router.add_get(f"{prefix}/models", self._models)
+        for protocol in PROTOCOLS:
+            for path in protocol.paths:
+                app.router.add_post(path, partial(self._generate, protocol))
+        app.on_response_prepare.append(_sign)
+        app.on_shutdown.append(self._set_deadline)
+        app.cleanup_ctx.append(self._hold_backend)
+        return app
 
-    async def health(_request: Request) -> Response:
-        return json_response({"status": "ok"})
+    async def _generate(self, protocol: Protocol, request: web.Request) -> web.StreamResponse:
+        reply = Reply(request, protocol, self.patience)
+        outcome, began = "client_left", time.monotonic()
+        try:
+            self._authenticate(request)
+            with self._admitting(reply):
+                job = await self.service.prepare(protocol, await self._read_body(request))
+                response = await reply.send(self.service, job)
+            outcome = "ok"
+            return response
+        except ConnectionError:
+            return web.Response()  # which no one reads
+        except Exception as failure:
+            error = _as_api_error(failure)
+            outcome = error.code
+            return await reply.fail(error)
+        finally:
+            metrics.requests.labels(protocol.name, outcome).inc()
+            log.info("%s: %s in %.2f s", protocol.name, outcome, time.monotonic() - began)
 
-    @asynccontextmanager
-    async def lifespan(_app: Starlette) -> AsyncIterator[None]:
-        async with service.backend.running():
+    async def _models(self, request: web.Request) -> web.Response:
+        self._authenticate(request)
+        return web.json_response({"object": "list", "data": await self.service.models()})
+
+    async def _metrics(self, request: web.Request) -> web.Response:
+        self._authenticate(request)
+        return web.Response(body=metrics.report(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+
+    async def _ready(self, _request: web.Request) -> web.Response:
+        try:
+            await asyncio.wait_for(self.service.backend.models(), _SECONDS_TO_BE_READY)
+        except (ApiError, asyncio.TimeoutError) as error:
+            # Without the backend's own words, since this route needs no key.
+            raise ApiError(503, "not_ready", str(error) or "the backend is silent") from None
+        return web.json_response({"status": "ready"})
+
+    def _authenticate(self, request: web.Request) -> None:
+        if self.api_key is None:
+            return
+        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
+        offered = [
+            token if scheme.lower() == "bearer" else "",
+            request.headers.get("X-Api-Key", ""),
+        ]
+        wanted = _digest(self.api_key)
+        if not any(hmac.compare_digest(_digest(key.strip()), wanted) for key in offered):
+            problem = "send the gateway's key as Authorization: Bearer, or as x-api-key"
+            raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
+
+    @contextmanager
+    def _admitting(self, reply: Reply) -> Iterator[None]:
+        if len(self._replies) >= self.max_streams:
+            raise overloaded(f"the gateway is at its limit of {self.max_streams} streams")
+        self._replies.add(reply)
+        try:
+            with metrics.streams.track_inprogress():
+                yield
+        finally:
+            self._replies.remove(reply)
+
+    async def _read_body(self, request: web.Request) -> bytes:
+        too_large = f"the body is over {_MOST_BODY_BYTES >> 20} MiB"
+        if (request.content_length or 0) > _MOST_BODY_BYTES:
+            raise ApiError(413, "request_too_large", too_large)
+        try:
+            return await asyncio.wait_for(request.read(), self.patience.timeout)
+        except web.HTTPRequestEntityTooLarge:
+            raise ApiError(413, "request_too_large", too_large) from None
+        except asyncio.TimeoutError:
+            raise ApiError(408, "request_timeout", "the body did not arrive in time") from None
+        except web.RequestPayloadError:
+            problem = "body: its framing or compression is broken"
+            raise ApiError(400, "invalid_request", problem, "body") from None
+
+    async def _hold_backend(self, _app: web.Application) -> AsyncIterator[None]:
+        async with self.service.backend.running():
             yield
 
-    routes = [Route("/health", health)]
-    # DeepSeek's clients use no prefix, and `/beta` for prefix continuation.
-    for prefix in ("/v1", "", "/beta"):
-        routes.append(Route(f"{prefix}/chat/completions", chat_completions, methods=["POST"]))
-        routes.append(Route(f"{prefix}/models", models))
-    handled = (ApiError, HTTPException, ClientDisconnect, Exception)
-    handlers = dict.fromkeys(handled, _describe_failure)
-    return Starlette(routes=routes, lifespan=lifespan, exception_handlers=handlers)
+    async def _set_deadline(self, _app: web.Application) -> None:
+        asyncio.get_running_loop().call_later(self.shutdown_timeout, self._interrupt_all)
+
+    def _interrupt_all(self) -> None:
+        for reply in self._replies:
+            problem = "the gateway is shutting down; try again"
+            reply.interrupt(ApiError(503, "shutting_down", problem))
 
 
-def _authenticate(request: Request, api_key: str | None) -> None:
-    if api_key is None:
-        return
-    scheme, _, offered = request.headers.get("authorization", "").partition(" ")
-    # Digests have one length, so that not even the key's length shows in the timing.
-    digests = [hashlib.sha256(key.encode()).digest() for key in (offered.strip(), api_key)]
-    if not hmac.compare_digest(*digests) or scheme.lower() != "bearer":
-        raise ApiError(401, "invalid_api_key", "send the gateway's key as Authorization: Bearer")
+async def _health(_request: web.Request) -> web.Response:
+    return web.json_response({"status": "ok"})
 
 
-async def _read_body(request: Request) -> bytes:
-    too_large = ApiError(413, "request_too_large", f"the body is over {MAX_BODY_BYTES >> 20} MiB")
-    if int(request.headers.get("content-length", 0)) > MAX_BODY_BYTES:
-        raise too_large
-    body = bytearray()
-    async for data in request.stream():
-        body += data
-        if len(body) > MAX_BODY_BYTES:
-            raise too_large
-    return bytes(body)
+@web.middleware
+async def _frame(request: web.Request, handler: Handler) -> web.StreamResponse:
+    """Every request gets an id, and every failure a protocol's shape."""
+    name_request(request.headers.get("X-Request-Id", ""))
+    try:
+        return await handler(request)
+    except Exception as failure:
+        return error_response(protocol_at(request.path), _as_api_error(failure))
 
 
-async def _describe_failure(_request: Request, error: Exception) -> Response:
-    headers = None
-    if isinstance(error, HTTPException):
-        headers = error.headers
-        problem = f"{error.detail}; use POST /v1/chat/completions or GET /v1/models"
-        error = ApiError(error.status_code, "no_such_route", problem)
-    elif not isinstance(error, ApiError):
-        error = ApiError(500, "internal_error", "the gateway failed; its log has the cause")
-    elif error.status == 401:
-        headers = {"WWW-Authenticate": "Bearer"}
-    return json_response(error.body(), error.status, headers)
+async def _sign(_request: web.Request, response: web.StreamResponse) -> None:
+    # OpenAI's SDKs read the first, and Anthropic's the second.
+    response.headers["X-Request-Id"] = response.headers["Request-Id"] = request_id.get()
+
+
+def _as_api_error(failure: Exception) -> ApiError:
+    if isinstance(failure, web.HTTPException):
+        routes = ", ".join(f"POST {protocol.paths[0]}" for protocol in PROTOCOLS)
+        problem = f"{failure.reason}; use {routes} or GET /v1/models"
+        allowed = {"Allow": failure.headers["Allow"]} if "Allow" in failure.headers else None
+        return ApiError(failure.status, "no_such_route", problem, headers=allowed)
+    if not isinstance(failure, ApiError):
+        log.error("request failed", exc_info=failure)
+        return ApiError(500, "internal_error", "the gateway failed; its log has the cause")
+    if failure.code != "invalid_request":  # whose message may quote the body
+        log.warning("request failed: %s (%d): %s", failure.code, failure.status, failure)
+    return failure
+
+
+def _digest(key: str) -> bytes:
+    """Digests have one length, so that not even the key's length shows in the timing."""
+    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()

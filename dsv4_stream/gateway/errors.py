@@ -1,27 +1,37 @@
-"""Failures, in the shape that OpenAI clients read."""
-
-import logging
-from typing import Any
-
-log = logging.getLogger("dsv4_stream.gateway")
-
-_TYPES = {401: "authentication_error", 429: "rate_limit_error"}
+"""Failures, as a status and a code. Each protocol gives them its own shape."""
 
 
 class ApiError(Exception):
     """`said` is the backend's own text. It may quote a user, so only the client gets it."""
 
     def __init__(
-        self, status: int, code: str, message: str, param: str | None = None, said: str = ""
+        self,
+        status: int,
+        code: str,
+        problem: str,
+        param: str | None = None,
+        *,
+        said: str = "",
+        headers: dict[str, str] | None = None,
     ) -> None:
-        super().__init__(message)
-        self.said = said
+        super().__init__(problem)
         self.status = status
         self.code = code
         self.param = param
+        self.message = f"{problem}: {said}" if said else problem
+        self.headers = headers or {}
 
-    def body(self) -> dict[str, Any]:
-        usual = "invalid_request_error" if self.status < 500 else "server_error"
-        kind = _TYPES.get(self.status, usual)
-        message = f"{self}: {self.said}" if self.said else str(self)
-        return {"error": {"message": message, "type": kind, "param": self.param, "code": self.code}}
+
+class ContextExceededError(ApiError):
+    """Codex compacts its history on this code, and Claude Code on this wording."""
+
+    def __init__(self, prompt_tokens: int, context: int) -> None:
+        most = min(context, prompt_tokens - 1)  # a prompt that fills the context is too long too
+        problem = f"prompt is too long: {prompt_tokens} tokens > {most} maximum"
+        super().__init__(400, "context_length_exceeded", f"{problem} for the model's context")
+        self.prompt_tokens = prompt_tokens
+        self.context = context
+
+
+def overloaded(problem: str) -> ApiError:
+    return ApiError(503, "overloaded", f"{problem}; try again", headers={"Retry-After": "1"})

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from dsv4_stream.dialects import DSML, EOS, THINK_END
-from dsv4_stream.gateway.backends.interface import Piece
+from dsv4_stream.gateway.backends.interface import Chunk
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
@@ -24,11 +24,15 @@ class Tokenizer(NamedTuple):
 
     def split(self, text: str, ids: list[int] | None) -> list[str]:
         """Generated text as tokens."""
-        parts = enumerate(_CONTROLS.split(text))
-        ids = ids or self.encoder.encode(Segment(part, index % 2 == 1) for index, part in parts)
+        ids = ids or self.encoder.encode(sampled_segments(text))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
         tokens = [decoder.decode(self.vocabulary._tokens.get(each, b"")) for each in ids]
         return tokens if "".join(tokens) == text else _divide(text, len(ids))
+
+
+def sampled_segments(text: str) -> list[Segment]:
+    parts = enumerate(_CONTROLS.split(text))
+    return [Segment(part, index % 2 == 1) for index, part in parts if part]
 
 
 def _divide(text: str, count: int) -> list[str]:
@@ -41,7 +45,7 @@ def _divide(text: str, count: int) -> list[str]:
 
 
 class Meter:
-    """Counts the backend's ids, else the tokenizer's, else one token for each piece."""
+    """Goes by the backend's running count, else its ids, else the tokenizer, else by chunks."""
 
     def __init__(
         self,
@@ -50,57 +54,66 @@ class Meter:
         reasoning_limit: float = math.inf,
         answer_limit: float = math.inf,
     ) -> None:
-        self._prompt_tokens = prompt_tokens
+        self.prompt_tokens = prompt_tokens
+        self.cached_tokens: int | None = None
+        self.reasoning_tokens = 0
+        self.answer_tokens = 0
         self._tokenizer = tokenizer
         self._reasoning_limit = reasoning_limit
         self._answer_limit = answer_limit
-        self._reasoning_tokens = 0
-        self._answer_tokens = 0
-        self._reported: dict[str, Any] = {}
-        self._is_report_complete = False
+        self._counted = 0  # of this completion
+        self._is_first_completion = True
 
-    def note_usage(self, piece: Piece) -> None:
-        """The backend's count is complete only if no token comes after it."""
-        self._reported = piece.usage or self._reported
-        self._is_report_complete = piece.usage is not None
+    def begin_again(self) -> None:
+        """The next completion's prompt is not the client's, so its counts are not reported."""
+        self._counted, self._is_first_completion = 0, False
 
-    def tokens_of(self, piece: Piece) -> list[str]:
-        if self._tokenizer is not None and piece.text:
-            return self._tokenizer.split(piece.text, piece.token_ids)
-        if piece.token_ids:
-            return _divide(piece.text, len(piece.token_ids))
-        return [piece.text] if piece.text else []
-
-    def spend(self, token: str, is_reasoning: bool) -> bool:
-        """Count a token. False if its budget is used up."""
-        is_free = token in ("", EOS, THINK_END)  # whatever ends a section fits in it
-        if is_reasoning and (is_free or self._reasoning_tokens < self._reasoning_limit):
-            self._reasoning_tokens += 1
-        elif not is_reasoning and (is_free or self._answer_tokens < self._answer_limit):
-            self._answer_tokens += 1
+    def tokens_of(self, chunk: Chunk, is_reasoning: bool) -> list[tuple[str, int]]:
+        """Its text and count, token by token if a section or a budget may end inside."""
+        text, _, ids, prompt_tokens, so_far, cached_tokens = chunk
+        if prompt_tokens and self._is_first_completion:
+            self.prompt_tokens = prompt_tokens
+            if cached_tokens is not None:
+                self.cached_tokens = cached_tokens
+        if so_far:
+            count = so_far - self._counted
+        elif ids:
+            count = len(ids)
+        elif text and self._tokenizer is not None:
+            count = len(self._tokenizer.split(text, None))
         else:
-            self._is_report_complete = False
+            count = 1 if text else 0
+        self._counted += count
+        if count <= 1 or not text or (count <= self._room(is_reasoning) and THINK_END not in text):
+            return [(text, count)]
+        tokens = self._tokenizer.split(text, ids) if self._tokenizer else []
+        return [(token, 1) for token in (tokens if len(tokens) == count else _divide(text, count))]
+
+    def spend(self, text: str, count: int, is_reasoning: bool) -> bool:
+        """Count tokens. False if their budget is used up; whatever ends a section fits in it."""
+        if count > self._room(is_reasoning) and text not in ("", EOS, THINK_END):
             return False
+        if is_reasoning:
+            self.reasoning_tokens += count
+        else:
+            self.answer_tokens += count
         return True
 
+    def _room(self, is_reasoning: bool) -> float:
+        if is_reasoning:
+            return self._reasoning_limit - self.reasoning_tokens
+        return self._answer_limit - self.answer_tokens
+
     def usage(self) -> dict[str, Any]:
-        """The backend's figures where it gave them, and ours otherwise."""
-        prompt = _count(self._reported.get("prompt_tokens")) or self._prompt_tokens
-        completion = self._reasoning_tokens + self._answer_tokens
-        if self._is_report_complete:
-            completion = _count(self._reported.get("completion_tokens")) or completion
+        completion = self.reasoning_tokens + self.answer_tokens
         usage = {
-            "prompt_tokens": prompt,
+            "prompt_tokens": self.prompt_tokens,
             "completion_tokens": completion,
-            "total_tokens": prompt + completion,
+            "total_tokens": self.prompt_tokens + completion,
             "completion_tokens_details": {
-                "reasoning_tokens": min(self._reasoning_tokens, completion)
+                "reasoning_tokens": min(self.reasoning_tokens, completion)
             },
         }
-        if details := self._reported.get("prompt_tokens_details"):
-            usage["prompt_tokens_details"] = details
+        if self.cached_tokens is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cached_tokens}
         return usage
-
-
-def _count(reported: object) -> int:
-    return reported if isinstance(reported, int) else 0

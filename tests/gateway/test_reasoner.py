@@ -2,17 +2,11 @@
 
 import openai
 import pytest
-from servers import Backend, gateway, text_frame
+from servers import gateway, text_frame
 from support import TOOLS, block, invoke, tokenizer_path
 
 USER = {"role": "user", "content": "Hi"}
 QUESTION = {"model": "deepseek-reasoner", "messages": [USER]}
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with Backend() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
@@ -34,7 +28,8 @@ def test_a_reply_and_the_options_without_effect(create, backend):
     assert (message["reasoning_content"], message["content"]) == ("Hm.", "Hello.")
     sent = backend.requests[0].body
     assert sent["model"] == "served"
-    assert not sent.keys() & {"temperature", "top_p", "presence_penalty", "frequency_penalty"}
+    assert (sent["temperature"], sent["top_p"]) == (1, 1)
+    assert not sent.keys() & {"presence_penalty", "frequency_penalty"}
 
 
 def test_the_documented_client_loop(create, backend):

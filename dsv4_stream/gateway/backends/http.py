@@ -1,31 +1,55 @@
 """The `/v1/completions` of vLLM, SGLang or llama-server."""
 
 import asyncio
-import json
-from collections.abc import AsyncGenerator, AsyncIterator, Iterator
-from contextlib import aclosing, asynccontextmanager, contextmanager
-from typing import Any
+import io
+import time
+from collections.abc import AsyncIterator, Awaitable
+from contextlib import asynccontextmanager, closing, suppress
+from functools import cache
+from typing import Any, TypeVar
 
 import aiohttp
 
-from dsv4_stream.gateway.backends.interface import Batches, Piece
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
+from dsv4_stream.gateway.backends.engines import Engine
+from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
+from dsv4_stream.gateway.backends.interface import Completion, Order
+from dsv4_stream.gateway.backends.stream import CompletionStream
+from dsv4_stream.gateway.errors import ApiError, ContextExceededError
+from dsv4_stream.gateway.log import log, request_id
 
-_LONGEST_LINE = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids
+_T = TypeVar("_T")
+
 _LONGEST_ERROR = 1 << 16
-_LONGEST_MESSAGE = 500
 _CONNECT_SECONDS = 10
 # Below the 5 seconds after which engines close an idle connection, so none is reused as it closes.
 _IDLE_SECONDS = 2
+_CATALOG_SECONDS = 30
 
 
 class HttpBackend:
+    """`model` and `engine` are the operator's word, and go before the backend's own."""
+
     _session: aiohttp.ClientSession
 
-    def __init__(self, url: str, key: str | None, timeout: float) -> None:
+    def __init__(
+        self,
+        url: str,
+        key: str | None,
+        timeout: float,
+        dialect: str,
+        model: str | None,
+        engine: Engine | None,
+    ) -> None:
         self._url = url.rstrip("/")
         self._key = key
         self._timeout = timeout
+        self._dialect = dialect
+        self._model = model
+        self._engine = engine
+        self._catalog = Catalog([])
+        self._catalog_expires = 0.0
+        self._listing: asyncio.Task[None] | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -33,115 +57,111 @@ class HttpBackend:
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
             headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
             cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(
-                sock_connect=min(self._timeout, _CONNECT_SECONDS), sock_read=self._timeout
-            ),
+            timeout=aiohttp.ClientTimeout(sock_connect=min(self._timeout, _CONNECT_SECONDS)),
         ) as self._session:
-            yield
+            _check_dialect(self._model or "", self._dialect)
+            self._start_listing()
+            try:
+                yield
+            finally:
+                if self._listing is not None:
+                    self._listing.cancel()
 
     async def models(self) -> list[dict[str, Any]]:
-        with self._translating_errors():
-            async with await self._request("GET", "models") as response:
-                listed = (await response.json(content_type=None))["data"]
-                return [{**model, "id": str(model["id"])} for model in listed]
+        await asyncio.shield(self._start_listing())
+        return self._catalog.models
+
+    async def model_for(self, name: str) -> str:
+        if time.monotonic() > self._catalog_expires:
+            try:
+                await self.models()
+            except ApiError as error:
+                # A backend that has no list can still serve a model that is named.
+                if error.code != "backend_error" or not (self._model or name):
+                    raise
+        return self._model or self._catalog.model_for(name)
 
     @asynccontextmanager
-    async def complete(self, body: dict[str, Any]) -> AsyncIterator[Batches]:
-        with self._translating_errors():
-            response = await self._request("POST", "completions", body)
-        # Releasing a response that is not read to its end closes the connection.
-        async with response, aclosing(self._batches(response)) as batches:
-            yield batches
+    async def complete(self, order: Order) -> AsyncIterator[Completion]:
+        try:
+            response = await self._post_within_context(order)
+        except ApiError as error:
+            if error.status in (404, 502):
+                self._catalog_expires = 0  # it may come back with another model
+            raise
+        with closing(CompletionStream(response, self._key, self._timeout)) as stream:
+            yield stream
 
-    async def _request(self, method: str, path: str, body: object = None) -> aiohttp.ClientResponse:
-        url = f"{self._url}/{path}"
+    async def _post_within_context(self, order: Order) -> aiohttp.ClientResponse:
+        order = _fit(order, order.prompt.tokens or 0, self._catalog.contexts.get(order.model))
+        try:
+            return await self._post(order)
+        except ContextExceededError as error:
+            # Only now is the length of a text known. The prompt alone may well fit.
+            fitted = _fit(order, error.prompt_tokens, error.context)
+            if fitted.max_tokens == order.max_tokens:
+                raise
+        return await self._post(fitted)
+
+    async def _post(self, order: Order) -> aiohttp.ClientResponse:
+        body = io.BytesIO((self._engine or self._catalog.engine).body(order))
+        return await self._in_time(self._request("POST", "completions", body))
+
+    def _start_listing(self) -> asyncio.Task[None]:
+        """All who ask meanwhile share one request."""
+        if self._listing is None or self._listing.done():
+            self._listing = asyncio.create_task(self._in_time(self._list()))
+            self._listing.add_done_callback(_excuse_failure)
+        return self._listing
+
+    async def _list(self) -> None:
+        async with await self._request("GET", "models") as response:
+            self._catalog = Catalog((await response.json(content_type=None))["data"])
+        self._catalog_expires = time.monotonic() + _CATALOG_SECONDS
+        for name in self._catalog.names(self._model):
+            _check_dialect(name, self._dialect)
+
+    async def _request(
+        self, method: str, path: str, body: io.BytesIO | None = None
+    ) -> aiohttp.ClientResponse:
+        headers = {"Content-Type": "application/json", "X-Request-Id": request_id.get()}
         # No redirects: the prompt and the key go to the configured address alone.
-        request = self._session.request(method, url, json=body, allow_redirects=False)
-        response = await asyncio.wait_for(request, self._timeout)
+        response = await self._session.request(
+            method, f"{self._url}/{path}", data=body, headers=headers, allow_redirects=False
+        )
         if response.status == 200:
             return response
         async with response:
             said = b""
             while part := await response.content.read(_LONGEST_ERROR - len(said)):
                 said += part
-        raise self._refusal(response.status, said.decode(errors="replace"))
+        retry_after = response.headers.get("Retry-After", "")
+        raise refusal(said.decode(errors="replace"), self._key, response.status, retry_after)
 
-    def _refusal(self, status: int, said: str) -> ApiError:
-        if status in (401, 403):
-            return ApiError(502, "backend_error", "the backend refused the gateway's key")
+    async def _in_time(self, exchange: Awaitable[_T]) -> _T:
         try:
-            said = _error_message(json.loads(said))
-        except ValueError:
-            said = said.strip()
-        # These are the client's to mend: a long prompt, an unknown model, too many requests.
-        passed_on = {400: 400, 404: 404, 413: 400, 422: 400, 429: 429}.get(status, 502)
-        message = f"the backend answered {status}"
-        return ApiError(passed_on, "backend_error", message, said=self._without_key(said))
-
-    async def _batches(self, response: aiohttp.ClientResponse) -> AsyncGenerator[list[Piece], None]:
-        unfinished = bytearray()
-        with self._translating_errors():
-            async for data in response.content.iter_any():
-                unfinished += data
-                if len(unfinished) > _LONGEST_LINE:
-                    raise ValueError("a line without end")
-                if b"\n" not in data:
-                    continue
-                *lines, unfinished = unfinished.split(b"\n")
-                batch: list[Piece] = []
-                try:
-                    batch.extend(self._pieces(lines))
-                except Exception:
-                    yield batch  # what came before the error still belongs to the client
-                    raise
-                yield batch
-
-    def _pieces(self, lines: list[bytearray]) -> Iterator[Piece]:
-        for line in lines:
-            field, _, value = bytes(line).partition(b":")
-            if field not in (b"data", b"error") or value.strip() in (b"", b"[DONE]"):
-                continue
-            chunk = json.loads(value.decode(errors="replace"))
-            if field == b"error" or chunk.get("error") or chunk.get("object") == "error":
-                said = self._without_key(_error_message(chunk))
-                raise ApiError(502, "backend_error", "the backend failed", said=said)
-            yield _piece(chunk)
-
-    def _without_key(self, said: str) -> str:
-        return (said.replace(self._key, "***") if self._key else said)[:_LONGEST_MESSAGE]
-
-    @contextmanager
-    def _translating_errors(self) -> Iterator[None]:
-        try:
-            yield
-        except asyncio.TimeoutError:
-            message = f"the backend did not answer in time (limit: {self._timeout:g} seconds)"
-            raise ApiError(504, "backend_timeout", message) from None
-        except aiohttp.ClientConnectorError:
-            raise ApiError(502, "backend_unreachable", "cannot connect to the backend") from None
-        except aiohttp.ClientError:
-            raise ApiError(502, "backend_error", "the connection to the backend broke") from None
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError):
-            message = "the backend's answer is not that of an OpenAI-style completions API"
-            raise ApiError(502, "backend_error", message) from None
+            return await asyncio.wait_for(exchange, self._timeout)
+        except FAILURES as failure:
+            raise explain(failure, self._timeout) from None
 
 
-def _piece(chunk: dict[str, Any]) -> Piece:
-    choice = (chunk.get("choices") or [{}])[0]
-    text, ids, usage = choice.get("text") or "", choice.get("token_ids"), chunk.get("usage")
-    has_ids = ids is None or (isinstance(ids, list) and all(isinstance(each, int) for each in ids))
-    if not (isinstance(text, str) and has_ids and isinstance(usage, dict | None)):
-        raise TypeError("not a completion chunk")
-    finish = choice.get("finish_reason") or None
-    if finish == "repetition":  # vLLM cut a loop short
-        finish = "length"
-    if finish not in (None, "stop", "length"):
-        raise ApiError(502, "backend_error", "the backend gave up", said=str(finish)[:40])
-    return Piece(text, ids, finish, usage)
+def _fit(order: Order, prompt_tokens: int, context: int | None) -> Order:
+    if context is None:
+        return order
+    if prompt_tokens >= context:
+        raise ContextExceededError(prompt_tokens, context)
+    return order._replace(max_tokens=min(order.max_tokens, context - prompt_tokens))
 
 
-def _error_message(answer: object) -> str:
-    for key in ("error", "message", "detail"):
-        if isinstance(answer, dict) and answer.get(key):
-            answer = answer[key]
-    return str(answer)
+def _excuse_failure(listing: asyncio.Task[None]) -> None:
+    """No one may be waiting for it, and the next request will ask again."""
+    with suppress(ApiError, asyncio.CancelledError):
+        listing.result()
+
+
+@cache
+def _check_dialect(model: str, dialect: str) -> None:
+    suggested = dialects_suggested_by(model)
+    if suggested and dialect not in suggested:
+        problem = "the model %a seems to need --dialect %s, but its prompts are written as %s"
+        log.warning(problem, model, suggested[0], dialect)

@@ -1,21 +1,47 @@
 """What the gateway needs of a source of completions."""
 
-from collections.abc import AsyncIterator
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, Literal, NamedTuple, Protocol
 
+from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.gateway.prompts import Prompt
 
-class Piece(NamedTuple):
-    """One chunk of a streamed completion."""
+
+class Order(NamedTuple):
+    """One completion to sample."""
+
+    model: str
+    prompt: Prompt
+    max_tokens: int  # lowered to what the context has left
+    sampling: Mapping[str, Any]
+    # An offer: an engine that takes it ends with "matched", and leaves the string in the text.
+    stop: Sequence[str] = ()
+    wants_ids: bool = False
+
+
+class Chunk(NamedTuple):
+    """The next part of a completion. Its counts are the completion's so far, where known."""
 
     text: str = ""
+    finish: Literal["stop", "length", "matched"] | None = None
     token_ids: list[int] | None = None
-    finish: Literal["stop", "length"] | None = None
-    usage: dict[str, Any] | None = None
+    prompt_tokens: int | None = None
+    completion_tokens: int | None = None
+    cached_tokens: int | None = None
 
 
-# Pieces that arrive together stay together, so that they cost one write to the client.
-Batches = AsyncIterator[list[Piece]]
+class InvalidTextError(ApiError):
+    """The engine gave up at bytes that are not UTF-8. `text` is the completion up to there."""
+
+    def __init__(self, text: str) -> None:
+        super().__init__(502, "backend_error", "the model keeps writing invalid UTF-8")
+        self.text = text
+
+
+class Completion(Protocol):
+    async def read(self) -> list[Chunk]:
+        """All that has arrived, so that it costs one write to the client. Empty at the end."""
 
 
 class Backend(Protocol):
@@ -25,7 +51,10 @@ class Backend(Protocol):
         """Hold whatever the backend needs for as long as the server runs."""
 
     async def models(self) -> list[dict[str, Any]]:
-        """The `data` of a model list."""
+        """The `data` of its model list, as it is now."""
 
-    def complete(self, body: dict[str, Any]) -> AbstractAsyncContextManager[Batches]:
-        """Stream a `/v1/completions` request. Leaving the context cancels it."""
+    async def model_for(self, name: str) -> str:
+        """Its name for the model that a client calls `name`, which may be empty."""
+
+    def complete(self, order: Order) -> AbstractAsyncContextManager[Completion]:
+        """Start a completion. Leaving the context cancels it."""

@@ -1,0 +1,99 @@
+"""How vLLM, SGLang and llama-server differ in what they take."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from typing import Any
+
+from pydantic_core import to_json
+
+from dsv4_stream.dialects import BOS
+from dsv4_stream.gateway.backends.interface import Order
+from dsv4_stream.gateway.log import log, request_id
+
+_ALWAYS_SENT = {
+    "stream": True,
+    # Running usage counts the tokens of each chunk, and of a completion that the gateway cuts.
+    "stream_options": {"include_usage": True, "continuous_usage_stats": True},
+    "skip_special_tokens": False,
+    "add_special_tokens": False,
+}
+_TEXT_FROM_BOS = b'"' + BOS.encode()
+_BOS_ID = 0  # in the tokenizer of every dialect
+
+
+@dataclass(frozen=True, eq=False)
+class Engine:
+    name: str
+    owner: str = ""  # the `owned_by` of its models
+    extras: Mapping[str, Any] = field(default_factory=dict)
+    # Its names for sampling options, or None for one that it lacks.
+    spellings: Mapping[str, str | None] = field(default_factory=dict)
+    keeps_stop_string: str | None = None  # the option that leaves one in the text
+    id_option: str | None = None  # where it takes a request's id, if not from a header
+    adds_bos: bool = False  # to any prompt that begins with text
+
+    def body(self, order: Order) -> bytes:
+        """The JSON of a `/v1/completions` request."""
+        options = {**self._spell(order.sampling), **_ALWAYS_SENT, **self.extras}
+        options |= {"model": order.model, "max_tokens": order.max_tokens}
+        if order.stop and self.keeps_stop_string:
+            options |= {"stop": order.stop, self.keeps_stop_string: True}
+        if order.wants_ids:
+            options["return_token_ids"] = True
+        if self.id_option:
+            # It must be unique, which a client's own need not be.
+            options[self.id_option] = f"{request_id.get()}-{os.urandom(8).hex()}"
+        prompt = order.prompt.json
+        if self.adds_bos and prompt.startswith(_TEXT_FROM_BOS):
+            prompt = b'[%d,"%b]' % (_BOS_ID, prompt.removeprefix(_TEXT_FROM_BOS))
+        return b'{"prompt":%b,%b' % (prompt, to_json(options)[1:])
+
+    def _spell(self, sampling: Mapping[str, Any]) -> dict[str, Any]:
+        spelt = {}
+        for option, value in sampling.items():
+            if spelling := self.spellings.get(option, option):
+                spelt[spelling] = value
+            else:
+                warn_of_lack(self, option)
+        if spelt.get("top_k") == 0:
+            spelt["top_k"] = -1  # the one way to turn it off that all engines take
+        return spelt
+
+
+@cache
+def warn_of_lack(engine: Engine, option: str) -> None:
+    log.warning("%s has no %s, so requests that set it go without", engine.name, option)
+
+
+UNKNOWN = Engine("an unknown engine")
+ENGINES = {
+    engine.name: engine
+    for engine in (
+        Engine(
+            "vllm",
+            owner="vllm",
+            spellings={"repeat_penalty": "repetition_penalty"},
+            keeps_stop_string="include_stop_str_in_output",
+        ),
+        Engine(
+            "sglang",
+            owner="sglang",
+            spellings={"repeat_penalty": "repetition_penalty"},
+            keeps_stop_string="no_stop_trim",
+            id_option="rid",
+        ),
+        Engine(
+            "llama-server",
+            owner="llamacpp",
+            extras={"timings_per_token": True},  # its running usage
+            spellings={
+                "repetition_penalty": "repeat_penalty",
+                "cache_salt": None,
+                "min_tokens": None,
+            },
+            adds_bos=True,
+        ),
+    )
+}

@@ -1,0 +1,174 @@
+"""What each engine is sent, going by its model list."""
+
+import json
+from contextlib import ExitStack
+
+import openai
+import pytest
+from servers import QUESTION, Backend, ask, frame, gateway, text_frame, wait_until
+from support import TOOLS, tokenizer_path
+
+from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
+
+
+@pytest.fixture(scope="module")
+def engines():
+    """Each engine's stand-in, and a gateway in front of it."""
+    lists = {
+        "vllm": {"owned_by": "vllm", "max_model_len": 4096, "root": "/w/DeepSeek-V4-Flash-0731"},
+        "sglang": {"owned_by": "sglang", "max_model_len": 4096},
+        "llama": {"owned_by": "llamacpp", "meta": {"n_ctx": 4096}},
+    }
+    with ExitStack() as stack:
+        started = {}
+        for name, model in lists.items():
+            backend = stack.enter_context(Backend(**model))
+            flags = ["--tokenizer", tokenizer_path()] if name == "vllm" else []
+            started[name] = backend, stack.enter_context(gateway("--backend", backend.url, *flags))
+        yield started
+
+
+def sent(backend, served, **body):
+    backend.say("</think>Hello.")
+    ask(served, **body)
+    return backend.requests[-1].body
+
+
+@pytest.mark.parametrize(
+    ("body", "top_p"),
+    [({}, 1), ({"tools": TOOLS}, 0.95), ({"tools": TOOLS, "reasoning_effort": "none"}, 1)],
+)
+def test_sampling_is_deepseeks_unless_the_client_says(served, backend, body, top_p):
+    defaults = {"temperature": 1, "top_p": top_p, "top_k": -1, "min_p": 0}
+    assert sent(backend, served, **body).items() >= defaults.items()
+    own = {"temperature": 0, "top_p": 0.5, "top_k": 5, "min_p": 0.1}
+    assert sent(backend, served, **body, **own).items() >= own.items()
+
+
+def test_options_are_spelt_as_the_engine_does(engines):
+    assert sent(*engines["sglang"], top_k=0)["top_k"] == -1
+    assert sent(*engines["vllm"], repeat_penalty=1.1)["repetition_penalty"] == 1.1
+    assert sent(*engines["llama"], repetition_penalty=1.1)["repeat_penalty"] == 1.1
+
+
+def test_an_option_that_the_engine_lacks_is_logged_once(engines):
+    backend, served = engines["llama"]
+    for _ in range(2):
+        assert "cache_salt" not in sent(backend, served, cache_salt="pepper")
+    assert served.log().count("llama-server has no cache_salt") == 1
+
+
+def test_the_engine_can_be_named(backend):
+    with gateway("--backend", backend.url, "--engine", "llama-server", "--model", "own") as served:
+        body = sent(backend, served)
+    assert (body["model"], body["prompt"]) == ("own", [0, "<｜User｜>Hi<｜Assistant｜><think>"])
+
+
+@pytest.mark.parametrize("body", [{}, {"max_tokens": 32_000}])
+def test_max_tokens_is_fitted_to_the_context(engines, body):
+    ids = sent(*engines["vllm"], **body)
+    assert ids["max_tokens"] == 4096 - len(ids["prompt"])
+    assert sent(*engines["llama"], **body)["max_tokens"] == 4096
+
+
+def test_a_text_prompt_is_fitted_once_the_engine_has_counted_it(engines):
+    backend, served = engines["sglang"]
+    said = (
+        "Requested token count exceeds the model's maximum context length. This model's maximum "
+        "context length is 4000 tokens on this server. You requested a total of 4101 tokens: "
+        "5 tokens from the input messages and 4096 tokens for the completion."
+    )
+    backend.play((400, [json.dumps({"object": "error", "message": said}).encode()]), "</think>Hi")
+    assert ask(served, stream=True)["content"] == "Hi"
+    assert [request.body["max_tokens"] for request in backend.requests] == [4096, 3995]
+    assert len({request.body["rid"] for request in backend.requests}) == 2
+
+
+def test_ids_that_cannot_fit_are_not_sent(engines):
+    backend, served = engines["vllm"]
+    backend.say("never")
+    with pytest.raises(openai.BadRequestError, match="tokens > 4096 maximum"):
+        ask(served, messages=[{"role": "user", "content": "word " * 5000}])
+    assert backend.requests == []
+
+
+@pytest.mark.parametrize(
+    ("listed", "asked", "used"),
+    [(["a"], "x", "a"), (["a", "b"], "b", "b"), (["a", "b"], "x", "x"), (["a", "b"], "", "a")],
+)
+def test_the_models_name(listed, asked, used):
+    assert Catalog([{"id": name} for name in listed]).model_for(asked) == used
+
+
+def test_a_backend_without_a_model_list():
+    with Backend() as backend:
+        backend.models = None
+        with gateway("--backend", backend.url) as served:
+            assert sent(backend, served)["model"] == "m"
+
+
+@pytest.mark.parametrize(
+    ("name", "dialects"),
+    [
+        ("deepseek-ai/DeepSeek-V4-Pro", "v4 v4-0731"),
+        ("DeepSeek-V4-Flash-0731-Q4_K_M.gguf", "v4-0731"),
+        ("deepseek-v4-pro-0813", "v4-0731"),
+        ("deepseek-v4-0424", "v4"),
+        ("DeepSeek-V4.1-Flash", "v4.1"),
+        ("deepseek_v41", "v4.1"),
+        ("DeepSeek-V3.2-Exp", "v3.2"),
+        ("DeepSeek-V4-120B", "v4 v4-0731"),
+        ("tiny.gguf", ""),
+    ],
+)
+def test_the_dialects_that_a_name_suggests(name, dialects):
+    assert dialects_suggested_by(name) == tuple(dialects.split())
+
+
+def test_a_wrong_dialect_is_named_at_the_start(engines):
+    wait_until(lambda: "seems to need --dialect v4-0731" in engines["vllm"][1].log())
+    assert "--dialect" not in engines["sglang"][1].log()
+
+
+def counted(text, so_far, finish=None, **more):
+    choice = {"text": text, "finish_reason": finish, **more}
+    usage = {"prompt_tokens": 5, "completion_tokens": so_far}
+    return frame({"choices": [choice], "usage": usage})
+
+
+def cached(so_far, count):
+    usage = {"prompt_tokens": 5, "completion_tokens": so_far}
+    return frame({"usage": {**usage, "prompt_tokens_details": {"cached_tokens": count}}})
+
+
+def test_reasoning_tokens_are_tokens_not_chunks(engines):
+    backend, served = engines["vllm"]
+    backend.play([counted("Let me see", 3), counted(".</think>It is", 7), counted(".", 9, "stop")])
+    usage = served.client.chat.completions.create(**QUESTION).usage
+    assert (usage.completion_tokens, usage.completion_tokens_details.reasoning_tokens) == (9, 5)
+
+
+def test_cached_tokens_survive_a_stop_string(engines):
+    backend, served = engines["sglang"]
+    backend.play(
+        [counted("To the END", 3, "stop", matched_stop="END"), cached(3, 4)],
+        [counted(".", 1), counted("</think>", 2), counted("One END", 4), counted(" more", 5)],
+    )
+    reply = served.client.chat.completions.create(**QUESTION, stop="END", max_tokens=50)
+    message, usage = reply.choices[0].message, reply.usage
+    assert (message.reasoning_content, message.content) == ("To the END.", "One ")
+    assert (usage.prompt_tokens_details.cached_tokens, usage.completion_tokens) == (4, 7)
+    first, second = (request.body for request in backend.requests)
+    assert (first["stop"], first["no_stop_trim"], second.get("stop")) == (["END"], True, None)
+    assert (second["prompt"], second["max_tokens"]) == (first["prompt"] + "To the END", 47)
+
+
+def test_a_turn_goes_on_after_invalid_utf8(engines):
+    backend, served = engines["llama"]
+    error = {"error": {"code": 500, "message": "Failed to parse input at pos 0: Hm\ufffd,"}}
+    backend.play([text_frame("Hm"), frame(error)], " so.</think>Yes.")
+    assert ask(served, stream=True)["reasoning_content"] == "Hm\ufffd, so."
+    assert backend.requests[1].body["prompt"][1].endswith("<think>Hm\ufffd,")
+    backend.follow(lambda _: (500, [json.dumps(error).encode()]))
+    with pytest.raises(openai.InternalServerError, match="invalid UTF-8"):
+        ask(served)
