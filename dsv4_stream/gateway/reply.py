@@ -28,7 +28,11 @@ class Patience(NamedTuple):
 
 
 def error_response(protocol: Protocol, error: ApiError) -> web.Response:
-    return web.json_response(protocol.error_body(error), status=error.status, headers=error.headers)
+    body = protocol.error_body(error)
+    response = web.json_response(body, status=error.status, headers=error.headers)
+    if error.status == 503:
+        response.force_close()  # its file may be what a stream is waiting for
+    return response
 
 
 class Reply:

@@ -1,25 +1,30 @@
 """The gateway in front of vLLM and SGLang, with a script in place of the model."""
 
+import openai
 import pytest
-from scripted.play import MODEL
-from servers import accumulate, gateway, summarize
+from real_tokenizer import encode
+from scripted.play import CONTEXT_LENGTH, MODEL, Reply
+from servers import accumulate, ask, both_ways, gateway, send, summarize
 from support import TOOLS, block, invoke, parameter, tokenizer_path
 
 QUESTION = {
     "model": MODEL,
     "messages": [{"role": "user", "content": "Rain?"}],
     "tools": TOOLS,
-    "max_tokens": 200,
 }
 
 
-@pytest.mark.parametrize("flags", [[], ["--tokenizer", tokenizer_path()]], ids=["text", "ids"])
-def test_a_turn_with_a_call(engine, flags):
+@pytest.fixture(scope="module", params=[[], ["--tokenizer", tokenizer_path()]], ids=["text", "ids"])
+def served(engine, request):
+    with gateway("--backend", engine.url, "--keep-alive", 2, *request.param) as running:
+        yield running
+
+
+def test_a_turn_with_a_call(engine, served):
     engine.say("Ask.</think>Checking 京都." + block(invoke("forecast", parameter("city", "京都"))))
-    with gateway("--backend", engine.url, *flags) as served:
-        create = served.client.chat.completions.create
-        whole = create(**QUESTION)
-        streamed = accumulate(chunk.to_dict() for chunk in create(**QUESTION, stream=True))
+    create = served.client.chat.completions.create
+    whole = create(**QUESTION)
+    streamed = accumulate(chunk.to_dict() for chunk in create(**QUESTION, stream=True))
     assert summarize(whole.to_dict()) == streamed
     assert streamed == {
         "reasoning_content": "Ask.",
@@ -33,3 +38,62 @@ def test_a_turn_with_a_call(engine, flags):
         len(first.prompt_ids),
         len(first.sampled),
     )
+    assert whole.usage.completion_tokens_details.reasoning_tokens == len(encode("Ask.</think>"))
+
+
+def test_a_turn_may_fill_the_context(engine, served):
+    engine.say(Reply("On and on", then="loop"))
+    reply = served.client.chat.completions.create(
+        model="a:name that it does not list", messages=[{"role": "user", "content": "word " * 2000}]
+    )
+    assert reply.choices[0].finish_reason == "length"
+    assert CONTEXT_LENGTH - 8 <= reply.usage.total_tokens <= CONTEXT_LENGTH
+
+
+@pytest.mark.parametrize("words", [2100, 100_000])
+def test_a_prompt_that_is_too_long(served, words):
+    with pytest.raises(
+        openai.BadRequestError, match=r"prompt is too long: \d+ tokens > "
+    ) as raised:
+        ask(served, True, messages=[{"role": "user", "content": "word " * words}])
+    assert raised.value.code == "context_length_exceeded"
+
+
+def test_sampling_options_arrive(engine, served):
+    engine.say("</think>Yes.")
+    ask(served, tools=TOOLS, top_k=0, repeat_penalty=1.25)
+    wanted = {"temperature": 1, "top_p": 0.95, "min_p": 0, "repetition_penalty": 1.25}
+    assert engine.completions[0].options.items() >= wanted.items()
+
+
+@pytest.mark.parametrize(("theirs", "ours"), [(400, 400), (503, 503), (500, 502)])
+def test_a_refusal_inside_the_stream_keeps_its_status(engine, served, theirs, ours):
+    engine.say(Reply(then=theirs))
+    assert send(served, {**QUESTION, "stream": True})[1].status == ours
+
+
+@both_ways
+@pytest.mark.parametrize("failure", ["nan", 500])
+def test_a_failure_half_way_is_no_answer(engine, served, stream, failure):
+    engine.say(Reply("Hm.</think>Half", then=failure))
+    with pytest.raises(openai.APIError) as raised:
+        ask(served, stream)
+    assert raised.value.code == "backend_error"
+
+
+def test_a_long_prefill_is_covered(engine, served):
+    engine.say(Reply("</think>Late.", delay=5))
+    body = send(served, {**QUESTION, "stream": True})[1].read()
+    assert body.index(b": keep-alive") < body.index(b"Late") < body.index(b"[DONE]")
+
+
+@pytest.mark.parametrize("thought", ["Hm.", "To the END of it."])
+def test_cached_tokens_survive_a_stop_string(engine, served, thought):
+    turn = thought + "</think>One END two"
+    engine.follow(lambda prompt: Reply(turn[len(prompt.rpartition("<think>")[2]) :], then="loop"))
+    for _ in range(2):
+        reply = served.client.chat.completions.create(**QUESTION, stop="END")
+    message = reply.choices[0].message
+    assert (message.reasoning_content, message.content) == (thought, "One ")
+    assert 64 <= reply.usage.prompt_tokens_details.cached_tokens < reply.usage.prompt_tokens
+    engine.wait_until_idle()

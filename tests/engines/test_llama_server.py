@@ -2,10 +2,13 @@
 
 import openai
 import pytest
+from real_tokenizer import encode
 from scripted.engine import Server
 from scripted.llama import literal, llama_command
-from servers import accumulate, gateway, summarize
+from servers import accumulate, ask, gateway, summarize
 from support import TOOLS, block, invoke, parameter, tokenizer_path
+
+from dsv4_stream import encode_messages
 
 TURN = "Ask the service.</think>Checking 京都." + block(
     invoke("forecast", parameter("city", "京都"), parameter("days", 3, "false")).replace(
@@ -48,5 +51,38 @@ def test_the_model_list_a_cut_and_a_prompt_that_is_too_long(llama):
         assert [model.id for model in served.client.models.list()] == ["tiny.gguf"]
         create = served.client.chat.completions.create
         assert create(**QUESTION, max_tokens=2).choices[0].finish_reason == "length"
-        with pytest.raises(openai.BadRequestError, match="context"):
+        with pytest.raises(
+            openai.BadRequestError, match=r"prompt is too long: 500\d tokens > 2048"
+        ):
             create(model="tiny", messages=[{"role": "user", "content": "word " * 5000}])
+
+
+@pytest.fixture(scope="module")
+def unforced(llama_model):
+    """Its model writes at random, and is marked as one that wants a BOS added."""
+    adds_bos = ["--override-kv", "tokenizer.ggml.add_bos_token=bool:true"]
+    with (
+        Server("llama", [*llama_command(llama_model), *adds_bos]) as server,
+        gateway("--backend", server.url) as served,
+    ):
+        yield served
+
+
+def test_the_prompt_has_one_bos(unforced):
+    messages = [{"role": "user", "content": "Hi"}]
+    reply = unforced.client.chat.completions.create(model="m", messages=messages, max_tokens=1)
+    assert reply.usage.prompt_tokens == len(encode(encode_messages(messages, "thinking")))
+
+
+def test_invalid_utf8_becomes_a_replacement_character(unforced):
+    stray_byte = "110"
+    reply = ask(unforced, True, max_tokens=3, logit_bias={stray_byte: 100})
+    assert (reply["reasoning_content"], reply["finish_reason"]) == ("\ufffd" * 3, "length")
+
+
+def test_usage_survives_a_stop_string(llama):
+    with gateway("--backend", llama) as served:
+        for _ in range(2):
+            reply = served.client.chat.completions.create(**QUESTION, stop="京")
+    assert reply.choices[0].message.content == "Checking "
+    assert 300 < reply.usage.prompt_tokens_details.cached_tokens < reply.usage.prompt_tokens

@@ -25,6 +25,8 @@ _CONNECT_SECONDS = 10
 # Below the 5 seconds after which engines close an idle connection, so none is reused as it closes.
 _IDLE_SECONDS = 2
 _CATALOG_SECONDS = 30
+# In a rush, clients that are about to be refused hold all the files for a moment.
+_PAUSES_FOR_A_FILE = (0.1, 0.2, 0.4, 0.8)
 
 
 class HttpBackend:
@@ -104,8 +106,15 @@ class HttpBackend:
         return await self._post(fitted)
 
     async def _post(self, order: Order) -> aiohttp.ClientResponse:
-        body = io.BytesIO((self._engine or self._catalog.engine).body(order))
-        return await self._in_time(self._request("POST", "completions", body))
+        body = (self._engine or self._catalog.engine).body(order)
+        pauses = iter(_PAUSES_FOR_A_FILE)
+        while True:
+            try:
+                return await self._in_time(self._request("POST", "completions", io.BytesIO(body)))
+            except ApiError as error:
+                if error.code != "overloaded" or (pause := next(pauses, None)) is None:
+                    raise
+            await asyncio.sleep(pause)
 
     def _start_listing(self) -> asyncio.Task[None]:
         """All who ask meanwhile share one request."""
