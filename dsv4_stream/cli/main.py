@@ -115,6 +115,7 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=int, default=1, metavar="N", help="processes; default: %(default)s")
     add("--max-streams", type=int, metavar="N", help="of each worker; default: what files allow")
     add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
+    add("--prompt-cache", type=int, default=64, metavar="MIB", help="0 for none; default: 64")
     add("--profile", choices=("deepseek-reasoner",), help="behave like that API")
     add(
         "--max-tokens",

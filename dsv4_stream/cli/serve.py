@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from dsv4_stream.cli.files import InputError, read_log
 from dsv4_stream.cli.terminal import complain
-from dsv4_stream.dialects import DialectName, find_dialect
+from dsv4_stream.dialects import find_dialect
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.records import Record
@@ -80,7 +80,7 @@ def _service(options: argparse.Namespace) -> Service:
         backend=_backend(options),
         dialect=find_dialect(options.dialect),
         max_tokens=options.max_tokens,
-        tokenizer=_tokenizer(options.tokenizer, options.dialect) if options.tokenizer else None,
+        tokenizer=_tokenizer(options) if options.tokenizer else None,
         is_reasoner=options.profile is not None,
         reasoning_key=options.reasoning_key,
         live_arguments=options.live_arguments,
@@ -105,6 +105,8 @@ def _check_options(options: argparse.Namespace) -> None:
         value = getattr(options, name)
         if value is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} must be a number above 0")
+    if options.prompt_cache < 0:
+        raise InputError("--prompt-cache cannot be negative")
     if options.profile and options.reasoning_key != "reasoning_content":
         raise InputError(f"--reasoning-key: {options.profile} has only reasoning_content")
     if options.workers > 1 and not hasattr(os, "fork"):
@@ -157,11 +159,12 @@ def _records(path: str) -> list[Record]:
     return records
 
 
-def _tokenizer(path: str, dialect: DialectName) -> Tokenizer:
+def _tokenizer(options: argparse.Namespace) -> Tokenizer:
     from dsv4_stream.gateway.meter import Tokenizer
 
+    path, dialect = options.tokenizer, options.dialect
     try:
-        encoder = PromptTokenizer(path)
+        encoder = PromptTokenizer(path, cache_bytes=options.prompt_cache << 20)
         # Find out now, not at the first request, whether it has the dialect's tokens.
         question = [{"role": "user", "content": "?"}]
         encoder.encode(
