@@ -11,6 +11,7 @@ from dsv4_stream.segments import Segment
 # The first character of any added token of DeepSeek's tokenizers.
 _MARKER_START = re.compile(r"<(?=｜|\|\w{1,64}\|>|/?think>|/?dsml:)|｜(?=DSML｜)")
 _WORD_JOINER = "\u2060"  # invisible, and in no added token
+_IDS_AT_ONCE = 20_000  # between two parts, the event loop can have the GIL
 
 
 class Prompt(NamedTuple):
@@ -31,7 +32,8 @@ def write_prompt(segments: list[Segment], tokenizer: PromptTokenizer | None) -> 
     if tokenizer is None:
         return Prompt(to_json(_defuse(segments)))
     ids = tokenizer.encode(segments)
-    return Prompt(to_json(ids), len(ids))
+    parts = [to_json(ids[at : at + _IDS_AT_ONCE])[1:-1] for at in range(0, len(ids), _IDS_AT_ONCE)]
+    return Prompt(b"[%b]" % b",".join(parts), len(ids))
 
 
 def _defuse(segments: list[Segment]) -> str:

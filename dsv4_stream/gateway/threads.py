@@ -10,9 +10,9 @@ from typing import TypeVar
 _T = TypeVar("_T")
 
 # Each class of size has its own queue, so nothing waits behind a much larger request.
-# More threads would only take turns with the event loop for the GIL.
+# Two large requests at once would pass the GIL between them, and starve the event loop.
 _LARGEST_BYTES = (64 << 10, 512 << 10, 2 << 20)
-_POOLS = [ThreadPoolExecutor(2) for _ in range(len(_LARGEST_BYTES) + 1)]
+_POOLS = [ThreadPoolExecutor(threads) for threads in (2, 2, 1, 1)]
 
 
 async def in_thread(size: int, work: Callable[[], _T]) -> _T:
