@@ -39,3 +39,7 @@ class PromptError(ValueError, AssertionError):
 
 class UnsupportedError(PromptError, NotImplementedError):
     """A conversation holds a role or a content part that the dialect cannot write."""
+
+
+class RequestError(PromptError):
+    """A request is invalid, or asks for what cannot be done. `place` names the field."""

@@ -18,10 +18,12 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.parsing.message import collect
+from dsv4_stream.serving.reply import gather_reply
+from dsv4_stream.serving.tools import custom_input
 
 # Frames are ASCII, since some clients also end a line at U+2028 or U+0085.
 _quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
+_compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
 
 _DATA: Final = "data: "
 _DONE: Final = "data: [DONE]\n\n"
@@ -35,6 +37,7 @@ class ChunkWriter:
 
     `reasoning_key` is `"reasoning_content"` or `"reasoning"`. With `whole_calls`, a
     call is sent only once it has ended, so that no client ever sees an aborted one.
+    A call of one of the `custom_tools` is always sent whole, with its free-form input.
     Set `usage` at any time before the `Finish` event is written.
     """
 
@@ -46,6 +49,7 @@ class ChunkWriter:
         created: int | None = None,
         reasoning_key: str = "reasoning_content",
         whole_calls: bool = False,
+        custom_tools: Iterable[str] = (),
     ) -> None:
         if reasoning_key not in ("reasoning_content", "reasoning"):
             raise ValueError('reasoning_key must be "reasoning_content" or "reasoning"')
@@ -56,6 +60,8 @@ class ChunkWriter:
         self._model = model
         self._reasoning_key = reasoning_key
         self._whole_calls = whole_calls
+        self._custom_tools = frozenset(custom_tools)
+        self._holds_call = whole_calls
         self._head = (
             f'{_DATA}{{"id":{_quote_ascii(self._id)},"object":"chat.completion.chunk",'
             f'"created":{self._created},"model":{_quote_ascii(model)},'
@@ -85,20 +91,17 @@ class ChunkWriter:
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
         """The `chat.completion` object for all the events of a turn."""
-        turn = list(events)
-        last = turn[-1] if turn else None
-        if not isinstance(last, Finish):
-            raise ValueError("a completion needs the whole turn: add the events of finish()")
-        collected = collect(turn)
-        message = {
+        reply = gather_reply(events)
+        message: dict[str, Any] = {
             "role": "assistant",
-            "content": collected["content"],
-            self._reasoning_key: collected["reasoning_content"] or None,
+            "content": reply.text,
+            self._reasoning_key: reply.reasoning or None,
         }
-        if collected["tool_calls"]:
-            calls = enumerate(collected["tool_calls"])
-            message["tool_calls"] = [{"id": self._call_id(index), **call} for index, call in calls]
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": last.reason}
+        if reply.calls:
+            calls = enumerate(reply.calls)
+            message["tool_calls"] = [self._call(i, call.name, call.arguments) for i, call in calls]
+        reason = reply.finish.reason
+        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reason}
         return {
             "id": self._id,
             "object": "chat.completion",
@@ -113,13 +116,14 @@ class ChunkWriter:
             return f"{self._reasoning_head}{_quote_ascii(event.text)}{_DELTA_END}"
         if isinstance(event, ContentDelta):
             return f"{self._content_head}{_quote_ascii(event.text)}{_DELTA_END}"
-        if self._whole_calls:
+        if isinstance(event, ToolCallStart):
+            self._holds_call = self._whole_calls or event.name in self._custom_tools
+            return "" if self._holds_call else self._open_call(event.name, self._speller.open())
+        if self._holds_call:
             if isinstance(event, ToolCallEnd):
                 return self._open_call(event.name, event.arguments)
         elif arguments := self._speller.spell(event):
             return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
-        elif isinstance(event, ToolCallStart):
-            return self._open_call(event.name, self._speller.open())
         return self._finish(event) if isinstance(event, Finish) else ""
 
     def _open_call(self, name: str, arguments: str) -> str:
@@ -128,13 +132,15 @@ class ChunkWriter:
         self._calls_sent += 1
         head = f'{self._head}"tool_calls":[{{"index":{index},'
         self._arguments_head = head + '"function":{"arguments":'
-        return (
-            f'{head}"id":"{self._call_id(index)}","type":"function","function":'
-            f'{{"name":{_quote_ascii(name)},"arguments":{_quote_ascii(arguments)}{_ARGUMENTS_END}'
-        )
+        return f"{head}{_compact(self._call(index, name, arguments))[1:]}]{_DELTA_END}"
 
-    def _call_id(self, index: int) -> str:
-        return f"call_{str(index).zfill(2)}_{self._unique}"
+    def _call(self, index: int, name: str, arguments: str) -> dict[str, Any]:
+        call_id = f"call_{str(index).zfill(2)}_{self._unique}"
+        if name in self._custom_tools:
+            custom = {"name": name, "input": custom_input(arguments)}
+            return {"id": call_id, "type": "custom", "custom": custom}
+        function = {"name": name, "arguments": arguments}
+        return {"id": call_id, "type": "function", "function": function}
 
     def _finish(self, event: Finish) -> str:
         usage = "" if self.usage is None else ',"usage":' + json.dumps(dict(self.usage))

@@ -5,6 +5,7 @@ from typing import Any
 
 from dsv4_stream.dialects import find_dialect
 from dsv4_stream.events import ContentDelta, Event, ReasoningDelta, ToolCallEnd
+from dsv4_stream.names import split_name
 from dsv4_stream.parsing.parser import StreamParser
 
 
@@ -31,10 +32,10 @@ def collect(events: Iterable[Event], dialect: str = "v4") -> dict[str, Any]:
 
 def _tool_call(call: ToolCallEnd, has_namespaces: bool) -> dict[str, Any]:
     function = {"name": call.name, "arguments": call.arguments}
-    if not has_namespaces or "::" not in call.name:
+    namespace, name = split_name(call.name)
+    if not has_namespaces or namespace is None:
         return {"type": "function", "function": function}
-    namespace, function["name"] = call.name.split("::", 1)
-    return {"type": "function", "function": function, "namespace": namespace}
+    return {"type": "function", "function": {**function, "name": name}, "namespace": namespace}
 
 
 def parse_message_from_completion_text(

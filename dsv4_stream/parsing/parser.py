@@ -75,9 +75,10 @@ class StreamParser:
         if thinking_mode not in ("thinking", "chat"):
             raise ValueError(f'thinking_mode must be "thinking" or "chat", not {thinking_mode!r}')
         section = State.THINKING if thinking_mode == "thinking" else State.CONTENT
-        toolbox = None if tools is None or strict else Toolbox(tools)
+        found = find_dialect(dialect)
+        toolbox = None if tools is None or strict else Toolbox(tools, found.namespaces)
         stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
-        self._turn = Turn(section, find_dialect(dialect), toolbox, strict, limits.depth)
+        self._turn = Turn(section, found, toolbox, strict, limits.depth)
         self._turn.max_calls = max_calls
         self._lexer = Lexer(self._turn.tape.lexemes, limits.tag, strict)
         self._stop_filter = StopFilter(stops) if stops else None

@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.names import namespace_of, qualify
 
 _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
 
@@ -62,10 +63,11 @@ class Schema:
 class Toolbox:
     """The request's tool list."""
 
-    def __init__(self, tools: Sequence[object]) -> None:
+    def __init__(self, tools: Sequence[object], has_namespaces: bool) -> None:
         if not isinstance(tools, (list, tuple)):
             raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
         self._listed: Sequence[object] = tools
+        self._has_namespaces = has_namespaces
         self._schemas: dict[str, object] | None = None
         self._tools: dict[str, Schema] = {}
 
@@ -83,17 +85,18 @@ class Toolbox:
 
     def _read(self) -> dict[str, object]:
         if self._schemas is None:
-            self._schemas = dict([_name_and_schema(tool) for tool in self._listed])
+            self._schemas = dict(
+                [_name_and_schema(tool, self._has_namespaces) for tool in self._listed]
+            )
         return self._schemas
 
 
-def _name_and_schema(tool: object) -> tuple[str, object]:
+def _name_and_schema(tool: object, has_namespaces: bool) -> tuple[str, object]:
     outer = _mapping(tool)
     function = _mapping(outer.get("function")) or outer
     name = str(function.get("name", ""))
-    namespace = outer.get("namespace") or function.get("namespace")
-    if namespace and "::" not in name:
-        name = f"{_mapping(namespace).get('name', namespace)}::{name}"
+    if has_namespaces:
+        name = qualify(name, namespace_of(outer, function)[0])
     return name, function.get("parameters") or function.get("input_schema")
 
 

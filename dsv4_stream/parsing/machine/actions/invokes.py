@@ -10,6 +10,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.json_text import join_members
+from dsv4_stream.names import namespace_problem
 from dsv4_stream.parsing.arguments.calls import Call
 from dsv4_stream.parsing.lexing.reading import syntax_fault
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
@@ -23,7 +24,7 @@ def open_call(turn: Turn, tag: Tag) -> State:
     if tag.name and not _is_surplus(turn):
         turn.output.call_index = turn.blocks.calls_started
         layout.check_spelling(turn, tag, turn.invoke_spelling)
-        if turn.has_namespaces and tag.name.count("::") > 1:
+        if turn.has_namespaces and namespace_problem(tag.name) is not None:
             turn.output.forbid(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
     call = start_call(turn, tag, turn.tape.index())
     call.faults_before = faults_before

@@ -111,9 +111,8 @@ def test_empty_arguments_are_none():
     ],
     ids=["dict", "str"],
 )
-def test_half_a_surrogate_pair_is_refused(body):
-    with pytest.raises(RequestError, match="surrogate"):
-        ChatRequest.parse(body)
+def test_half_a_surrogate_pair_is_replaced(body):
+    assert "\ufffd".encode() in ChatRequest.parse(body).prompt.encode()
 
 
 @pytest.mark.parametrize("key", ["content", "reasoning_content"])
@@ -126,7 +125,7 @@ def test_a_call_typed_into_a_prefix_is_refused(key, text):
 @pytest.mark.parametrize(
     ("key", "value"),
     [
-        ("chat_template_kwargs", {"drop_thinking": False}),
+        ("chat_template_kwargs", {"add_bos": False}),
         ("continue_final_message", True),
         ("ignore_eos", True),
         ("stop_token_ids", [5]),
@@ -218,7 +217,7 @@ def test_the_next_prompt_extends_the_sampled_text(dialect, history):
             "messages[0].content[0].type",
         ),
         (
-            {"messages": [{"role": "assistant", "tool_calls": [{}]}]},
+            {"messages": [{"role": "assistant", "tool_calls": [{"function": 3}]}]},
             "messages[0].tool_calls[0].function",
         ),
         ({"messages": [USER, {"role": "assistant", "prefix": True}, USER]}, "messages[1].prefix"),

@@ -1,0 +1,192 @@
+"""A Chat Completions body to the neutral request."""
+
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any
+
+from dsv4_stream.chat.body import (
+    CalledFunction,
+    ChatBody,
+    ChatCall,
+    ChatMessage,
+    ChatTool,
+    ChatToolChoice,
+    Function,
+)
+from dsv4_stream.dialects import Dialect
+from dsv4_stream.errors import RequestError
+from dsv4_stream.names import namespace_of
+from dsv4_stream.prompt.messages import JSON_MODE, Message, ToolCall
+from dsv4_stream.serving import tools
+from dsv4_stream.serving.bodies import RawBody, read_body
+from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.thinking import is_thinking
+from dsv4_stream.serving.tools import OfferedTool, ToolChoice
+
+_ATTACHMENTS = {"image_url": "Image", "image": "Image", "file": "File", "input_audio": "Audio"}
+
+
+def read_request(raw: RawBody, dialect: Dialect) -> Request:
+    body = read_body(ChatBody, raw)
+    offered = _read_tools(body.tools or [], dialect)
+    messages = _read_messages(body.messages, dialect, offered)
+    prefill = messages.pop() if _ends_in_prefix(body.messages) else None
+    options = body.chat_template_kwargs.model_dump(exclude_none=True)
+    effort_place = "chat_template_kwargs.reasoning_effort"
+    if body.reasoning_effort is not None:
+        options["reasoning_effort"], effort_place = body.reasoning_effort, "reasoning_effort"
+    effort, switch = options.get("reasoning_effort"), body.thinking
+    budget = body.thinking_token_budget if body.thinking_token_budget >= 0 else None
+    is_named = body.tool_choice is not None and body.tool_choice.type in ("function", "custom")
+    return Request(
+        messages,
+        prefill,
+        tools=offered,
+        tool_choice=_read_choice(body.tool_choice),
+        parallel_calls=body.parallel_tool_calls,
+        thinking=is_thinking(options, None if switch is None else switch.type != "disabled"),
+        effort=effort,
+        thinking_budget=budget if switch is None or budget is not None else switch.budget_tokens,
+        drop_thinking=options["drop_thinking"],
+        response_format=_read_format(body),
+        model=body.model,
+        stream=body.stream,
+        max_tokens=body.max_completion_tokens or body.max_tokens,
+        stop=body.stop,
+        sampling=body.sampling(),
+        choices=body.n,
+        logprobs=body.top_logprobs if body.logprobs or body.top_logprobs else None,
+        places={
+            "effort": effort_place,
+            "thinking": effort_place if effort == "none" else "thinking",
+            "prefill": f"messages[{len(messages)}]",
+            "prefill_calls": f"messages[{len(messages)}].tool_calls",
+            "tool_choice": "tool_choice.function" if is_named else "tool_choice",
+            "max_tokens": "max_completion_tokens" if body.max_completion_tokens else "max_tokens",
+            "choices": "n",
+            "logprobs": "logprobs" if body.logprobs else "top_logprobs",
+        },
+    )
+
+
+def _read_tools(listed: list[ChatTool], dialect: Dialect) -> list[OfferedTool]:
+    functions = [_function(tool, f"tools[{index}]") for index, tool in enumerate(listed)]
+    counts = Counter(function.name for function in functions)
+    offered = []
+    for index, (tool, function) in enumerate(zip(listed, functions, strict=True)):
+        grammar = function.format.grammar
+        made = tools.offer(
+            dialect,
+            f"tools[{index}].{tool.type}.name",
+            function.name,
+            tools.describe_custom(function.description, grammar.syntax, grammar.definition),
+            function.parameters,
+            namespace=_namespace(tool, function),
+            is_custom=tool.type == "custom",
+            is_strict=function.strict,
+        )
+        # A call in this protocol has only a name, which should be the client's if it can be.
+        if not dialect.namespaces and counts[function.name] == 1:
+            made.shown.name = function.name
+        offered.append(made)
+    return offered
+
+
+def _function(tool: ChatTool | ChatToolChoice, place: str) -> Function:
+    function = tool.custom if tool.type == "custom" else tool.function
+    if function is None:
+        raise RequestError(f"{place}.{tool.type}", "Field required")
+    return function
+
+
+def _namespace(
+    outer: ChatTool | ChatToolChoice | ChatCall, inner: Function | CalledFunction
+) -> tuple[str, str]:
+    return namespace_of(vars(outer), vars(inner))
+
+
+def _read_choice(choice: ChatToolChoice | None) -> ToolChoice:
+    if choice is None:
+        return ToolChoice()
+    if choice.type == "none" or choice.type == "auto" or choice.type == "required":
+        return ToolChoice(choice.type)
+    if choice.type != "allowed_tools":
+        return ToolChoice("named", [_reference(choice, "tool_choice")])
+    place, allowed = "tool_choice.allowed_tools", choice.allowed_tools
+    if allowed is None:
+        raise RequestError(place, "Field required")
+    listed = enumerate(allowed.tools)
+    return ToolChoice(allowed.mode, [_reference(t, f"{place}.tools[{i}]") for i, t in listed])
+
+
+def _reference(tool: ChatTool | ChatToolChoice, place: str) -> tuple[str, str]:
+    function = _function(tool, place)
+    return function.name, _namespace(tool, function)[0]
+
+
+def _read_messages(
+    listed: list[ChatMessage], dialect: Dialect, offered: list[OfferedTool]
+) -> list[Message]:
+    transcript = Transcript()
+    names = {(tool.name, tool.namespace): tool.shown.name for tool in offered}
+    for index, given in enumerate(listed):
+        message = Message(
+            given.role,
+            _read_content(given, index, transcript),
+            given.reasoning_content or given.reasoning,
+            call_id=given.tool_call_id,
+        )
+        message.index = index
+        if given.tool_calls and given.role == "assistant":
+            message.calls = [_read_call(call, dialect, names) for call in given.tool_calls]
+        transcript.add(message)
+    return transcript.messages()
+
+
+def _read_content(message: ChatMessage, index: int, transcript: Transcript) -> str:
+    content: Any = message.content or message.refusal
+    if isinstance(content, str):
+        return content
+    texts = []
+    for position, part in enumerate(content):
+        if part.type in ("text", "refusal"):
+            texts.append(part.text or part.refusal)
+        else:
+            place = f"messages[{index}].content[{position}].type"
+            texts.append(transcript.attachment(_ATTACHMENTS.get(part.type, part.type), place))
+    return "\n\n".join(texts)
+
+
+def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
+    function = call.custom or call.function or CalledFunction()
+    name = function.name
+    if call.namespace or function.namespace:
+        namespace = _namespace(call, function)[0]
+        unlisted = tools.model_name(dialect, name, namespace) if dialect.namespaces else name
+        name = names.get((name, namespace), unlisted)
+    if call.custom is not None:
+        return tools.custom_call(name, function.input, call.id)
+    # Some clients send an empty string for a call without arguments.
+    is_blank = isinstance(function.arguments, str) and not function.arguments.strip()
+    return ToolCall(name, None if is_blank else function.arguments, call.id)
+
+
+def _ends_in_prefix(messages: list[ChatMessage]) -> bool:
+    last = len(messages) - 1
+    for index, message in enumerate(messages):
+        if message.prefix and (index != last or index == 0 or message.role != "assistant"):
+            problem = "only a last assistant message, after at least one other, can be a prefix"
+            raise RequestError(f"messages[{index}].prefix", problem)
+    return messages[last].prefix
+
+
+def _read_format(body: ChatBody) -> Mapping[str, Any] | None:
+    wanted = body.response_format
+    if wanted is None or wanted.type == "text":
+        return None
+    if wanted.type == "json_object":
+        return JSON_MODE
+    if wanted.json_schema is None:
+        raise RequestError("response_format.json_schema", "Field required")
+    return wanted.json_schema.inner or JSON_MODE

@@ -1,0 +1,113 @@
+"""Checking the shape of a request body, with errors that name the field."""
+
+from collections.abc import Callable, Mapping
+from typing import Annotated, Any, TypeVar
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    WrapValidator,
+    model_validator,
+)
+
+from dsv4_stream.errors import RequestError
+from dsv4_stream.json_text import load_json
+from dsv4_stream.names import spelling_problem
+
+RawBody = Mapping[str, Any] | str | bytes
+
+_T = TypeVar("_T")
+_ShapeT = TypeVar("_ShapeT", bound="Shape")
+
+# In place of pydantic's words, where those speak of Python.
+_PROBLEMS = {"model_type": "Input should be an object", "extra_forbidden": "is not supported"}
+
+
+class Shape(BaseModel):
+    """An object in a body. SDKs send back keys of their own, and null for what is not set."""
+
+    model_config = ConfigDict(strict=True, extra="ignore", allow_inf_nan=False, frozen=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _drop_nulls(cls, fields: object) -> object:
+        if type(fields) is dict and None not in fields.values():
+            return fields
+        if isinstance(fields, Mapping):
+            return {key: value for key, value in fields.items() if value is not None}
+        return fields
+
+
+def only(*accepted: object, because: str) -> AfterValidator:
+    def check(value: object) -> object:
+        if value not in accepted:
+            raise ValueError(because)
+        return value
+
+    return AfterValidator(check)
+
+
+def if_text(convert: Callable[[str], object]) -> BeforeValidator:
+    """Where a string is short for a longer form. Unlike a union, it keeps error paths plain."""
+    return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)
+
+
+def _check_name(name: str) -> str:
+    if problem := spelling_problem(name):
+        raise ValueError(problem)
+    return name
+
+
+def _pass_text(value: object, check: Callable[[object], object]) -> object:
+    return value if isinstance(value, str) else check(value)
+
+
+# Only the first error is reported, and a million more would cost gigabytes.
+Items = Annotated[list[_T], Field(fail_fast=True)]
+# A string as it is, or a list. Check for `str` before using it as a list.
+TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
+ToolName = Annotated[str, AfterValidator(_check_name)]
+TokenCount = Annotated[int, Field(ge=1)]
+Stops = Annotated[
+    Items[Annotated[str, Field(min_length=1, max_length=1024)]],
+    Field(max_length=64),
+    if_text(lambda stop: [stop]),
+]
+
+
+class Sampling(Shape):
+    """The options that are the backend's business."""
+
+    temperature: Annotated[float, Field(ge=0)] | None = None
+    top_p: Annotated[float, Field(ge=0, le=1)] | None = None
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    repeat_penalty: float | None = None  # llama-server's name for it
+    logit_bias: Annotated[dict[str, float], Field(fail_fast=True)] | None = None
+    seed: int | None = None
+    min_tokens: int | None = None
+    cache_salt: str | None = None
+
+    def sampling(self) -> dict[str, Any]:
+        return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+
+
+def read_body(shape: type[_ShapeT], body: RawBody) -> _ShapeT:
+    try:
+        fields = load_json(body, allow_nan=False) if isinstance(body, (str, bytes)) else body
+    except ValueError as error:
+        raise RequestError("body", f"is not valid JSON: {error}") from None
+    try:
+        return shape.model_validate(fields)
+    except ValidationError as error:
+        first = error.errors(include_input=False, include_url=False)[0]
+        steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]]
+        problem = _PROBLEMS.get(first["type"], first["msg"].removeprefix("Value error, "))
+        raise RequestError("".join(steps).lstrip(".") or "body", problem) from None

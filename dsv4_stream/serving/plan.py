@@ -1,0 +1,113 @@
+"""A request to its prompt, and to parsers that go on from that."""
+
+from typing import Any
+
+from dsv4_stream.dialects import Dialect
+from dsv4_stream.errors import PromptError, RequestError
+from dsv4_stream.json_text import mend_surrogates
+from dsv4_stream.parsing.message import parse_message_from_completion_text
+from dsv4_stream.parsing.parser import StreamParser
+from dsv4_stream.prompt.calls import CallWriter
+from dsv4_stream.prompt.controls import THINK_END
+from dsv4_stream.prompt.fragments import to_segments
+from dsv4_stream.prompt.messages import Message, with_instructions
+from dsv4_stream.prompt.render import write_prompt
+from dsv4_stream.prompt.style import Style
+from dsv4_stream.segments import Segment
+from dsv4_stream.serving import history, thinking, tools
+from dsv4_stream.serving.request import Request
+
+
+class Plan:
+    """How one request is answered. Each protocol's subclass adds `parse` and `writer`.
+
+    A prompt can only force a call by opening it, and so by ending the reasoning first.
+    With `reasons_first` the reasoning is left open, and the caller adds `opener` after it.
+    """
+
+    def __init__(self, request: Request, dialect: Dialect, *, reasons_first: bool = False) -> None:
+        self.request = request
+        self.dialect = dialect
+        self.model = request.model
+        self.stream = request.stream
+        self.max_tokens = request.max_tokens
+        self.sampling = dict(request.sampling)  # temperature and the like, as far as they were set
+        self.tools = tools.choose(request.tools, request.tool_choice, request.place("tool_choice"))
+        self._schemas = [
+            {"name": tool.shown.name, "parameters": tool.shown.parameters} for tool in self.tools
+        ]
+        effort = thinking.effort_in(dialect, request.effort, request.place("effort"))
+        mode = "thinking" if request.thinking else "chat"
+        style = Style(dialect, mode, effort, request.drop_thinking, True, serving=True)
+        prefill = self._check_prefill()
+        opener = self._write_opener(style)
+        self.opener = to_segments(opener)  # of a forced call; else empty
+        # Whether the prompt ends inside the reasoning.
+        self.is_reasoning = (
+            request.thinking and not prefill.content and (reasons_first or not opener)
+        )
+        fragments = self._write_history(style)
+        if request.thinking:
+            fragments += (
+                [prefill.reasoning] if self.is_reasoning else [prefill.reasoning, THINK_END]
+            )
+        if not self.is_reasoning:
+            fragments += [prefill.content, *opener]
+        self.segments = [_mend(segment) for segment in to_segments(fragments)]
+
+    @property
+    def prompt(self) -> str:
+        """The prompt as text. Only `segments` can tell users' text from control tokens."""
+        return "".join([segment.text for segment in self.segments])
+
+    def parser(self, **options: Any) -> StreamParser:
+        """A new parser for the completion. `options` are more arguments of `StreamParser`."""
+        request = self.request
+        takes_one = not request.parallel_calls or request.tool_choice.mode == "named"
+        own = {
+            "dialect": self.dialect.name,
+            "tools": self._schemas or None,
+            "stop": request.stop,
+            "max_calls": 0 if request.tool_choice.mode == "none" else 1 if takes_one else None,
+        }
+        return StreamParser.after(self.segments, **(own | options))
+
+    def _write_history(self, style: Style) -> list[str]:
+        request = self.request
+        is_chosen = request.tool_choice.only is not None
+        shown = [tool.shown for tool in self.tools if is_chosen or not tool.is_deferred]
+        messages = history.arrange(request.messages, self.dialect)
+        try:
+            return write_prompt(with_instructions(messages, shown, request.response_format), style)
+        except PromptError as error:
+            raise RequestError(error.place, error.problem) from None
+
+    def _write_opener(self, style: Style) -> list[str]:
+        fragments: list[str] = []
+        mode, writer = self.request.tool_choice.mode, CallWriter(fragments, style)
+        if mode in ("required", "named"):
+            writer.open_block()
+        if mode == "named":
+            writer.open_invoke(self.tools[0].shown.name)
+        return fragments
+
+    def _check_prefill(self) -> Message:
+        prefill, place = self.request.prefill, self.request.place("prefill")
+        if prefill is None:
+            return Message("assistant")
+        if prefill.calls:
+            raise RequestError(
+                self.request.place("prefill_calls"), "a prefix cannot hold tool calls"
+            )
+        # The parser reads a prefill, and would hand a call typed into it back as the model's.
+        for text in (prefill.reasoning, prefill.content):
+            options: dict[str, Any] = {"strict": False, "tools": self._schemas or None}
+            if parse_message_from_completion_text(text, "chat", **options)["tool_calls"]:
+                raise RequestError(place, "a prefix cannot hold the markup of a call")
+        return prefill
+
+
+def _mend(segment: Segment) -> Segment:
+    """A tool result that was cut short may end in half a surrogate pair."""
+    text, is_control = segment
+    return segment if is_control or text.isascii() else Segment(mend_surrogates(text), False)

@@ -1,0 +1,39 @@
+"""A request as every protocol means it. It is checked already, and only read from here on."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from dsv4_stream.prompt.messages import Message
+from dsv4_stream.serving.tools import OfferedTool, ToolChoice
+
+
+@dataclass(frozen=True)
+class Request:
+    messages: list[Message]  # as the client ordered them; `history.arrange` does the rest
+    prefill: Message | None = None  # the start of the answer
+
+    tools: Sequence[OfferedTool] = ()
+    tool_choice: ToolChoice = field(default_factory=ToolChoice)
+    parallel_calls: bool = True
+
+    thinking: bool = True
+    effort: object = None  # as the client named it
+    thinking_budget: int | None = None
+    drop_thinking: bool = True
+    response_format: Mapping[str, Any] | None = None  # a JSON schema, or `JSON_MODE`
+
+    model: str = ""
+    stream: bool = False
+    max_tokens: int | None = None
+    stop: Sequence[str] = ()
+    sampling: Mapping[str, Any] = field(default_factory=dict)
+    choices: int = 1
+    logprobs: int | None = None  # how many alternatives to list for each token
+
+    left_out: Sequence[str] = ()  # the types of server tools that were not offered, for a log
+    places: Mapping[str, str] = field(default_factory=dict)
+
+    def place(self, name: str) -> str:
+        """What the client's protocol calls one of these fields, for an error."""
+        return self.places.get(name, name)

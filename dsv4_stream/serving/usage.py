@@ -1,0 +1,28 @@
+"""The token counts of one reply."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Usage(NamedTuple):
+    prompt_tokens: int = 0  # the cached ones too
+    completion_tokens: int = 0  # those of the reasoning too
+    reasoning_tokens: int = 0
+    cached_tokens: int = 0
+
+
+def read_usage(usage: Mapping[str, Any] | Usage | None) -> Usage:
+    """Counts in the shape that engines report them in. What is not a count is 0."""
+    if usage is None or isinstance(usage, Usage):
+        return usage or Usage()
+    return Usage(
+        _count(usage, "prompt_tokens"),
+        _count(usage, "completion_tokens"),
+        _count(usage.get("completion_tokens_details"), "reasoning_tokens"),
+        _count(usage.get("prompt_tokens_details"), "cached_tokens"),
+    )
+
+
+def _count(fields: object, key: str) -> int:
+    count = fields.get(key) if isinstance(fields, Mapping) else None
+    return count if isinstance(count, int) else 0
