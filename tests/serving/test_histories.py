@@ -1,0 +1,95 @@
+"""Properties of whole conversations: deepseek-recipe as an oracle, and replies sent back."""
+
+import json
+
+import deepseek_recipe as recipe
+from hypothesis import given
+from hypothesis import strategies as st
+from servers import accumulate
+from strategies import any_turns, dialects, endings, json_values, names, prose
+from support import TOOLS, dsml
+
+from dsv4_stream.chat import ChatRequest
+
+ENCODINGS = {
+    "v4-0731": ("DeepSeek-V4-Pro", recipe.DeepseekV4Encoding),
+    "v4.1": ("DeepSeek-V4.1-Flash", recipe.DeepseekV41Encoding),
+}
+BARE_TOOL = {"type": "function", "function": {"name": "bare"}}
+
+texts = prose.filter(bool)
+parts = st.lists(texts.map(lambda text: {"type": "text", "text": text}), min_size=1, max_size=2)
+contents = texts | parts
+# recipe respells numbers, which is one of the differences that `docs/chat.md` lists.
+arguments = st.dictionaries(names, json_values, max_size=3).filter(
+    lambda value: (
+        json.loads(json.dumps(value), parse_float=str, parse_int=lambda n: int(n[:15])) == value
+    )
+)
+
+
+@st.composite
+def conversations(draw):
+    messages = [{"role": "system", "content": "S" + draw(prose)}] * draw(st.integers(0, 1))
+    for _ in range(draw(st.integers(1, 3))):
+        if messages and messages[-1]["role"] in ("user", "tool"):
+            messages.append({"role": "assistant", "content": draw(prose), "reasoning_content": "R"})
+        messages += [{"role": "user", "content": draw(contents)}] * draw(st.integers(1, 2))
+        for _ in range(draw(st.integers(0, 2))):
+            calls = [
+                {
+                    "id": f"call_{len(messages)}_{index}",
+                    "type": "function",
+                    "function": {
+                        "name": "shell",
+                        "arguments": json.dumps(each, ensure_ascii=False),
+                    },
+                }
+                for index, each in enumerate(draw(st.lists(arguments, min_size=1, max_size=3)))
+            ]
+            answer = {"content": draw(prose), "reasoning_content": draw(prose), "tool_calls": calls}
+            messages.append({"role": "assistant", **answer})
+            for call in draw(st.permutations(calls)):
+                messages.append(
+                    {"role": "tool", "tool_call_id": call["id"], "content": draw(contents)}
+                )
+    return messages
+
+
+@given(
+    conversations(),
+    st.sampled_from(list(ENCODINGS)),
+    st.sampled_from([None, TOOLS, [BARE_TOOL, TOOLS[0]]]),
+    st.sampled_from([None, "none", "low", "high", "max"]),
+    st.sampled_from(
+        ["auto", "none", "required", {"type": "function", "function": {"name": "shell"}}]
+    ),
+)
+def test_the_prompt_is_that_of_deepseek_recipe(messages, dialect, tools, effort, choice):
+    model, encoding = ENCODINGS[dialect]
+    body = {"model": model, "messages": messages, "tools": tools, "reasoning_effort": effort}
+    if tools and (effort == "none" or choice == "none"):  # recipe forces no call while thinking
+        body["tool_choice"] = choice
+    converted = recipe.ChatCompletionRequest(body).convert(recipe.ConversionOptions())
+    theirs = encoding().render_conversation(converted.conversation).prompt
+    ours = ChatRequest.parse(body, dialect).prompt
+    if isinstance(body.get("tool_choice"), dict):
+        ours = ours[: ours.rindex("<")]
+    assert ours.replace(dsml('">\n\n</§invoke>'), dsml('">\n</§invoke>')) == theirs
+
+
+@given(any_turns, dialects, endings, st.booleans())
+def test_any_reply_is_accepted_as_history(turn, dialect, ending, is_live):
+    mode, text = turn
+    body = {"tools": TOOLS, "reasoning_effort": "none" if mode == "chat" else None}
+    messages = [{"role": "user", "content": "Go."}]
+    first = ChatRequest.parse({**body, "messages": messages}, dialect)
+    parser = first.parser()
+    events = parser.feed(text) + parser.finish(ending)
+    reply = accumulate(first.writer(whole_calls=not is_live).chunks(events))
+    calls = [{"id": str(i), "function": call} for i, call in enumerate(reply["tool_calls"])]
+    messages.append({**reply, "role": "assistant", "tool_calls": calls})
+    messages += [{"role": "tool", "tool_call_id": call["id"], "content": "ok"} for call in calls]
+    second = ChatRequest.parse(json.dumps({**body, "messages": messages}), dialect)
+    assert second.prompt.startswith(first.prompt)
+    assert reply["content"] in second.prompt
