@@ -4,10 +4,12 @@ import json
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from dsv4_stream.chat.body import Body, read_body
+from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
+from dsv4_stream.dialects import Dialect
 from dsv4_stream.events import Event
 from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.serving.request import Request
 
 Writer = ChunkWriter
 
@@ -15,7 +17,7 @@ Writer = ChunkWriter
 class Protocol(NamedTuple):
     name: str
     paths: tuple[str, ...]
-    read: Callable[[bytes], Body]
+    read: Callable[[bytes, Dialect], Request]
     whole: Callable[[Writer, list[Event]], object]
     error_body: Callable[[ApiError], object]  # before a stream
     error_frame: Callable[[Writer, ApiError], bytes]  # during one
@@ -34,7 +36,7 @@ PREFIXES = ("/v1", "", "/beta")
 CHAT = Protocol(
     "chat",
     paths=tuple(f"{prefix}/chat/completions" for prefix in PREFIXES),
-    read=read_body,
+    read=read_request,
     whole=ChunkWriter.completion,
     error_body=_openai_error,
     error_frame=lambda _, error: f"data: {json.dumps(_openai_error(error))}\n\n".encode(),

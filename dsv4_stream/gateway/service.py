@@ -4,9 +4,8 @@ import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dsv4_stream.chat.body import Body, RequestError
-from dsv4_stream.chat.request import ChatRequest, build_request, is_thinking
 from dsv4_stream.dialects import Dialect
+from dsv4_stream.errors import RequestError
 from dsv4_stream.gateway import reasoner
 from dsv4_stream.gateway.backends.interface import Backend, Order
 from dsv4_stream.gateway.errors import ApiError
@@ -15,6 +14,8 @@ from dsv4_stream.gateway.prompts import Prompt, write_prompt
 from dsv4_stream.gateway.protocols import Protocol, Writer
 from dsv4_stream.gateway.threads import in_thread
 from dsv4_stream.gateway.turn import Turn
+from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.request import Request
 
 _CLOSING_TOKENS = 2  # `</think>` and EOS, which no budget counts
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
@@ -56,7 +57,9 @@ class Service:
         )
         model = await self.backend.model_for("" if self.is_reasoner else request.model)
         sampling = _default_sampling(body) | request.sampling
-        order = Order(model, prompt, request.max_tokens or self.max_tokens, sampling, body.stop)
+        order = Order(
+            model, prompt, request.max_tokens or self.max_tokens, sampling, list(body.stop)
+        )
         if self.is_reasoner:
             answer = request.max_tokens or reasoner.DEFAULT_ANSWER_TOKENS
             both = reasoner.REASONING_TOKENS + answer + _CLOSING_TOKENS
@@ -68,25 +71,26 @@ class Service:
         turn = Turn(self.backend, order, parser, meter, self.tokenizer and self.tokenizer.encoder)
         return Job(request.model or model, request.stream, turn)
 
-    def _read(self, protocol: Protocol, raw_body: bytes) -> tuple[Body, ChatRequest, Prompt]:
+    def _read(self, protocol: Protocol, raw_body: bytes) -> tuple[Request, Plan, Prompt]:
         """Check a request and write its prompt. It takes long for a long conversation."""
         if _has_too_many_values(raw_body):
             problem = f"the body has over {_MOST_JSON_VALUES:,} JSON values"
             raise ApiError(413, "request_too_large", problem)
         try:
-            body = protocol.read(raw_body)
-            request = build_request(
-                reasoner.restrict(body) if self.is_reasoner else body, self.dialect
-            )
+            body = protocol.read(raw_body, self.dialect)
+            if body.choices > 1 or body.logprobs is not None:
+                place = body.place("choices" if body.choices > 1 else "logprobs")
+                raise RequestError(place, "is not supported")
+            request = Plan(reasoner.restrict(body) if self.is_reasoner else body, self.dialect)
         except RequestError as error:
             raise ApiError(400, "invalid_request", str(error), error.place) from None
         encoder = self.tokenizer.encoder if self.tokenizer else None
         return body, request, write_prompt(request.segments, encoder)
 
 
-def _default_sampling(body: Body) -> dict[str, Any]:
+def _default_sampling(body: Request) -> dict[str, Any]:
     """DeepSeek's. Left unset, each engine would use values of its own."""
-    top_p = 0.95 if body.tools and is_thinking(body) else 1.0
+    top_p = 0.95 if body.tools and body.thinking else 1.0
     return {"temperature": 1.0, "top_p": top_p, "top_k": -1, "min_p": 0.0}
 
 

@@ -70,6 +70,8 @@ def test_the_prompt_is_that_of_deepseek_recipe(messages, dialect, tools, effort,
     body = {"model": model, "messages": messages, "tools": tools, "reasoning_effort": effort}
     if tools and (effort == "none" or choice == "none"):  # recipe forces no call while thinking
         body["tool_choice"] = choice
+    if dialect == "v4.1" and messages[-1]["role"] == "tool" and not (tools and choice != "none"):
+        body["messages"] = [*messages, {"role": "user", "content": "And?"}]
     converted = recipe.ChatCompletionRequest(body).convert(recipe.ConversionOptions())
     theirs = encoding().render_conversation(converted.conversation).prompt
     ours = ChatRequest.parse(body, dialect).prompt
