@@ -1,4 +1,4 @@
-"""The parsers of vLLM and SGLang, and our vLLM plugin, behind one interface.
+"""The parsers of vLLM and SGLang, and our plugins in them, behind one interface.
 
 Each is driven as its own server drives it, less the detokenizer and HTTP.
 """
@@ -52,7 +52,8 @@ def installed() -> dict[str, Callable[..., Prepared]]:
         engines["vLLM"] = functools.partial(_Vllm, _VLLM_PARSERS)
         engines["dsv4_stream in vLLM"] = functools.partial(_Vllm, _PLUGIN_PARSERS)
     if find_spec("sglang"):
-        engines["SGLang"] = _Sglang
+        engines["SGLang"] = functools.partial(_Sglang, _SGLANG_PARSERS)
+        engines["dsv4_stream in SGLang"] = functools.partial(_Sglang, _PLUGIN_PARSERS)
     return engines
 
 
@@ -118,23 +119,34 @@ def _vllm_parser_class(reasoning_parser: str, tool_parser: str) -> Any:
 
 
 class _Sglang:
-    def __init__(self, thinking_mode: str, tools: Tools, dialect: str = "v4") -> None:
+    def __init__(
+        self,
+        names: dict[str, tuple[str, str]],
+        thinking_mode: str,
+        tools: Tools,
+        dialect: str = "v4",
+    ) -> None:
         from sglang.srt.entrypoints.openai.protocol import Tool
-        from sglang.srt.function_call.function_call_parser import FunctionCallParser
-        from sglang.srt.parser.reasoning_parser import ReasoningParser
 
-        reasoning_parser, tool_parser = _SGLANG_PARSERS[dialect]
-        thinks = thinking_mode == "thinking"
+        reasoning_parser, tool_parser = names[dialect]
+        reasoning_wrapper, tool_wrapper = _sglang_wrappers()
         self._tools = [Tool.model_validate(tool) for tool in tools or []]
         # The bare detectors, since their wrapper reads no calls when it has no tools.
-        self._reasoning = ReasoningParser(reasoning_parser, force_reasoning=thinks).detector
-        self._calls = FunctionCallParser(self._tools, tool_parser).detector
+        self._reasoning = reasoning_wrapper(
+            reasoning_parser,
+            force_reasoning=thinking_mode == "thinking",
+            tool_call_parser_active=True,
+        ).detector
+        self._calls = tool_wrapper(self._tools, tool_parser).detector
+        self._is_plugin = names is _PLUGIN_PARSERS
+        if self._is_plugin:  # in a server, its hooks show it the tools and keep EOS in the text
+            self._reasoning.serve(tools or None)
 
     def run(self, tokens: list[str], ids: list[int]) -> list[Any]:
         read_reasoning = self._reasoning.parse_streaming_increment
         read_calls, tools = self._calls.parse_streaming_segments, self._tools
         outputs = []
-        for text in tokens[:-1] if tokens[-1:] == [EOS] else tokens:
+        for text in tokens[:-1] if tokens[-1:] == [EOS] and not self._is_plugin else tokens:
             split = read_reasoning(text)
             rest = split.normal_text
             outputs.append((split.reasoning_text, read_calls(rest, tools) if rest else ()))
@@ -152,6 +164,17 @@ class _Sglang:
             (result.normal_text for result in results),
             ((call.tool_index, call.name, call.parameters) for call in calls),
         )
+
+
+@functools.cache
+def _sglang_wrappers() -> tuple[Any, Any]:
+    from sglang.srt.function_call.function_call_parser import FunctionCallParser
+    from sglang.srt.parser.reasoning_parser import ReasoningParser
+
+    from dsv4_stream.integrations.sglang import register
+
+    register()
+    return ReasoningParser, FunctionCallParser
 
 
 def _message(

@@ -4,8 +4,8 @@ import runpy
 
 import pytest
 from real_tokenizer import decode, encode
+from replies import decoded
 from support import EOS, ROOT, TOOLS, block, invoke, parameter
-from vllm_support import runnable
 
 ENGINES = runpy.run_path(str(ROOT / "benchmarks" / "engines.py"))["installed"]()
 CALLS = block(
@@ -19,7 +19,9 @@ SPELLINGS = {
 }
 
 
-@pytest.mark.parametrize("engine", ["vLLM", "dsv4_stream in vLLM", "SGLang"])
+@pytest.mark.parametrize(
+    "engine", ["vLLM", "dsv4_stream in vLLM", "SGLang", "dsv4_stream in SGLang"]
+)
 @pytest.mark.parametrize("dialect", SPELLINGS)
 @pytest.mark.parametrize(("mode", "reasoning"), [("thinking", "Look."), ("chat", "")])
 def test_a_well_formed_turn(engine, dialect, mode, reasoning):
@@ -27,7 +29,7 @@ def test_a_well_formed_turn(engine, dialect, mode, reasoning):
     ids = encode(text)
     tokens = [decode([token_id]) for token_id in ids]
     prepared = ENGINES[engine](mode, TOOLS, dialect)
-    message = runnable(prepared.message(prepared.run(tokens, ids)))
+    message = decoded(prepared.message(prepared.run(tokens, ids)))
     assert (message["reasoning_content"], message["content"].rstrip()) == (reasoning, "On it.")
     assert message["tool_calls"] == [
         {"name": "shell", "arguments": {"command": "ls"}},

@@ -1,9 +1,8 @@
 """Other tests trust the scripted engines, so they are held to their script here."""
 
-import json
-
 import pytest
 from real_tokenizer import encode
+from replies import choices, chunks
 from scripted.play import CONTEXT_LENGTH, EOS_ID, MODEL, Reply, logprob
 
 SCHEMA = {"type": "object", "properties": {"a": {"type": "integer"}}, "required": ["a"]}
@@ -13,16 +12,6 @@ JSON_FORMAT = {"type": "json_schema", "json_schema": {"name": "answer", "schema"
 def ask(engine, prompt="Hi", **options):
     body = {"model": MODEL, "prompt": prompt, "max_tokens": 50, "stream": True, **options}
     return engine.post("completions", body)
-
-
-def chunks(response):
-    assert response.ok, response.text
-    lines = response.content.splitlines()
-    return [json.loads(line[6:]) for line in lines if line.startswith(b"data: {")]
-
-
-def choices(response):
-    return [choice for chunk in chunks(response) for choice in chunk["choices"]]
 
 
 def said(response):

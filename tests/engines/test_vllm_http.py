@@ -1,19 +1,9 @@
-"""The plugin in a real vLLM server, which renders prompts and parses the ids that we supply."""
-
-import os
-import signal
-import socket
-import subprocess
-import sys
-import time
-from contextlib import suppress
-from pathlib import Path
+"""The plugin behind vLLM's routes that only render prompts, and parse the ids that we supply."""
 
 import pytest
-import requests
 from real_tokenizer import encode
+from replies import accumulate, decoded
 from support import EOS, TOOLS, block, dsml, invoke, parameter
-from vllm_support import accumulate, runnable
 
 LS = block(invoke("shell", parameter("command", "ls 北京"), parameter("timeout", "5", "false")))
 LS_CALL = {"name": "shell", "arguments": {"command": "ls 北京", "timeout": 5}}
@@ -38,44 +28,13 @@ REPLIES = {
 
 
 @pytest.fixture(scope="module")
-def post(model_folder, tmp_path_factory):
-    """Start the server, and give a function that posts to its Chat Completions routes."""
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        port = probe.getsockname()[1]
-    command = [
-        *(Path(sys.executable).with_name("vllm"), "launch", "render", model_folder),
-        *("--host", "127.0.0.1", "--port", str(port), "--served-model-name", "tiny"),
-        *("--tokenizer-mode", "deepseek_v4", "--enable-auto-tool-choice"),
-        *("--reasoning-parser", "dsv4_stream", "--tool-call-parser", "dsv4_stream"),
-    ]
-    url, log = f"http://127.0.0.1:{port}", tmp_path_factory.mktemp("vllm") / "server.log"
-    with log.open("wb") as output, requests.Session() as session:
-        session.trust_env = False  # no proxy for loopback
-        server = subprocess.Popen(command, stdout=output, stderr=output, start_new_session=True)
+def post(vllm):
+    def post(route, body):
+        response = vllm.post(f"chat/completions/{route}", body)
+        assert response.ok, response.text
+        return response.json()
 
-        def post(route, body):
-            response = session.post(f"{url}/v1/chat/completions/{route}", json=body, timeout=60)
-            assert response.ok, response.text
-            return response.json()
-
-        try:
-            if not comes_up(server, session, url):
-                pytest.fail(f"vLLM did not start:\n{log.read_text()}")
-            yield post
-        finally:
-            with suppress(ProcessLookupError):
-                os.killpg(server.pid, signal.SIGKILL)
-            server.wait()
-
-
-def comes_up(server, session, url):
-    deadline = time.monotonic() + 300
-    while server.poll() is None and time.monotonic() < deadline:
-        with suppress(requests.ConnectionError):
-            if session.get(f"{url}/health", timeout=60).ok:
-                return True
-        time.sleep(0.2)
-    return False
+    return post
 
 
 @pytest.fixture(scope="module")
@@ -101,7 +60,7 @@ def test_whole_reply(name, post, context):
     functions = [call["function"] for call in message.get("tool_calls") or []]
     assert (message["reasoning"], message["content"] or "") == ("Easy.", content)
     assert len(functions) == len(calls)
-    assert runnable({"tool_calls": functions}) == {"tool_calls": calls}
+    assert decoded({"tool_calls": functions}) == {"tool_calls": calls}
     assert choice["finish_reason"] == finish_reason
 
 
@@ -116,7 +75,7 @@ def test_streamed_reply(name, post, context):
         reply = post("derender", body)
         state = reply["stream_state"]
         choices += reply["chunk"]["choices"]
-    message = runnable(accumulate([choice["delta"] for choice in choices]))
+    message = decoded(accumulate([choice["delta"] for choice in choices]))
     assert message == {"reasoning_content": "Easy.", "content": content, "tool_calls": calls}
     assert choices[-1]["finish_reason"] == finish_reason
 

@@ -6,6 +6,7 @@ import sys
 from types import SimpleNamespace
 
 import pytest
+from replies import QUESTION, accumulate, decoded, message, without_finish
 from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter, run, vectors
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
@@ -14,11 +15,9 @@ from vllm.parser.parser_manager import ParserManager
 from vllm.plugins import load_general_plugins
 from vllm.tokenizers import get_tokenizer
 from vllm.v1.engine.detokenizer import IncrementalDetokenizer
-from vllm_support import accumulate, runnable
 
 from dsv4_stream import encode_messages
 
-QUESTION = [{"role": "user", "content": "Go on."}]
 FAULTS = vectors("faults")
 LS = block(invoke("shell", parameter("command", "ls")))
 LS_CALL = {"name": "shell", "arguments": {"command": "ls"}}
@@ -78,7 +77,7 @@ class Exchange:
         return [delta.model_dump(exclude_unset=True) for delta in deltas if delta]
 
     def streamed(self, text, size=1):
-        return runnable(accumulate(self.deltas(text, size)))
+        return decoded(accumulate(self.deltas(text, size)))
 
     def whole(self, text):
         parser = self.new_parser()
@@ -96,10 +95,6 @@ def chat_request(tools=TOOLS, **options):
     return request
 
 
-def message(reasoning="", content="", calls=()):
-    return {"reasoning_content": reasoning, "content": content, "tool_calls": list(calls)}
-
-
 def exchange_for(case, tokenizer, **options):
     return Exchange(tokenizer, case["thinking_mode"], chat_request(case["tools"], **options))
 
@@ -107,10 +102,6 @@ def exchange_for(case, tokenizer, **options):
 def sampled(case):
     """What the engine samples: EOS comes last exactly when the model stops."""
     return case["text"].removesuffix(EOS) + (EOS if case["finish"] == "stop" else "")
-
-
-def without_finish(expected):
-    return {key: value for key, value in expected.items() if key != "finish_reason"}
 
 
 @pytest.mark.parametrize("case", FAULTS, ids=case_id)
@@ -135,26 +126,49 @@ def test_vectors_that_a_whole_reply_with_stops_cannot_settle(tokenizer):
     assert wrong == IMPOSSIBLE_WHOLE_WITH_STOPS
 
 
-def test_a_cut_call_never_looks_complete(tokenizer):
-    exchange = Exchange(tokenizer, "chat")
+@pytest.fixture
+def live(monkeypatch):
+    monkeypatch.setenv("DSV4_STREAM_LIVE_ARGUMENTS", "1")
+
+
+def cuts_of_a_call(exchange):
     ids = exchange.ids(block(invoke("shell", parameter("command", "rm -r a/{b}"))))
-    seen = set()
-    for length in range(1, len(ids) + 1):
-        text = tokenizer.decode(ids[:length])
+    return [exchange.tokenizer.decode(ids[:length]) for length in range(1, len(ids) + 1)]
+
+
+def test_a_call_is_sent_only_once_it_has_ended(tokenizer):
+    exchange = Exchange(tokenizer, "chat")
+    for text in cuts_of_a_call(exchange):
         has_ended = dsml("</§invoke>") in text
-        for call in accumulate(exchange.deltas(text))["tool_calls"]:
-            seen.add(call["arguments"])
         assert bool(exchange.streamed(text)["tool_calls"]) == has_ended
         assert bool(exchange.whole(text)["tool_calls"]) == has_ended
+
+
+def test_empty_chunks_keep_the_stream_alive_while_a_call_is_held(tokenizer):
+    text = block(invoke("shell", parameter("command", "echo" + " word" * 160))) + EOS
+    deltas = Exchange(tokenizer, "chat").deltas(text)
+    assert deltas[:10] == [{}] * 10
+
+
+@pytest.mark.usefixtures("live")
+def test_a_live_call_that_is_cut_never_looks_complete(tokenizer):
+    exchange = Exchange(tokenizer, "chat")
+    seen = set()
+    for text in cuts_of_a_call(exchange):
+        for call in accumulate(exchange.deltas(text))["tool_calls"]:
+            seen.add(call["arguments"])
+            assert call["arguments"].endswith('"}') == (dsml("</§invoke>") in text)
     assert {"{", '{"command": "rm', '{"command": "rm -r a/{b}"}'} <= seen
 
 
-def test_eos_in_an_open_value_is_not_sent(tokenizer):
+@pytest.mark.usefixtures("live")
+def test_eos_in_a_live_value_is_not_sent(tokenizer):
     text = LS[: LS.index(">ls") + 3] + EOS
     [call] = accumulate(Exchange(tokenizer, "chat").deltas(text))["tool_calls"]
     assert call == {"name": "shell", "arguments": '{"command": "ls'}
 
 
+@pytest.mark.usefixtures("live")
 def test_streamed_arguments_are_spelt_like_whole_ones(tokenizer):
     values = parameter("command", 'echo "北京"\n\\'), parameter("timeout", "5", "false")
     text = block(invoke("shell", *values), invoke("finish")) + EOS
@@ -262,7 +276,8 @@ def test_another_models_tokenizer_is_refused_at_startup(tokenizer):
 
 
 def test_importing_the_library_imports_no_engine():
-    script = "import sys, dsv4_stream.integrations.vllm; print(*sys.modules)"
+    plugins = "dsv4_stream.integrations.vllm, dsv4_stream.integrations.sglang"
+    script = f"import sys, {plugins}; print(*sys.modules)"
     modules = subprocess.check_output([sys.executable, "-I", "-c", script], text=True).split()
     assert "dsv4_stream" in modules
-    assert not {"torch", "transformers", "vllm"} & set(modules)
+    assert not {"sglang", "torch", "transformers", "vllm"} & set(modules)

@@ -1,12 +1,8 @@
-"""The vLLM plugin: `--reasoning-parser dsv4_stream --tool-call-parser dsv4_stream`.
+"""The vLLM plugin: `--reasoning-parser dsv4_stream --tool-call-parser dsv4_stream`."""
 
-vLLM parses a reply with two objects that share nothing. `reasoning_half` reads
-up to the end of the reasoning, and hands the raw rest to `tool_half`.
-"""
+from dsv4_stream.integrations.halves import NAME
 
 __all__ = ["register"]
-
-_NAME = "dsv4_stream"
 
 
 def register() -> None:
@@ -14,7 +10,5 @@ def register() -> None:
     from vllm.reasoning import ReasoningParserManager
     from vllm.tool_parsers import ToolParserManager
 
-    ReasoningParserManager.register_lazy_module(
-        _NAME, f"{__name__}.reasoning_half", "ReasoningHalf"
-    )
-    ToolParserManager.register_lazy_module(_NAME, f"{__name__}.tool_half", "ToolHalf")
+    ReasoningParserManager.register_lazy_module(NAME, f"{__name__}.reasoning_half", "ReasoningHalf")
+    ToolParserManager.register_lazy_module(NAME, f"{__name__}.tool_half", "ToolHalf")

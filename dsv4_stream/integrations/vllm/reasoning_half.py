@@ -6,10 +6,12 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
-from dsv4_stream import Event, ReasoningDelta, ReasoningEnd, State, StreamParser
-from dsv4_stream.dialects import ASSISTANT, EOS, THINK, THINK_END, USER
-from dsv4_stream.integrations.vllm.deltas import DeltaWriter
-from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools, parse_whole
+from dsv4_stream.dialects import ASSISTANT, EOS, THINK, THINK_END, USER, ThinkingMode
+from dsv4_stream.integrations.halves.answer import Answer, read_whole
+from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
+from dsv4_stream.integrations.halves.request import Ending
+from dsv4_stream.integrations.vllm.deltas import to_delta
+from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools, ending_without_eos
 
 
 class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
@@ -27,11 +29,8 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
         self._thinking_requested = _asks_for_thinking(kwargs.get("chat_template_kwargs") or {})
         self._starts_in_reasoning = self._thinking_requested
 
-        self._parser: StreamParser | None = None
-        self._received: list[str] = []
-        self._sent: list[str] = []
+        self._splitter: Splitter | None = None
         self._saw_eos = False
-        self._has_handed_over = False
         self._request: Any = None
 
     def adjust_request(self, request: Any) -> Any:
@@ -60,7 +59,7 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
     def extract_content_ids(self, input_ids: list[int]) -> list[int]:
         if self._think_end_id in input_ids:
             return input_ids[input_ids.index(self._think_end_id) + 1 :]
-        return input_ids if self._has_handed_over else []
+        return input_ids if self.has_engine_confirmed_reasoning_end() else []
 
     def count_reasoning_tokens(self, token_ids: Sequence[int]) -> int:
         if not self._starts_in_reasoning and self._think_id not in token_ids[:1]:
@@ -72,13 +71,9 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
     # A whole reply.
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
-        events = parse_whole(self._thinking_mode(), model_output, request)
-        reasoning, end = _split_off_reasoning(events)
-        if end is not None:
-            return reasoning or None, model_output[end:] or None
-        if reasoning or self._starts_in_reasoning:
-            return reasoning or None, None
-        return None, model_output
+        tools, ending = declared_tools(request), ending_without_eos(request)
+        reasoning, rest = split_whole(self._thinking_mode(), model_output, tools, ending)
+        return reasoning or None, rest or None
 
     # A streamed reply.
 
@@ -91,30 +86,16 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
         current_token_ids: Sequence[int],
         delta_token_ids: Sequence[int],
     ) -> DeltaMessage | None:
-        if self._parser is None:
-            if not self._starts_in_reasoning:
-                self._has_handed_over = True
-                return DeltaMessage(content=delta_text)
-            # vLLM shows this half the tools only when the stream ends. An empty list holds
-            # back all that could be a call, and `finish_streaming` decides.
-            self._parser = StreamParser("thinking", tools=[])
-        self._received.append(delta_text)
+        if self._splitter is None:
+            # vLLM shows this half the request only when the stream ends.
+            self._splitter = Splitter(self._thinking_mode(), tools=[])
         if delta_token_ids:
             self._saw_eos = delta_token_ids[-1] == self._eos_id
-        events = self._parser.feed(delta_text)
-        if self._parser.state is State.EOS:
-            return None
-        reasoning, end = _split_off_reasoning(events)
-        if end is None:
-            self._sent.append(reasoning)
-            return DeltaMessage(reasoning=reasoning) if reasoning else None
-        self._has_handed_over = True
-        rest = "".join(self._received)[end:]
-        self._received, self._sent = [], []
-        return DeltaMessage(reasoning=reasoning or None, content=rest or None)
+        reasoning, rest = self._splitter.feed(delta_text)
+        return to_delta(Answer(reasoning, rest))
 
     def has_engine_confirmed_reasoning_end(self) -> bool:
-        return self._has_handed_over
+        return self._splitter is not None and self._splitter.has_handed_over
 
     def get_streaming_fallback_content(self, text: str, request: Any) -> None:
         """Called just before `finish_streaming` if the reasoning is still open."""
@@ -122,25 +103,18 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
 
     def finish_streaming(self) -> DeltaMessage | None:
         """The tool half will not run any more, so what was held, calls too, goes out here."""
-        if self._has_handed_over or self._parser is None:
+        if self._splitter is None or self._splitter.has_handed_over:
             return None
-        request, sent = self._request, "".join(self._sent)
-        text = "".join(self._received)
-        if self._saw_eos:
-            text = text.removesuffix(EOS)
-        # Without tools a look-alike closer is text, but the stream has already dropped it.
-        for tools in (declared_tools(request), []):
-            parser = StreamParser("thinking", tools=tools)
-            events = parser.feed(text) + parser.finish("stop" if self._saw_eos else "length")
-            reasoning, _ = _split_off_reasoning(events)
-            if reasoning.startswith(sent):
-                break
-        unsent = [event for event in events if not isinstance(event, ReasoningDelta)]
-        if len(reasoning) > len(sent):
-            unsent.insert(0, ReasoningDelta(reasoning[len(sent) :]))
-        return DeltaWriter(with_calls=allows_calls(request)).write(unsent)
+        tools = declared_tools(self._request)
+        ending: Ending = "stop" if self._saw_eos else "length"
+        reasoning, rest = self._splitter.finish(tools, ending)
+        answer = read_whole(
+            rest, tools, ending, "whole" if allows_calls(self._request) else "hidden"
+        )
+        answer.reasoning = reasoning
+        return to_delta(answer)
 
-    def _thinking_mode(self) -> str:
+    def _thinking_mode(self) -> ThinkingMode:
         return "thinking" if self._starts_in_reasoning else "chat"
 
 
@@ -150,14 +124,3 @@ def _asks_for_thinking(template_options: Mapping[str, Any]) -> bool:
         template_options[key] for key in ("thinking", "enable_thinking") if key in template_options
     ]
     return (not switches or any(switches)) and template_options.get("reasoning_effort") != "none"
-
-
-def _split_off_reasoning(events: list[Event]) -> tuple[str, int | None]:
-    """The reasoning in `events` and, if it ends there, the offset of the raw rest."""
-    reasoning = ""
-    for event in events:
-        if isinstance(event, ReasoningDelta):
-            reasoning += event.text
-        elif isinstance(event, ReasoningEnd):
-            return reasoning, event.offset
-    return reasoning, None

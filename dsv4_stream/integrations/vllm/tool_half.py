@@ -11,15 +11,18 @@ from vllm.entrypoints.generate.base.protocol import (
 )
 from vllm.tool_parsers import ToolParser
 
-from dsv4_stream import ReasoningDelta, ReasoningEnd, StreamParser, collect
-from dsv4_stream.dialects import EOS, THINK_END
-from dsv4_stream.integrations.vllm.deltas import DeltaWriter
+from dsv4_stream.dialects import EOS
+from dsv4_stream.integrations.halves.answer import AnswerReader, read_whole, streamed_calls
+from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import (
     allows_calls,
     declared_tools,
+    ending_without_eos,
     keep_eos_in_text,
-    parse_whole,
 )
+
+# While a long call is held, an empty chunk this often keeps proxies from closing the stream.
+_STEPS_TO_KEEP_ALIVE = 16
 
 
 class ToolHalf(ToolParser):  # type: ignore[misc]
@@ -31,8 +34,9 @@ class ToolHalf(ToolParser):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, tools: list[Any] | None = None) -> None:
         super().__init__(tokenizer, tools)
         self._eos_id: int | None = self.vocab.get(EOS)
-        self._stream: tuple[StreamParser, DeltaWriter] | None = None
+        self._reader: AnswerReader | None = None
         self._saw_eos = False
+        self._steps = 0
 
     def adjust_request(self, request: Any) -> Any:
         request.skip_special_tokens = False
@@ -42,16 +46,13 @@ class ToolHalf(ToolParser):  # type: ignore[misc]
         return super().adjust_request(request)
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
-        events = parse_whole("chat", model_output, request)
-        if any(isinstance(event, ReasoningDelta | ReasoningEnd) for event in events):
-            # The turn's reasoning is over, so a `<think>` here is text.
-            events = parse_whole("thinking", THINK_END + model_output, request)
-        message = collect(events)
+        answer = read_whole(model_output, declared_tools(request), ending_without_eos(request))
         calls = [
-            ToolCall(function=FunctionCall(**call["function"])) for call in message["tool_calls"]
+            ToolCall(function=FunctionCall(name=call.name, arguments=call.arguments))
+            for call in answer.calls
         ]
         return ExtractedToolCallInformation(
-            tools_called=bool(calls), tool_calls=calls, content=message["content"] or None
+            tools_called=bool(calls), tool_calls=calls, content=answer.content or None
         )
 
     def extract_tool_calls_streaming(
@@ -64,21 +65,20 @@ class ToolHalf(ToolParser):  # type: ignore[misc]
         delta_token_ids: Sequence[int],
         request: Any,
     ) -> DeltaMessage | None:
-        if self._stream is None:
-            self._stream = (
-                StreamParser("chat", tools=declared_tools(request)),
-                DeltaWriter(with_calls=allows_calls(request)),
-            )
-        parser, writer = self._stream
+        if self._reader is None:
+            calls = streamed_calls() if allows_calls(request) else "hidden"
+            # In chat mode vLLM skips the other half, so a model's own `<think>` arrives here.
+            self._reader = AnswerReader(declared_tools(request), calls, may_reason=True)
         if delta_token_ids:
             self._saw_eos = delta_token_ids[-1] == self._eos_id
-        if self._saw_eos and not getattr(request, "ignore_eos", False):
-            delta_text = delta_text.removesuffix(EOS)  # in an open value it would be data
-        return writer.write(parser.feed(delta_text))
+        delta = to_delta(self._reader.feed(delta_text))
+        self._steps += 1
+        return (
+            DeltaMessage() if delta is None and self._steps % _STEPS_TO_KEEP_ALIVE == 0 else delta
+        )
 
     def finish_streaming(self) -> DeltaMessage | None:
-        if self._stream is None:
+        if self._reader is None:
             return None
-        parser, writer = self._stream
         # vLLM gives no finish reason, but a turn that the model ended has EOS as its last id.
-        return writer.write(parser.finish("stop" if self._saw_eos else "length"))
+        return to_delta(self._reader.finish("stop" if self._saw_eos else "length"))

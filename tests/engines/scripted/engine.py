@@ -31,11 +31,12 @@ def vllm_command(model_folder):
         *("--scheduler-cls", "scripted.vllm_worker.FailingScheduler"),
         *("--middleware", "scripted.play.RecordRequests"),
         *("--enforce-eager", "--no-async-scheduling", "--enable-prompt-tokens-details"),
+        "--enable-scale-out",
     ]
 
 
 def sglang_command(model_folder):
-    return [sys.executable, "-m", "scripted.sglang_server", "--model-path", model_folder]
+    return [sys.executable, "-m", "scripted.sglang_server", "--model-path", model_folder, *PLUGIN]
 
 
 class Server:

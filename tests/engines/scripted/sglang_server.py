@@ -1,17 +1,20 @@
-"""SGLang's own handlers of completions and chat, behind routes like those of its server."""
+"""SGLang's own handlers of three APIs, behind routes like those of its server."""
 
 import scripted.gpu_stand_ins  # noqa: F401
 
 # isort: split
 
 import argparse
+from inspect import isasyncgen
 from types import SimpleNamespace
 
 import uvicorn
 from fastapi import FastAPI, Request, Response
+from fastapi.responses import StreamingResponse
 from sglang.srt.entrypoints.openai import protocol
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
+from sglang.srt.entrypoints.openai.serving_responses import OpenAIServingResponses
 from sglang.srt.plugins import load_plugins
 from sglang.srt.runtime_context import get_context
 from sglang.srt.server_args import ServerArgs
@@ -35,6 +38,7 @@ def create_app(manager):
     app = FastAPI()
     completions = OpenAIServingCompletion(manager, NO_TEMPLATE)
     chat = OpenAIServingChat(manager, NO_TEMPLATE)
+    responses = OpenAIServingResponses(manager, NO_TEMPLATE)
 
     @app.get("/health")
     def health():
@@ -52,6 +56,13 @@ def create_app(manager):
     @app.post("/v1/chat/completions")
     async def complete_chat(request: protocol.ChatCompletionRequest, raw_request: Request):
         return await chat.handle_request(request, raw_request)
+
+    @app.post("/v1/responses")
+    async def respond(request: protocol.ResponsesRequest, raw_request: Request):
+        reply = await responses.create_responses(request, raw_request)
+        return (
+            StreamingResponse(reply, media_type="text/event-stream") if isasyncgen(reply) else reply
+        )
 
     return RecordRequests(app)
 

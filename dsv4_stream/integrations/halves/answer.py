@@ -1,0 +1,119 @@
+"""The second half: it reads what follows the reasoning, as content and calls."""
+
+import os
+from dataclasses import dataclass, field
+from typing import Literal
+
+from dsv4_stream import (
+    ContentDelta,
+    Event,
+    ReasoningDelta,
+    ReasoningEnd,
+    State,
+    StreamParser,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.arguments import ArgumentSpeller
+from dsv4_stream.dialects import EOS, THINK_END
+from dsv4_stream.integrations.halves.request import Ending, Tools
+
+# No protocol can take a call back, so by default one is sent only once it has ended.
+Calls = Literal["whole", "live", "hidden"]
+
+
+def streamed_calls() -> Calls:
+    """How this server's operator wants calls to be streamed."""
+    return "live" if os.environ.get("DSV4_STREAM_LIVE_ARGUMENTS") == "1" else "whole"
+
+
+@dataclass(slots=True)
+class CallPiece:
+    index: int
+    name: str | None  # only in a call's first piece
+    arguments: str
+
+
+@dataclass(slots=True)
+class Answer:
+    """All of an answer, or its next part. The content comes before the calls."""
+
+    reasoning: str = ""
+    content: str = ""
+    calls: list[CallPiece] = field(default_factory=list)
+
+
+def read_whole(text: str, tools: Tools, ending: Ending, calls: Calls = "whole") -> Answer:
+    return AnswerReader(tools, calls).finish(ending, text)
+
+
+def is_plain(text: str) -> bool:
+    """Whether `text` is content as it stands, whatever the tools and however it ended."""
+    # With an empty list of tools, all that could be a call is held back.
+    return AnswerReader([], "hidden").feed(text).content.rstrip() == text.rstrip()
+
+
+class AnswerReader:
+    """Reads one answer. A `<think>` at its start is text, unless `may_reason`."""
+
+    def __init__(self, tools: Tools, calls: Calls, *, may_reason: bool = False) -> None:
+        self.aborted: set[int] = set()  # the live calls that will never end
+        self._tools = tools
+        self._calls = calls
+        self._parser = StreamParser("chat", tools=tools)
+        self._opening = None if may_reason else ""  # kept until it is clear that it is no tag
+        self._held_eos = ""
+        self._speller = ArgumentSpeller()
+        self._calls_sent = 0
+
+    def feed(self, text: str) -> Answer:
+        return self._write(self._read(text))
+
+    def finish(self, ending: Ending, text: str = "") -> Answer:
+        events = self._read(text)
+        return self._write(events + self._parser.finish("stop" if self._held_eos else ending))
+
+    def _read(self, text: str) -> list[Event]:
+        if not text:
+            return []
+        # In an open value the parser would take EOS for data, which it is only if more follows.
+        text, self._held_eos = self._held_eos + text, ""
+        if text.endswith(EOS):
+            text, self._held_eos = text.removesuffix(EOS), EOS
+        events = self._parser.feed(text)
+        if self._opening is None:
+            return events
+        opening = self._opening + text
+        self._opening = opening if self._parser.state is State.PREFIX else None
+        if self._parser._is_reasoning() or any(isinstance(e, ReasoningEnd) for e in events):
+            self._parser = StreamParser("thinking", tools=self._tools)
+            return self._parser.feed(THINK_END + opening)
+        return events
+
+    def _write(self, events: list[Event]) -> Answer:
+        answer = Answer()
+        for event in events:
+            if isinstance(event, ContentDelta):
+                answer.content += event.text
+            elif isinstance(event, ReasoningDelta):
+                answer.reasoning += event.text
+            elif self._calls == "live":
+                self._write_live(event, answer.calls)
+            elif self._calls == "whole" and isinstance(event, ToolCallEnd):
+                answer.calls.append(self._open_call(event.name, event.arguments))
+        return answer
+
+    def _write_live(self, event: Event, pieces: list[CallPiece]) -> None:
+        if isinstance(event, ToolCallStart):
+            pieces.append(self._open_call(event.name, self._speller.open()))
+        elif isinstance(event, ToolCallAbort):
+            self.aborted.add(self._calls_sent - 1)
+        elif arguments := self._speller.spell(event):
+            if not pieces:
+                pieces.append(CallPiece(self._calls_sent - 1, None, ""))
+            pieces[-1].arguments += arguments
+
+    def _open_call(self, name: str, arguments: str) -> CallPiece:
+        self._calls_sent += 1
+        return CallPiece(self._calls_sent - 1, name, arguments)

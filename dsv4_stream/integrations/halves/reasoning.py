@@ -1,0 +1,77 @@
+"""The first half: it takes the reasoning off a reply, and leaves the rest unparsed."""
+
+from typing import NamedTuple
+
+from dsv4_stream import Event, ReasoningDelta, ReasoningEnd, State, StreamParser
+from dsv4_stream.dialects import EOS, ThinkingMode
+from dsv4_stream.integrations.halves.request import Ending, Tools
+
+
+class Split(NamedTuple):
+    reasoning: str = ""
+    rest: str = ""
+
+
+def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: Ending) -> Split:
+    parser = StreamParser(mode, tools=tools)
+    events = parser.feed(text.removesuffix(EOS))
+    events += parser.finish("stop" if text.endswith(EOS) else ending)
+    reasoning, end = _reasoning_in(events)
+    if end is not None:
+        return Split(reasoning, text[end:])
+    return Split(reasoning) if parser._is_reasoning() else Split(rest=text)
+
+
+class Splitter:
+    """Splits one streamed reply.
+
+    If the tools are known only at the end, start with an empty list. That holds
+    back all that could be a call.
+    """
+
+    def __init__(self, mode: ThinkingMode, tools: Tools) -> None:
+        self.has_handed_over = False
+        self._mode = mode
+        self._tools = tools
+        self._parser = StreamParser(mode, tools=tools)
+        self._received: list[str] = []
+        self._sent: list[str] = []
+
+    def feed(self, text: str) -> Split:
+        if self.has_handed_over:
+            return Split("", text)
+        parser = self._parser
+        self._received.append(text)
+        events = parser.feed(text)
+        if parser.state is State.EOS:  # only `finish` may settle what was held
+            return Split()
+        reasoning, end = _reasoning_in(events)
+        if end is None and (parser._is_reasoning() or parser.state is State.PREFIX):
+            self._sent.append(reasoning)
+            return Split(reasoning)
+        self.has_handed_over = True
+        rest = "".join(self._received)[end or 0 :]
+        self._received, self._sent = [], []
+        return Split(reasoning, rest)
+
+    def finish(self, tools: Tools, ending: Ending) -> Split:
+        """What was held. Its `rest` may be a call that the model made without `</think>`."""
+        if self.has_handed_over:
+            return Split()
+        text, sent = "".join(self._received), "".join(self._sent)
+        whole = split_whole(self._mode, text, tools, ending)
+        if not whole.reasoning.startswith(sent):
+            # Without tools a look-alike closer is text, but the stream has already dropped it.
+            whole = split_whole(self._mode, text, self._tools, ending)
+        return Split(whole.reasoning[len(sent) :], whole.rest)
+
+
+def _reasoning_in(events: list[Event]) -> tuple[str, int | None]:
+    """The reasoning in `events` and, if it ends there, the offset of the raw rest."""
+    reasoning = ""
+    for event in events:
+        if isinstance(event, ReasoningDelta):
+            reasoning += event.text
+        elif isinstance(event, ReasoningEnd):
+            return reasoning, event.offset
+    return reasoning, None
