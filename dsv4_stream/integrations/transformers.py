@@ -1,4 +1,4 @@
-"""Events from `generate()` of Hugging Face transformers, for every row of a batch."""
+"""Events and a thinking budget for transformers' `generate()`, for every row of a batch."""
 
 from __future__ import annotations
 
@@ -12,14 +12,14 @@ from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
 import torch
-from transformers import StoppingCriteria, StoppingCriteriaList
+from transformers import LogitsProcessor, StoppingCriteria, StoppingCriteriaList
 from transformers.generation.streamers import BaseStreamer
 
 from dsv4_stream import Event, Segment, State, StreamParser, Vocabulary
-from dsv4_stream.dialects import ASSISTANT, EOS
+from dsv4_stream.dialects import ASSISTANT, EOS, THINK_END
 from dsv4_stream.vocabulary import vocabulary_from_json
 
-__all__ = ["EventStreamer", "StopAtTurnEnd", "generate_events"]
+__all__ = ["EventStreamer", "StopAtTurnEnd", "ThinkingBudget", "generate_events"]
 
 # A vocabulary takes far longer to build than a streamer should.
 _VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
@@ -44,9 +44,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         control_ids: dict[str, int] = tokenizer.get_added_vocab()
         if EOS not in control_ids:
             raise ValueError(f"the tokenizer has no token {EOS}: is it DeepSeek's?")
-        self._markers = {token_id: text for text, token_id in control_ids.items()}
         self._eos_id = control_ids[EOS]
-        self._header_id = control_ids.get(ASSISTANT)
         self._pad_id: int | None = tokenizer.pad_token_id
         # One for each row once the prompt has come; None when that row has ended.
         self._parsers: list[StreamParser | None] = []
@@ -59,7 +57,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         rows = (value[:, None] if value.dim() == 1 else value).tolist()
         if not self._parsers:
             self._parsers = [
-                StreamParser.after(self._last_turn(prompt), **self._parser_options)
+                StreamParser.after(_last_turn(self._tokenizer, prompt), **self._parser_options)
                 for prompt in rows
             ]
             return
@@ -73,6 +71,13 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         for row, parser in enumerate(self._parsers):
             if parser is not None:
                 self._finish(row, parser, "length")
+
+    def have_ended(self, next_ids: list[int]) -> list[bool]:
+        """For each row, whether its turn is over, or will be once its id in `next_ids` is put."""
+        if not self._parsers:
+            raise RuntimeError("the streamer has no prompt yet: pass it to generate(streamer=...)")
+        rows = zip(self._parsers, next_ids, strict=True)
+        return [parser is None or token_id == self._eos_id for parser, token_id in rows]
 
     def _read(self, row: int, token_id: int) -> None:
         parser = self._parsers[row]
@@ -97,17 +102,6 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         for event in events:
             self._on_event(row, event)
 
-    def _last_turn(self, prompt: list[int]) -> Iterator[Segment]:
-        """The prompt from its last assistant header on. Earlier turns cannot matter."""
-        header_id, markers = self._header_id, self._markers
-        start = next((at for at in reversed(range(len(prompt))) if prompt[at] == header_id), 0)
-        for is_control, ids in groupby(prompt[start:], markers.__contains__):
-            if is_control:
-                yield from (Segment(markers[token_id], True) for token_id in ids)
-            else:
-                text = self._tokenizer.decode(list(ids), clean_up_tokenization_spaces=False)
-                yield Segment(text, False)
-
 
 class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
     """Ends each row whose turn `streamer` has seen end, at EOS or at a `stop` string.
@@ -121,11 +115,42 @@ class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
 
     def __call__(self, input_ids: torch.Tensor, scores: object, **kwargs: Any) -> torch.Tensor:
         # Only the streamer feeds the parsers, since only its ids are sure to be final.
-        parsers = self._streamer._parsers
-        if not parsers:
-            raise RuntimeError("StopAtTurnEnd needs its streamer passed to generate(streamer=...)")
-        ended = torch.tensor([parser is None for parser in parsers], device=input_ids.device)
-        return ended | (input_ids[:, -1] == self._streamer._eos_id)
+        ended = self._streamer.have_ended(input_ids[:, -1].tolist())
+        return torch.tensor(ended, device=input_ids.device)
+
+
+class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
+    """Forces `</think>` in each row that is still reasoning after `budget` sampled tokens.
+
+    `prompt_length` is the width of the padded prompts. The processor keeps no
+    state, so it holds when `generate()` takes tokens back or reorders its rows.
+    """
+
+    def __init__(self, tokenizer: Any, budget: int, prompt_length: int) -> None:
+        if budget < 0:
+            raise ValueError(f"budget must be 0 or more, not {budget}")
+        self._tokenizer = tokenizer
+        self._vocabulary = _vocabulary_of(tokenizer)
+        self._think_end_id = tokenizer.get_added_vocab()[THINK_END]
+        self._prompt_length = prompt_length
+        # In chat mode, a model that opens `<think>` itself needs one token to do so.
+        self._widths_to_check = {prompt_length + budget, prompt_length + max(budget, 1)}
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        if input_ids.shape[1] not in self._widths_to_check:
+            return scores
+        scores = scores.clone()
+        for row, ids in enumerate(input_ids.tolist()):
+            if self._is_reasoning(ids):
+                scores[row] = -torch.inf
+                scores[row, self._think_end_id] = 0
+        return scores
+
+    def _is_reasoning(self, ids: list[int]) -> bool:
+        prompt = _last_turn(self._tokenizer, ids[: self._prompt_length])
+        parser = StreamParser.after(prompt, vocabulary=self._vocabulary)
+        parser.feed_ids(ids[self._prompt_length :])
+        return parser._is_reasoning()
 
 
 def generate_events(
@@ -168,3 +193,14 @@ def _vocabulary_of(tokenizer: Any) -> Vocabulary:
         described = json.loads(tokenizer.backend_tokenizer.to_str())
         _VOCABULARIES[tokenizer] = vocabulary_from_json(described)
     return _VOCABULARIES[tokenizer]
+
+
+def _last_turn(tokenizer: Any, prompt: list[int]) -> Iterator[Segment]:
+    """The prompt from its last assistant header on. Earlier turns cannot matter."""
+    markers = {token_id: text for text, token_id in tokenizer.get_added_vocab().items()}
+    headers = (at for at in reversed(range(len(prompt))) if markers.get(prompt[at]) == ASSISTANT)
+    for is_control, ids in groupby(prompt[next(headers, 0) :], markers.__contains__):
+        if is_control:
+            yield from (Segment(markers[token_id], True) for token_id in ids)
+        else:
+            yield Segment(tokenizer.decode(list(ids), clean_up_tokenization_spaces=False), False)

@@ -11,7 +11,12 @@ from support import EOS, ROOT, TOOLS, block, dsml, invoke, merged, outcome, para
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from dsv4_stream import ContentDelta, Finish, ParameterDelta, ToolCallAbort, encode_messages
-from dsv4_stream.integrations.transformers import EventStreamer, StopAtTurnEnd, generate_events
+from dsv4_stream.integrations.transformers import (
+    EventStreamer,
+    StopAtTurnEnd,
+    ThinkingBudget,
+    generate_events,
+)
 
 LS = block(invoke("shell", parameter("command", "ls 🦀")))
 LS_CALL = {"name": "shell", "arguments": {"command": "ls 🦀"}}
@@ -161,6 +166,8 @@ def test_misuse_is_named(model, tokenizer):
     model.generate(**options, streamer=streamer)
     with pytest.raises(RuntimeError, match="make a new one"):
         model.generate(**options, streamer=streamer)
+    with pytest.raises(ValueError, match="0 or more"):
+        ThinkingBudget(tokenizer, -1, 5)
 
 
 def test_the_iterator_gives_what_the_callback_gets(model, tokenizer):
@@ -202,15 +209,94 @@ def test_closing_the_iterator_stops_the_generation(model, tokenizer):
     assert options["logits_processor"][0].steps < 4000
 
 
+class Rambler:
+    """Prefers " hm" for ever. After a `</think>` of this turn it prefers "Done" and then EOS."""
+
+    def __init__(self, tokenizer, prompt_length, start=""):
+        self.prompt_length, self.start = prompt_length, tokenizer.encode(start)
+        self.hm, self.think_end, self.done = tokenizer.encode(" hm</think>Done")
+
+    def __call__(self, input_ids, scores):
+        scores = scores.clone()
+        for row, ids in enumerate(input_ids[:, self.prompt_length :].tolist()):
+            follower = {self.think_end: self.done, self.done: 1}.get(ids[-1]) if ids else None
+            opening = self.start[len(ids) :]
+            scores[row, opening[0] if opening else follower or self.hm] += 100
+        return scores
+
+
+def with_budget(model, tokenizer, prompts, budget, start="", **options):
+    inputs = tokenizer(prompts, return_tensors="pt", padding=True)
+    width = inputs.input_ids.shape[1]
+    processors = [Rambler(tokenizer, width, start), ThinkingBudget(tokenizer, budget, width)]
+    ids = model.generate(**inputs, logits_processor=processors, **{"max_new_tokens": 8, **options})
+    return [tokenizer.decode(row, skip_special_tokens=True) for row in ids[:, width:]]
+
+
+@pytest.mark.parametrize("budget", [0, 1, 3])
+@pytest.mark.parametrize(
+    "options", [{}, {"do_sample": True, "top_k": 5}], ids=["greedy", "sampled"]
+)
+def test_a_budget_ends_the_reasoning_of_each_row_that_has_some(model, tokenizer, budget, options):
+    ended, untouched = " hm" * budget + "</think>Done", " hm" * 8
+    rows = {
+        prompt("thinking"): ended,
+        prompt("thinking", "What is </think> for? " * 5): ended,
+        prompt("thinking") + "Let me see, one two three four": ended,
+        prompt("thinking") + "Easy.</think>It is": untouched,
+        prompt("chat"): untouched,
+        prompt("chat", "What is <think> for?"): untouched,
+    }
+    assert with_budget(model, tokenizer, list(rows), budget, **options) == list(rows.values())
+
+
+@pytest.mark.parametrize(
+    ("mode", "start", "budget", "expected"),
+    [
+        ("thinking", "So</think>", 3, "So</think>Done"),
+        ("thinking", "<｜Assistant｜>So", 3, "<｜Assistant｜>So hm</think>Done"),
+        ("chat", "<think>", 3, "<think> hm hm</think>Done"),
+        ("chat", "<think>", 0, "<think></think>Done"),
+        ("chat", "Use<think>", 3, "Use<think>" + " hm" * 6),
+    ],
+)
+def test_a_budget_follows_what_the_model_does(model, tokenizer, mode, start, budget, expected):
+    assert with_budget(model, tokenizer, [prompt(mode)], budget, start) == [expected]
+
+
+def test_a_budget_that_ends_inside_a_call_in_the_reasoning_makes_no_call(model, tokenizer):
+    opened, closers = LS.split("🦀")
+    budget = len(tokenizer.encode("Try" + opened))
+    reply = tokenizer.encode("Try" + opened) + tokenizer.encode("x" + closers + EOS)
+    options = scripted(tokenizer, [prompt("thinking")], [reply])
+    options["logits_processor"].append(
+        ThinkingBudget(tokenizer, budget, len(options["input_ids"][0]))
+    )
+    [events], [ids] = generate(model, tokenizer, options, tools=TOOLS)
+    assert tokenizer.decode(ids) == "Try" + opened + "</think>" + closers + EOS
+    assert outcome(events)["tool_calls"] == []
+
+
+@pytest.mark.parametrize("search", ["assistant", "lookup", "beams"])
+def test_a_budget_holds_when_tokens_are_taken_back(model, tokenizer, search):
+    options = {
+        "assistant": {"assistant_model": copy.deepcopy(model)},
+        "lookup": {"prompt_lookup_num_tokens": 4},
+        "beams": {"num_beams": 3, "length_penalty": 0, "max_new_tokens": 6},
+    }[search]
+    prompts = [prompt("thinking", " hm" * 9)]
+    assert with_budget(model, tokenizer, prompts, 3, **options) == [" hm hm hm</think>Done"]
+
+
 def test_the_example_in_the_docs(model, tokenizer, monkeypatch, capsys):
     page = (ROOT / "docs" / "engines.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     reply = "Ask.</think>One moment." + block(invoke("forecast", parameter("city", "Tartu"))) + EOS
     steered = copy.deepcopy(model)
 
-    def generate_reply(input_ids, **options):
+    def generate_reply(input_ids, logits_processor, **options):
         script = Script([tokenizer.encode(reply)], input_ids.shape[1])
-        return model.generate(input_ids, logits_processor=[script], **options)
+        return model.generate(input_ids, logits_processor=[script, *logits_processor], **options)
 
     steered.generate = generate_reply
     monkeypatch.setattr(AutoTokenizer, "from_pretrained", lambda *_, **__: tokenizer)
