@@ -24,7 +24,12 @@ LS_CALL = {"name": "shell", "arguments": {"command": "ls"}}
 
 # A request with stops of its own keeps EOS out of the text, and a whole reply has no other
 # sign of whether the model finished. These vectors need that sign.
-IMPOSSIBLE_WHOLE_WITH_STOPS = {"missing-closer-5", "truncated-8"}
+IMPOSSIBLE_WHOLE_WITH_STOPS = {
+    "foreign-call-1",
+    "foreign-call-3",
+    "missing-closer-5",
+    "truncated-8",
+}
 
 
 @pytest.fixture(scope="module")

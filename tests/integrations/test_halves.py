@@ -5,6 +5,8 @@ import json
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from slips import TOOLS as SLIP_TOOLS
+from slips import TURNS, slips
 from strategies import any_turns, cuts, tool_lists
 from support import (
     EOS,
@@ -60,6 +62,12 @@ def check(mode, text, tools, finish, chunkings):
 @pytest.mark.parametrize("case", vectors("faults"), ids=case_id)
 def test_fault_vector(case):
     check(case["thinking_mode"], case["text"], case["tools"], case["finish"], splits)
+
+
+@pytest.mark.parametrize("lead", ["Hm.</think>", ""], ids=["in-content", "in-reasoning"])
+def test_one_token_wrong(lead):
+    for text in slips(TURNS[0], intruders=["</think>", "<think>", "\n", ">"]):
+        check("thinking", lead + text, SLIP_TOOLS, "stop", lambda text: [text.splitlines(True)])
 
 
 @given(any_turns, cuts, tool_lists, st.sampled_from(["stop", "length"]))
