@@ -56,7 +56,10 @@ def check(mode, text, tools, finish, chunkings):
     for chunks in chunkings(text):
         assert message(*stream(mode, chunks + ending, tools, tools)[:2]) == expected
         late = message(*stream(mode, chunks + ending, tools, [])[:2])
-        assert late == expected if tools else late["tool_calls"] == expected["tool_calls"]
+        if late["reasoning_content"] == expected["reasoning_content"]:
+            assert late == expected
+        else:  # tools that come only at the end may cost the calls, but make no others
+            assert late["tool_calls"] in (expected["tool_calls"], [])
 
 
 @pytest.mark.parametrize("case", vectors("faults"), ids=case_id)

@@ -50,8 +50,9 @@ def read_whole(text: str, tools: Tools, ending: Ending, calls: Calls = "whole") 
 
 def is_plain(text: str) -> bool:
     """Whether `text` is content as it stands, whatever the tools and however it ended."""
-    # With an empty list of tools, all that could be a call is held back.
-    return AnswerReader([], "hidden").feed(text).content.rstrip() == text.rstrip()
+    # With any list of tools, even an empty one, all that could be a call is held back.
+    readers = (AnswerReader(None, "hidden"), AnswerReader([], "hidden"))
+    return all(reader.feed(text).content.rstrip() == text.rstrip() for reader in readers)
 
 
 class AnswerReader:

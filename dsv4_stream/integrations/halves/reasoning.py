@@ -61,7 +61,7 @@ class Splitter:
         text, sent = "".join(self._received), "".join(self._sent)
         whole = split_whole(self._mode, text, tools, ending)
         if not whole.reasoning.startswith(sent):
-            # Without tools a look-alike closer is text, but the stream has already dropped it.
+            # The stream has read something otherwise than the true tools would, and that stands.
             whole = split_whole(self._mode, text, self._tools, ending)
         return Split(whole.reasoning[len(sent) :], whole.rest)
 
