@@ -17,9 +17,10 @@ from dsv4_stream.dialects import EOS
 __all__ = ["installed"]
 
 Tools = list[dict[str, Any]] | None
+# Each dialect's reasoning parser and tool parser, by the engine's names.
+Names = dict[str, tuple[str, str]]
 
 _QUESTION = [{"role": "user", "content": "Go on."}]
-# Each dialect's reasoning parser and tool parser, by the engine's names.
 _VLLM_PARSERS = {
     "v4": ("deepseek_v4", "deepseek_v4"),
     "v4-0731": ("deepseek_v4", "deepseek_v4"),
@@ -58,13 +59,7 @@ def installed() -> dict[str, Callable[..., Prepared]]:
 
 
 class _Vllm:
-    def __init__(
-        self,
-        names: dict[str, tuple[str, str]],
-        thinking_mode: str,
-        tools: Tools,
-        dialect: str = "v4",
-    ) -> None:
+    def __init__(self, names: Names, thinking_mode: str, tools: Tools, dialect: str = "v4") -> None:
         from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 
         tokenizer = _vllm_tokenizer()
@@ -119,13 +114,7 @@ def _vllm_parser_class(reasoning_parser: str, tool_parser: str) -> Any:
 
 
 class _Sglang:
-    def __init__(
-        self,
-        names: dict[str, tuple[str, str]],
-        thinking_mode: str,
-        tools: Tools,
-        dialect: str = "v4",
-    ) -> None:
+    def __init__(self, names: Names, thinking_mode: str, tools: Tools, dialect: str = "v4") -> None:
         from sglang.srt.entrypoints.openai.protocol import Tool
 
         reasoning_parser, tool_parser = names[dialect]

@@ -1,6 +1,6 @@
 """vLLM's reasoning parser: emits the reasoning, and hands on the rest unparsed."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
@@ -12,6 +12,7 @@ from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.halves.request import Ending
 from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools, ending_without_eos
+from dsv4_stream.serving.thinking import is_thinking
 
 
 class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
@@ -26,7 +27,7 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
         self._think_id: int = self.vocab[THINK]
         self._think_end_id: int = self.vocab[THINK_END]
         self._eos_id: int = self.vocab[EOS]
-        self._thinking_requested = _asks_for_thinking(kwargs.get("chat_template_kwargs") or {})
+        self._thinking_requested = is_thinking(kwargs.get("chat_template_kwargs") or {})
         self._starts_in_reasoning = self._thinking_requested
 
         self._splitter: Splitter | None = None
@@ -116,11 +117,3 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
 
     def _thinking_mode(self) -> ThinkingMode:
         return "thinking" if self._starts_in_reasoning else "chat"
-
-
-def _asks_for_thinking(template_options: Mapping[str, Any]) -> bool:
-    """As vLLM's V4 prompt has it: on, unless switched off."""
-    switches = [
-        template_options[key] for key in ("thinking", "enable_thinking") if key in template_options
-    ]
-    return (not switches or any(switches)) and template_options.get("reasoning_effort") != "none"
