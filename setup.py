@@ -15,6 +15,7 @@ COMPILED_MODULES = [
     "parsing/**/*.py",
     "prompt/*.py",
     "chat/response.py",
+    "messages/response.py",
 ]
 # These run once per turn. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {

@@ -1,0 +1,125 @@
+"""The shape of a Messages body, and what in it cannot be honoured."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, Field, model_validator
+
+from dsv4_stream.serving.bodies import (
+    Items,
+    Sampling,
+    Shape,
+    Stops,
+    TextOrItems,
+    TokenCount,
+    if_text,
+    only,
+)
+
+_READABLE_BLOCKS = (
+    "text",
+    "thinking",
+    "tool_use",
+    "tool_result",
+    "tool_reference",
+    "document",
+    "search_result",
+)
+
+
+class Source(Shape):
+    type: str = ""
+    data: str = ""
+    url: str = ""
+    content: TextOrItems[Block] | None = None
+
+
+class Block(Shape):
+    type: str
+    text: str = ""
+    thinking: str = ""
+    # A call.
+    id: str = ""
+    name: str = ""
+    input: Any = None
+    # A result.
+    tool_use_id: str = ""
+    content: TextOrItems[Block] | None = None
+    is_error: bool = False
+    status: str = ""
+    tool_name: str = ""
+    # A document, or a search result.
+    title: str = ""
+    context: str = ""
+    source: Annotated[Source, if_text(lambda url: {"url": url})] | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _keep_only_the_type_of_others(cls, fields: object) -> object:
+        """Other blocks use the same keys for other things, and a history is never refused."""
+        if isinstance(fields, Mapping) and fields.get("type", "text") not in _READABLE_BLOCKS:
+            return {"type": fields["type"]}
+        return fields
+
+
+class Turn(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: TextOrItems[Block] | None = None
+
+
+def _refuse_function(kind: str) -> str:
+    if kind == "function":
+        raise ValueError("that is a tool of Chat Completions; give a name and an input_schema")
+    return kind
+
+
+class ListedTool(Shape):
+    # Any other type is defined by Anthropic, and comes without a schema.
+    type: Annotated[str, AfterValidator(_refuse_function)] = "custom"
+    name: str = ""
+    description: str = ""
+    input_schema: dict[str, Any] | None = None
+    input_examples: Items[Any] | None = None
+    strict: bool = False
+    defer_loading: bool = False
+
+
+class Choice(Shape):
+    type: Literal["auto", "any", "tool", "none"]
+    name: str = ""
+    disable_parallel_tool_use: bool = False
+
+
+class Thinking(Shape):
+    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
+    budget_tokens: Annotated[int, Field(ge=0)] | None = None
+
+
+class OutputFormat(Shape):
+    type: Literal["json_schema"]
+    inner: dict[str, Any] = Field(alias="schema")
+
+
+class OutputConfig(Shape):
+    effort: Any = None
+    format: OutputFormat | None = None
+
+
+class MessagesBody(Sampling):
+    model: str = ""
+    system: TextOrItems[Block] | None = None
+    messages: Annotated[Items[Turn], Field(min_length=1)]
+    stream: bool = False
+    max_tokens: TokenCount | None = None  # a request to count tokens has none
+    stop_sequences: Stops = Field(default_factory=list)
+    tools: Items[ListedTool] | None = None
+    tool_choice: Choice = Choice(type="auto")
+    mcp_servers: Items[Any] | None = None
+    thinking: Thinking = Thinking(type="disabled")
+    output_config: OutputConfig = OutputConfig()
+    output_format: OutputFormat | None = None  # the older place of `output_config.format`
+
+    thread: Annotated[Any, only(because="no state is kept; send the whole conversation")] = None
+    compaction: Annotated[Any, only(because="ask for a summary in a message instead")] = None

@@ -1,0 +1,222 @@
+"""Events to the stream of a Messages reply, and to the whole message.
+
+A block stays open until the next one starts or the turn ends. So while the parser or this
+writer holds something back, there is a block to which a keep-alive can add nothing.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+from collections.abc import Callable, Iterable, Mapping
+from json.encoder import encode_basestring_ascii
+from typing import Any, Final, final
+
+from dsv4_stream.arguments import ArgumentSpeller
+from dsv4_stream.events import (
+    ContentDelta,
+    Event,
+    Finish,
+    ReasoningDelta,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.messages.errors import error_body
+from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
+from dsv4_stream.serving.usage import Usage, read_usage
+
+_quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
+_compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
+
+# The block that is open.
+_NONE: Final = 0
+_THINKING: Final = 1
+_TEXT: Final = 2
+_UNENDED_CALL: Final = 3
+_ENDED_CALL: Final = 4
+
+_DELTA_END: Final = "}}\n\n"
+_STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
+
+
+@final
+class MessageWriter:
+    """Writes one reply. Use one of `sse`, `chunks` and `message` on it.
+
+    `thinking` says whether the reply starts with reasoning. Without `whole_calls`, arguments
+    are sent as they come, and the block of an aborted call is never closed.
+    Set `usage` at any time before the `Finish` event is written.
+    """
+
+    def __init__(
+        self, model: str, *, id: str | None = None, thinking: bool = False, whole_calls: bool = True
+    ) -> None:
+        self.usage: Mapping[str, Any] | Usage | None = None
+        self._unique = os.urandom(12).hex()
+        self._id = id or f"msg_{self._unique}"
+        self._model = model
+        self._thinking = thinking
+        self._whole_calls = whole_calls
+        self._has_begun = False
+        self._has_ended = False
+        self._open = _NONE
+        self._index = -1
+        self._calls_sent = 0
+        self._delta_head = ""
+        self._speller = ArgumentSpeller()
+
+    def sse(self, events: Iterable[Event]) -> bytes:
+        """The server-sent events for `events`. The first call also writes `message_start`."""
+        if self._has_begun and isinstance(events, list) and len(events) <= 1:
+            return self._frames(events[0]).encode() if events else b""
+        return (self._begin() + "".join([self._frames(event) for event in events])).encode()
+
+    def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
+        """The stream's events for `events`, as objects."""
+        lines = self.sse(events).splitlines()
+        return [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
+
+    def message(self, events: Iterable[Event]) -> dict[str, Any]:
+        """The `message` object for all the events of a turn."""
+        reply = gather_reply(events)
+        content = [self._block(block) for block in reply.blocks()]
+        return {**self._envelope(), "content": content, **_ending(reply.finish)}
+
+    def completion(self, events: Iterable[Event]) -> dict[str, Any]:
+        """`message`, under the name that every protocol's writer has."""
+        return self.message(events)
+
+    def keep_alive(self) -> bytes:
+        """An empty delta. Claude Code gives up on a stream that has only pings and comments."""
+        if self._has_ended:
+            return b""
+        frames = self._begin()
+        if self._open == _NONE:
+            frames += self._start_thinking() if self._thinking else self._start_text()
+        return (frames + self._delta("")).encode()
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        """The event that ends a stream which failed. Only a call that ended is closed first."""
+        frames = self._stop() if self._open == _ENDED_CALL else ""
+        self._has_ended = True
+        return (frames + _frame("error", error_body(status, code, message))).encode()
+
+    def _frames(self, event: Event) -> str:
+        if isinstance(event, ReasoningDelta):
+            if self._open == _THINKING:
+                return self._delta(event.text)
+            return self._start_thinking() + self._delta(event.text)
+        if isinstance(event, ContentDelta):
+            if self._open == _TEXT:
+                return self._delta(event.text)
+            return self._start_text() + self._delta(event.text)
+        if isinstance(event, ToolCallEnd):
+            start = self._start_call(event.name) if self._whole_calls else ""
+            rest = event.arguments if self._whole_calls else self._speller.spell(event)
+            self._open = _ENDED_CALL
+            return start + self._delta(rest)
+        if isinstance(event, Finish):
+            return self._finish(event)
+        if self._whole_calls:
+            return ""
+        if isinstance(event, ToolCallStart):
+            return self._start_call(event.name) + self._delta(self._speller.open())
+        arguments = self._speller.spell(event)
+        return self._delta(arguments) if arguments else ""
+
+    def _delta(self, text: str) -> str:
+        return f"{self._delta_head}{_quote_ascii(text)}{_DELTA_END}"
+
+    def _begin(self) -> str:
+        if self._has_begun:
+            return ""
+        self._has_begun = True
+        return _frame("message_start", {"message": self._envelope()})
+
+    def _start_thinking(self) -> str:
+        block = {"type": "thinking", "thinking": "", "signature": ""}
+        return self._start(_THINKING, block, "thinking_delta", "thinking")
+
+    def _start_text(self) -> str:
+        return self._start(_TEXT, {"type": "text", "text": ""}, "text_delta", "text")
+
+    def _start_call(self, name: str) -> str:
+        return self._start(_UNENDED_CALL, self._call(name, {}), "input_json_delta", "partial_json")
+
+    def _start(self, kind: int, block: Mapping[str, Any], delta_type: str, key: str) -> str:
+        frames = self._stop()
+        self._open = kind
+        self._index += 1
+        empty = self._delta_frame({"type": delta_type, key: ""})
+        self._delta_head = empty.removesuffix('""' + _DELTA_END)
+        frames += _frame("content_block_start", {"index": self._index, "content_block": block})
+        return frames + _frame("ping", {}) if self._index == 0 else frames
+
+    def _stop(self) -> str:
+        """Clients take a call's `content_block_stop` as leave to run it, and some mend its JSON."""
+        kind, self._open = self._open, _NONE
+        if kind in (_NONE, _UNENDED_CALL):
+            return ""
+        stop = _frame("content_block_stop", {"index": self._index})
+        if kind == _THINKING:
+            return self._delta_frame({"type": "signature_delta", "signature": self._id}) + stop
+        return stop
+
+    def _delta_frame(self, delta: dict[str, str]) -> str:
+        return _frame("content_block_delta", {"index": self._index, "delta": delta})
+
+    def _finish(self, event: Finish) -> str:
+        self._has_ended = True
+        delta = _frame("message_delta", {"delta": _ending(event), "usage": self._usage()})
+        return self._stop() + delta + _frame("message_stop", {})
+
+    def _envelope(self) -> dict[str, Any]:
+        return {
+            "id": self._id,
+            "type": "message",
+            "role": "assistant",
+            "model": self._model,
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": self._usage(),
+        }
+
+    def _block(self, block: Block) -> dict[str, Any]:
+        if isinstance(block, ReasoningBlock):
+            return {"type": "thinking", "thinking": block.text, "signature": self._id}
+        if isinstance(block, TextBlock):
+            return {"type": "text", "text": block.text}
+        return self._call(block.name, json.loads(block.arguments, parse_float=_float_or_text))
+
+    def _call(self, name: str, arguments: object) -> dict[str, Any]:
+        call_id = f"toolu_{str(self._calls_sent).zfill(2)}_{self._unique}"
+        self._calls_sent += 1
+        return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+
+    def _usage(self) -> dict[str, Any]:
+        usage = read_usage(self.usage)
+        return {
+            "input_tokens": max(usage.prompt_tokens - usage.cached_tokens, 0),
+            "cache_creation_input_tokens": 0,
+            "cache_read_input_tokens": usage.cached_tokens,
+            "output_tokens": usage.completion_tokens,
+            "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
+        }
+
+
+def _frame(name: str, fields: dict[str, Any]) -> str:
+    return f"event: {name}\ndata: {_compact({'type': name, **fields})}\n\n"
+
+
+def _ending(finish: Finish) -> dict[str, Any]:
+    if finish.reason == "stop" and finish.stop is not None:
+        return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
+    return {"stop_reason": _STOP_REASONS[finish.reason], "stop_sequence": None}
+
+
+def _float_or_text(spelling: str) -> float | str:
+    """`1e999` is JSON, but the infinity that it is read as cannot be written as JSON again."""
+    number = float(spelling)
+    return number if math.isfinite(number) else spelling
