@@ -1,5 +1,6 @@
 """Compiles the hot modules with mypyc. Everything else is in pyproject.toml."""
 
+import ast
 import os
 import sys
 import tempfile
@@ -28,6 +29,7 @@ LEFT_AS_PYTHON = {
     "message.py",
     "open_turn.py",
     "sources.py",
+    "spans.py",
 }
 
 
@@ -49,6 +51,37 @@ def can_compile(folder: str) -> bool:
     return True
 
 
+def keep_docstrings(paths: list[str]) -> None:
+    """mypyc writes only a signature where a docstring belongs. Add the text, for `help`."""
+    from mypyc.codegen import emit, emitclass, emitmodule
+    from mypyc.codegen.cstring import c_string_initializer
+
+    docstrings = {}
+
+    def gather(node: ast.AST, name: str) -> None:
+        for child in node.body:
+            if isinstance(child, (ast.ClassDef, ast.FunctionDef)):
+                docstrings[f"{name}.{child.name}"] = ast.get_docstring(child) or ""
+                gather(child, f"{name}.{child.name}")
+
+    for path in paths:
+        gather(ast.parse(Path(path).read_bytes()), path.removesuffix(".py").replace("/", "."))
+
+    def with_docstring(write_signature):
+        def write(compiled) -> str:
+            # C joins two strings that stand side by side.
+            text = c_string_initializer(docstrings.get(compiled.fullname, "").encode())
+            return f"{write_signature(compiled).removeprefix('NULL')} {text}"
+
+        return write
+
+    emitclass.native_class_doc_initializer = with_docstring(emitclass.native_class_doc_initializer)
+    for module in (emitclass, emitmodule):
+        module.native_function_doc_initializer = with_docstring(
+            emit.native_function_doc_initializer
+        )
+
+
 def extensions(folder: str) -> list:
     # An editable install stays pure, or its extensions would shadow every later edit.
     builds_wheel = "bdist_wheel" in sys.argv
@@ -65,6 +98,7 @@ def extensions(folder: str) -> list:
         for path in sorted(Path("dsv4_stream").glob(pattern))
         if path.name not in LEFT_AS_PYTHON
     ]
+    keep_docstrings(paths)
     options = ["--config-file=", "--ignore-missing-imports", f"--cache-dir={folder}/mypy"]
     return mypycify(
         [*options, *paths], group_name="dsv4_stream._native", target_dir=folder, debug_level="0"

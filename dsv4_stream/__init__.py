@@ -2,6 +2,7 @@
 
 from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import (
+    AnyEvent,
     ContentDelta,
     Event,
     Fault,
@@ -21,6 +22,7 @@ from dsv4_stream.parsing.limits import Limits
 from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.sources import aiter_events, iter_events
+from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.encode import encode_messages, encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
@@ -34,6 +36,7 @@ COMPILED = not _parser.__file__.endswith(".py")
 
 __all__ = [
     "COMPILED",
+    "AnyEvent",
     "ContentDelta",
     "Event",
     "Fault",
@@ -50,6 +53,7 @@ __all__ = [
     "ReasoningEnd",
     "RenderedPrompt",
     "Segment",
+    "Span",
     "State",
     "StreamParser",
     "ToolCallAbort",

@@ -21,7 +21,7 @@ class ArgumentSpeller:
     def spell(self, event: Event) -> str:
         """What `event` adds to the arguments of the open call, if anything."""
         if isinstance(event, ParameterDelta):
-            return quote(event.text)[1:-1]
+            return quote(event.text)[1:-1] if self._in_string else ""
         if isinstance(event, ParameterStart):
             key = self._separator + quote(event.name)
             self._separator, self._in_string = ", ", event.is_string

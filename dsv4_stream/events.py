@@ -206,3 +206,19 @@ class Finish(Event):
     def __init__(self, reason: FinishReason, stop: str | None = None) -> None:
         self.reason: Final = reason
         self.stop: Final = stop
+
+
+# For a `match` that a type checker can see to be exhaustive.
+AnyEvent = (
+    ReasoningDelta
+    | ReasoningEnd
+    | ContentDelta
+    | ToolCallStart
+    | ParameterStart
+    | ParameterDelta
+    | ParameterEnd
+    | ToolCallEnd
+    | ToolCallAbort
+    | Fault
+    | Finish
+)

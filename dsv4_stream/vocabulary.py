@@ -8,11 +8,42 @@ import json
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, SupportsIndex
 from weakref import WeakSet
 
-# Pickled parsers name their vocabulary by fingerprint, and find it here.
-_ALIVE: WeakSet[Vocabulary] = WeakSet()
+from dsv4_stream.dialects import EOS, THINK_END
+
+
+class TokenTable:
+    """A vocabulary's contents. A pickle of it names them, and does not hold them."""
+
+    def __init__(self, tokens: dict[int, bytes], control_ids: frozenset[int]) -> None:
+        if unknown := control_ids - tokens.keys():
+            raise ValueError(f"control id {min(unknown)} is not among the tokens")
+        self.tokens = tokens
+        self.control_ids = control_ids
+        self.ids_of_controls = {tokens[token_id]: token_id for token_id in control_ids}
+        # None where decoding takes more than a look-up: control tokens, parts of characters.
+        self.texts = [
+            None if token_id in control_ids else _whole_text(tokens.get(token_id))
+            for token_id in range(max(tokens, default=-1) + 1)
+        ]
+        self.path: str | None = None
+        described = repr((sorted(tokens.items()), sorted(control_ids)))
+        self.fingerprint = hashlib.sha256(described.encode()).hexdigest()
+        _ALIVE.add(self)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        return _find_table, (self.fingerprint, self.path)
+
+    def bytes_of(self, token_id: SupportsIndex) -> bytes:
+        token = self.tokens.get(token_id.__index__())
+        if token is None:
+            raise ValueError(f"unknown token id {token_id}: is this the model's own tokenizer?")
+        return token
+
+
+_ALIVE: WeakSet[TokenTable] = WeakSet()
 
 
 class Vocabulary:
@@ -25,19 +56,8 @@ class Vocabulary:
     def __init__(
         self, tokens: Mapping[int, bytes] | Iterable[bytes], control_ids: Iterable[int]
     ) -> None:
-        self._tokens = dict(tokens) if isinstance(tokens, Mapping) else dict(enumerate(tokens))
-        self._control_ids = frozenset(control_ids)
-        if unknown := self._control_ids - self._tokens.keys():
-            raise ValueError(f"control id {min(unknown)} is not among the tokens")
-        # None where decoding takes more than a look-up: control tokens, parts of characters.
-        self._ordinary_texts = [
-            None if token_id in self._control_ids else _whole_text(self._tokens.get(token_id))
-            for token_id in range(max(self._tokens, default=-1) + 1)
-        ]
-        self._path: str | None = None
-        described = repr((sorted(self._tokens.items()), sorted(self._control_ids)))
-        self._fingerprint = hashlib.sha256(described.encode()).hexdigest()
-        _ALIVE.add(self)
+        by_id = dict(tokens) if isinstance(tokens, Mapping) else dict(enumerate(tokens))
+        self.table = TokenTable(by_id, frozenset(control_ids))  # internal
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Vocabulary:
@@ -47,14 +67,34 @@ class Vocabulary:
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             problem = f"{path} is not the tokenizer.json of a byte-level BPE tokenizer"
             raise ValueError(f"{problem} ({type(error).__name__}: {error})") from error
-        vocabulary._path = os.path.abspath(path)
+        vocabulary.table.path = os.path.abspath(path)
         return vocabulary
 
+    @property
+    def eos_id(self) -> int:
+        """The id that ends a turn."""
+        return self._control_id(EOS)
+
+    @property
+    def think_end_id(self) -> int:
+        """The id that ends the reasoning."""
+        return self._control_id(THINK_END)
+
+    def decode(self, ids: Iterable[SupportsIndex]) -> str:
+        """The text of `ids`, control tokens included. Part of a character becomes U+FFFD."""
+        return b"".join(map(self.table.bytes_of, ids)).decode(errors="replace")
+
     def __len__(self) -> int:
-        return len(self._tokens)
+        return len(self.table.tokens)
 
     def __reduce__(self) -> tuple[object, ...]:
-        return Vocabulary, (self._tokens, self._control_ids)
+        return Vocabulary, (self.table.tokens, self.table.control_ids)
+
+    def _control_id(self, text: str) -> int:
+        token_id = self.table.ids_of_controls.get(text.encode())
+        if token_id is None:
+            raise ValueError(f"this vocabulary has no control token {text}")
+        return token_id
 
 
 def vocabulary_from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:
@@ -71,14 +111,14 @@ def vocabulary_from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:
     return Vocabulary(ordinary | added, added)
 
 
-def find_vocabulary(fingerprint: str, path: str | None) -> Vocabulary:
-    """The vocabulary that a pickled parser names: one in this process, else its file."""
-    vocabulary = next((each for each in _ALIVE if each._fingerprint == fingerprint), None)
-    if vocabulary is None and path is not None and os.path.exists(path):
-        vocabulary = _read_and_keep(path)
-    if vocabulary is None or vocabulary._fingerprint != fingerprint:
+def _find_table(fingerprint: str, path: str | None) -> TokenTable:
+    """The table that a pickled parser names: one in this process, else that of its file."""
+    table = next((each for each in _ALIVE if each.fingerprint == fingerprint), None)
+    if table is None and path is not None and os.path.exists(path):
+        table = _read_and_keep(path).table
+    if table is None or table.fingerprint != fingerprint:
         raise ValueError("build this parser's Vocabulary in this process before unpickling it")
-    return vocabulary
+    return table
 
 
 @functools.lru_cache(maxsize=4)

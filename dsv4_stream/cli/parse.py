@@ -10,8 +10,9 @@ from typing import Any
 from dsv4_stream.cli.files import InputError, name_of, read_completion, read_log, read_tools
 from dsv4_stream.cli.terminal import complain, print_json
 from dsv4_stream.cli.view import View, describe_fault
+from dsv4_stream.dialects import DialectName
 from dsv4_stream.errors import FormatError
-from dsv4_stream.events import Event, Fault, fields_of
+from dsv4_stream.events import AnyEvent, Fault, fields_of
 from dsv4_stream.parsing.message import collect
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
@@ -40,7 +41,7 @@ def run(options: argparse.Namespace) -> int:
     return 0
 
 
-def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterator[list[Event]]:
+def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterator[list[AnyEvent]]:
     mode, dialect = options.thinking_mode, options.dialect
     parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
     line_breaks = 0
@@ -55,14 +56,14 @@ def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterat
     yield parser.finish(options.finish)
 
 
-def _print_message(events: list[Event], dialect: str) -> None:
+def _print_message(events: list[AnyEvent], dialect: DialectName) -> None:
     print_json(collect(events, dialect))
     for event in events:
         if isinstance(event, Fault):
             complain(f"fault: {describe_fault(event)}")
 
 
-def _live_output(output: str, dialect: str) -> Callable[[list[Event]], None]:
+def _live_output(output: str, dialect: str) -> Callable[[list[AnyEvent]], None]:
     if output == "view":
         return View().show
     if output == "events":
@@ -73,7 +74,7 @@ def _live_output(output: str, dialect: str) -> Callable[[list[Event]], None]:
     return lambda events: print(writer.sse(events).decode(), end="", flush=True)
 
 
-def _print_events(events: list[Event]) -> None:
+def _print_events(events: list[AnyEvent]) -> None:
     for event in events:
         print_json({"type": type(event).__name__, **fields_of(event)})
 
@@ -101,8 +102,8 @@ def _parse_log(options: argparse.Namespace, tools: list[Any] | None) -> int:
 
 
 def _parse_record(
-    record: Record, dialect: str, options: argparse.Namespace, tools: list[Any] | None
-) -> list[Event]:
+    record: Record, dialect: DialectName, options: argparse.Namespace, tools: list[Any] | None
+) -> list[AnyEvent]:
     mode = record.thinking_mode or options.thinking_mode
     tools = tools if record.tools is None else record.tools
     parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
@@ -121,7 +122,7 @@ class _Tally:
         self._progress = ""
         self._next_progress = 0.0
 
-    def add(self, events: list[Event]) -> None:
+    def add(self, events: list[AnyEvent]) -> None:
         kinds = [event.kind.value for event in events if isinstance(event, Fault)]
         self._completions += 1
         self._faulty += bool(kinds)

@@ -26,7 +26,7 @@ class Tokenizer(NamedTuple):
         """Generated text as tokens."""
         ids = ids or self.encoder.encode(sampled_segments(text))
         decoder = codecs.getincrementaldecoder("utf-8")("replace")
-        tokens = [decoder.decode(self.vocabulary._tokens.get(each, b"")) for each in ids]
+        tokens = [decoder.decode(self.vocabulary.table.tokens.get(each, b"")) for each in ids]
         return tokens if "".join(tokens) == text else _divide(text, len(ids))
 
 

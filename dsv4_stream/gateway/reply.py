@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from dsv4_stream.events import Event
+from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway import metrics
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.protocols import Protocol, Writer
@@ -51,7 +51,7 @@ class Reply:
         self._arrived_at = time.monotonic()
         self._has_first_chunk = False
         self._stream: web.StreamResponse | None = None
-        self._events: list[Event] = []  # of a whole reply
+        self._events: list[AnyEvent] = []  # of a whole reply
         self._has_written = False  # since the last look for a silence
         self._is_writing = False
         self._interruption: asyncio.Future[ApiError] = asyncio.Future()
@@ -88,7 +88,7 @@ class Reply:
         await self._in_time(self._stream.write_eof(self._writer.sse(last)))
         return self._stream
 
-    async def _take(self, events: list[Event]) -> None:
+    async def _take(self, events: list[AnyEvent]) -> None:
         if not self._has_first_chunk:
             self._has_first_chunk = True
             metrics.first_token.observe(time.monotonic() - self._arrived_at)

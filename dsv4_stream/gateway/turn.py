@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Any, Literal
 
-from dsv4_stream.events import Event, Fault
+from dsv4_stream.events import AnyEvent, Fault
 from dsv4_stream.gateway import metrics
 from dsv4_stream.gateway.backends.interface import (
     Backend,
@@ -24,7 +24,7 @@ from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.ids import PromptTokenizer
 
-Emit = Callable[[list[Event]], Awaitable[None]]
+Emit = Callable[[list[AnyEvent]], Awaitable[None]]
 
 _SECONDS_FOR_USAGE = 1.0
 _MOST_COMPLETIONS = 16
@@ -51,7 +51,7 @@ class Turn:
         self._is_abandoned = False  # the backend has more, and none of it is wanted
         self._faults: Counter[str] = Counter()
 
-    async def run(self, emit: Emit) -> list[Event]:
+    async def run(self, emit: Emit) -> list[AnyEvent]:
         """Emit the events of each read, and return the last ones, which end in `Finish`."""
         try:
             return self._tally(self._parser.finish(await self._sample(emit)))
@@ -103,15 +103,15 @@ class Turn:
         while not self._is_abandoned and (chunks := await completion.read()):
             self._read(chunks)
 
-    def _read(self, chunks: list[Chunk]) -> list[Event]:
+    def _read(self, chunks: list[Chunk]) -> list[AnyEvent]:
         parser, meter = self._parser, self._meter
-        events: list[Event] = []
+        events: list[AnyEvent] = []
         for chunk in chunks:
-            for text, count in meter.tokens_of(chunk, parser._is_reasoning()):
+            for text, count in meter.tokens_of(chunk, parser.in_reasoning):
                 if text and self._ending is not None:
                     self._is_abandoned = True
                     return self._tally(events)
-                if not meter.spend(text, count, parser._is_reasoning()):
+                if not meter.spend(text, count, parser.in_reasoning):
                     self._ending, self._is_abandoned = "length", True
                     return self._tally(events)
                 self._texts.append(text)
@@ -121,7 +121,7 @@ class Turn:
             self._ending = self._ending or chunk.finish
         return self._tally(events)
 
-    def _tally(self, events: list[Event]) -> list[Event]:
+    def _tally(self, events: list[AnyEvent]) -> list[AnyEvent]:
         for event in events:
             if isinstance(event, Fault):
                 self._faults[event.kind.value] += 1

@@ -15,7 +15,7 @@ import torch
 from transformers import LogitsProcessor, StoppingCriteria, StoppingCriteriaList
 from transformers.generation.streamers import BaseStreamer
 
-from dsv4_stream import Event, Segment, State, StreamParser, Vocabulary
+from dsv4_stream import AnyEvent, Segment, State, StreamParser, Vocabulary
 from dsv4_stream.dialects import ASSISTANT, EOS, THINK_END
 from dsv4_stream.vocabulary import vocabulary_from_json
 
@@ -34,7 +34,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
     """
 
     def __init__(
-        self, tokenizer: Any, on_event: Callable[[int, Event], object], **parser_options: Any
+        self, tokenizer: Any, on_event: Callable[[int, AnyEvent], object], **parser_options: Any
     ) -> None:
         self._tokenizer = tokenizer
         self._on_event = on_event
@@ -98,7 +98,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         self._parsers[row] = None
         self._emit(row, parser.finish(reason))
 
-    def _emit(self, row: int, events: list[Event]) -> None:
+    def _emit(self, row: int, events: list[AnyEvent]) -> None:
         for event in events:
             self._on_event(row, event)
 
@@ -150,7 +150,7 @@ class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
         prompt = _last_turn(self._tokenizer, ids[: self._prompt_length])
         parser = StreamParser.after(prompt, vocabulary=self._vocabulary)
         parser.feed_ids(ids[self._prompt_length :])
-        return parser._is_reasoning()
+        return parser.in_reasoning
 
 
 def generate_events(
@@ -159,13 +159,13 @@ def generate_events(
     *,
     parser_options: Mapping[str, Any] | None = None,
     **generate_options: Any,
-) -> Generator[tuple[int, Event], None, None]:
+) -> Generator[tuple[int, AnyEvent], None, None]:
     """Run `model.generate(**generate_options)` in a thread, and yield `(row, event)`.
 
     An error in `generate()` is raised here, after the events that came before it.
     Closing the iterator stops the generation.
     """
-    items: queue.SimpleQueue[tuple[int, Event] | None] = queue.SimpleQueue()
+    items: queue.SimpleQueue[tuple[int, AnyEvent] | None] = queue.SimpleQueue()
     streamer = EventStreamer(
         tokenizer, lambda row, event: items.put((row, event)), **(parser_options or {})
     )

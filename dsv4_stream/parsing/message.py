@@ -3,13 +3,13 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dsv4_stream.dialects import find_dialect
+from dsv4_stream.dialects import DialectName, ThinkingMode, find_dialect
 from dsv4_stream.events import ContentDelta, Event, ReasoningDelta, ToolCallEnd
 from dsv4_stream.names import split_name
 from dsv4_stream.parsing.parser import StreamParser
 
 
-def collect(events: Iterable[Event], dialect: str = "v4") -> dict[str, Any]:
+def collect(events: Iterable[Event], dialect: DialectName = "v4") -> dict[str, Any]:
     """The assistant message that `events` describe. Only calls that ended are in it."""
     has_namespaces = find_dialect(dialect).namespaces
     reasoning: list[str] = []
@@ -40,13 +40,13 @@ def _tool_call(call: ToolCallEnd, has_namespaces: bool) -> dict[str, Any]:
 
 def parse_message_from_completion_text(
     text: str,
-    thinking_mode: str,
+    thinking_mode: ThinkingMode,
     *,
-    dialect: str = "v4",
+    dialect: DialectName = "v4",
     strict: bool = True,
     tools: Sequence[object] | None = None,
 ) -> dict[str, Any]:
     """Parse a whole completion. As in the reference, any mode but `"thinking"` is chat."""
-    mode = "thinking" if thinking_mode == "thinking" else "chat"
+    mode: ThinkingMode = "thinking" if thinking_mode == "thinking" else "chat"
     parser = StreamParser(mode, dialect=dialect, strict=bool(strict), tools=tools)
     return collect(parser.feed(text) + parser.finish(), dialect)

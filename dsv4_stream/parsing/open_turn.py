@@ -1,10 +1,24 @@
 """Finding the assistant turn that a prompt leaves open."""
 
+import codecs
 import re
 from collections.abc import Iterable
+from itertools import groupby
+from typing import Any
 
-from dsv4_stream.dialects import ASSISTANT, EOS, TASKS, THINK, THINK_END, USER, V32_RESULTS_END
+from dsv4_stream.dialects import (
+    ASSISTANT,
+    EOS,
+    TASKS,
+    THINK,
+    THINK_END,
+    USER,
+    V32_RESULTS_END,
+    ThinkingMode,
+)
+from dsv4_stream.parsing.tokens import as_list
 from dsv4_stream.segments import Segment
+from dsv4_stream.vocabulary import TokenTable, Vocabulary
 
 _THINK_TAGS = (THINK, THINK_END)
 _TASK_TOKENS = tuple(TASKS.values())
@@ -13,12 +27,44 @@ _MARKERS = re.compile(
 )
 
 
-def find_open_turn(prompt: str | Iterable[Segment]) -> tuple[str, list[Segment]]:
-    """The thinking mode of the open turn, and the part of it that is already written.
+def find_open_turn(
+    prompt: str | Iterable[Any], vocabulary: Vocabulary | None
+) -> tuple[ThinkingMode, list[Segment], bytes]:
+    """The thinking mode of the open turn, the part that is written, and any half character.
 
     With no turn open the model has to write its own header, which chat mode accepts.
     """
-    segments = _split(prompt) if isinstance(prompt, str) else [Segment(*each) for each in prompt]
+    if isinstance(prompt, str):
+        return (*_last_turn(_split(prompt)), b"")
+    items = as_list(prompt)
+    if not items or isinstance(items[0], (tuple, list)):
+        return (*_last_turn([Segment(*each) for each in _from_last(items, (ASSISTANT, True))]), b"")
+    if vocabulary is None:
+        raise ValueError("a prompt of token ids needs vocabulary=Vocabulary...")
+    segments, undecoded = _decode(items, vocabulary.table)
+    return (*_last_turn(segments), undecoded)
+
+
+def _from_last(items: list[Any], header: object) -> list[Any]:
+    """Earlier turns cannot matter, and may be long."""
+    start = next((at for at in reversed(range(len(items))) if items[at] == header), 0)
+    return items[start:]
+
+
+def _decode(ids: list[int], table: TokenTable) -> tuple[list[Segment], bytes]:
+    decoder = codecs.getincrementaldecoder("utf-8")("replace")
+    segments: list[Segment] = []
+    ids = _from_last(ids, table.ids_of_controls.get(ASSISTANT.encode()))
+    for is_control, run in groupby(ids, table.control_ids.__contains__):
+        tokens = [table.bytes_of(token_id) for token_id in run]
+        if is_control:
+            segments += [Segment(decoder.decode(token), True) for token in tokens]
+        else:
+            segments.append(Segment(decoder.decode(b"".join(tokens)), False))
+    return segments, decoder.getstate()[0]
+
+
+def _last_turn(segments: list[Segment]) -> tuple[ThinkingMode, list[Segment]]:
     for index in reversed(range(len(segments))):
         text, is_control = segments[index]
         if not is_control:
@@ -36,5 +82,5 @@ def _is_header(segment: Segment) -> bool:
 
 
 def _split(prompt: str) -> list[Segment]:
-    pieces = _MARKERS.split(prompt[max(0, prompt.rfind(ASSISTANT)) :])
-    return [Segment(text, index % 2 == 1) for index, text in enumerate(pieces) if text]
+    parts = _MARKERS.split(prompt[max(0, prompt.rfind(ASSISTANT)) :])
+    return [Segment(text, index % 2 == 1) for index, text in enumerate(parts) if text]

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Final, final
+from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import Event, Fault, FaultKind
 from dsv4_stream.faults import Effect
+from dsv4_stream.parsing.log import Log
+from dsv4_stream.parsing.spans import Span, SpanKind
 
 # These leave no doubt about where names and values begin and end.
 _NOT_OF_MARKUP: Final = frozenset(
@@ -20,21 +22,38 @@ _NOT_OF_MARKUP: Final = frozenset(
 class Output:
     """Collects events, joins dropped text into runs, and raises instead if strict."""
 
-    def __init__(self, strict: bool) -> None:
+    def __init__(self, strict: bool, takes_marks: bool) -> None:
         self.strict = strict
-        self.events: list[Event] = []
+        self.takes_marks = takes_marks
+        self.events: list[Any] = []  # and marks
         self.call_index: int | None = None  # of the call that faults concern
         self.markup_faults = 0
         self.dropping: FaultKind | None = None  # the kind of a run not yet reported
-        self._dropped: list[str] = []
+        self._dropped: Log | None = None
         self._dropped_start = 0
         self._dropped_end = 0
-        self._aside: list[Event] | None = None
+        self._aside: Log | None = None
+
+    def copy(self) -> Output:
+        twin: Output = Output(self.strict, self.takes_marks)
+        twin.events.extend(self.events)
+        twin.call_index, twin.markup_faults = self.call_index, self.markup_faults
+        twin.dropping = self.dropping
+        twin._dropped = None if self._dropped is None else self._dropped.copy()
+        twin._dropped_start, twin._dropped_end = self._dropped_start, self._dropped_end
+        twin._aside = None if self._aside is None else self._aside.copy()
+        return twin
 
     def emit(self, event: Event) -> None:
         if self.dropping is not None:
             self.end_run()
-        (self.events if self._aside is None else self._aside).append(event)
+        (self.events if self._aside is None else self._aside.recent).append(event)
+
+    def mark(self, kind: SpanKind, start: int, end: int) -> None:
+        """Say what these characters are. A mark travels with the events, and shares their fate."""
+        if start < end:
+            mark = Span(kind, start, end, self.call_index)
+            (self.events if self._aside is None else self._aside.recent).append(mark)
 
     def fault(self, kind: FaultKind, offset: int, text: str, effect: Effect = "repaired") -> None:
         self.forbid(kind, offset, text)
@@ -50,20 +69,18 @@ class Output:
     def drop(self, kind: FaultKind, offset: int, text: str) -> None:
         """Report dropped text, as one fault with any of its kind that it touches."""
         self.forbid(kind, offset, text)
-        if kind is not self.dropping or offset != self._dropped_end:
+        if self._dropped is None or kind is not self.dropping or offset != self._dropped_end:
             self.end_run()
-            self.dropping = kind
-            self._dropped_start = offset
-        self._dropped.append(text)
+            self.dropping, self._dropped, self._dropped_start = kind, Log(), offset
+        self._dropped.recent.append(text)
         self._dropped_end = offset + len(text)
 
     def end_run(self) -> None:
         kind = self.dropping
-        if kind is None:
+        if kind is None or self._dropped is None:
             return
-        text = "".join(self._dropped)
-        self.dropping = None
-        self._dropped.clear()
+        text = "".join(self._dropped.items())
+        self.dropping = self._dropped = None
         if kind is FaultKind.TEXT_AFTER_BLOCK and text.isspace():
             kind = FaultKind.LOOSE_LAYOUT
         effect: Effect = "repaired" if kind is FaultKind.LOOSE_LAYOUT else "dropped"
@@ -72,13 +89,13 @@ class Output:
     def set_aside(self) -> None:
         """Keep the coming events back until `take_aside`."""
         self.end_run()
-        self._aside = []
+        self._aside = Log()
 
-    def take_aside(self) -> list[Event]:
+    def take_aside(self) -> list[Any]:
         self.end_run()
-        events, self._aside = self._aside or [], None
-        return events
+        aside, self._aside = self._aside, None
+        return [] if aside is None else aside.items()
 
-    def take(self) -> list[Event]:
+    def take(self) -> list[Any]:
         events, self.events = self.events, []
         return events

@@ -3,9 +3,8 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
 from typing import Literal
 
-from dsv4_stream.events import Event
+from dsv4_stream.events import AnyEvent
 from dsv4_stream.parsing.parser import StreamParser
-from dsv4_stream.parsing.states import State
 
 Chunk = str | bytes | bytearray | int | Sequence[int]
 Reason = Literal["stop", "length"] | None
@@ -13,34 +12,29 @@ Reason = Literal["stop", "length"] | None
 
 def iter_events(
     parser: StreamParser, chunks: Iterable[Chunk], reason: Reason = "stop"
-) -> Iterator[Event]:
+) -> Iterator[AnyEvent]:
     """Feed `chunks` (text, bytes, ids or lists of ids), then finish with `reason`."""
     for chunk in chunks:
         yield from _feed(parser, chunk)
-        if _has_stopped(parser):
+        if parser.ignores_input():
             break
     yield from parser.finish(reason)
 
 
 async def aiter_events(
     parser: StreamParser, chunks: AsyncIterable[Chunk], reason: Reason = "stop"
-) -> AsyncIterator[Event]:
+) -> AsyncIterator[AnyEvent]:
     """`iter_events` for an asynchronous source."""
     async for chunk in chunks:
         for event in _feed(parser, chunk):
             yield event
-        if _has_stopped(parser):
+        if parser.ignores_input():
             break
     for event in parser.finish(reason):
         yield event
 
 
-def _has_stopped(parser: StreamParser) -> bool:
-    # A strict parser reads on, since text after EOS is an error.
-    return parser.state is State.EOS and not parser._turn.strict
-
-
-def _feed(parser: StreamParser, chunk: Chunk) -> list[Event]:
+def _feed(parser: StreamParser, chunk: Chunk) -> list[AnyEvent]:
     if isinstance(chunk, str):
         return parser.feed(chunk)
     if isinstance(chunk, (bytes, bytearray)):

@@ -2,29 +2,47 @@
 
 from __future__ import annotations
 
-from typing import final
+from typing import Any, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.events import ContentDelta, Event, ToolCallStart
+from dsv4_stream.events import ContentDelta, ToolCallStart
+
+
+@final
+@mypyc_attr(serializable=True)
+class Stops:
+    """The strings, by their first two characters, so that their number costs little."""
+
+    def __init__(self, stops: list[str]) -> None:
+        if not all(stops):
+            raise ValueError("a stop string cannot be empty")
+        self.by_head: dict[str, list[str]] = {}
+        initials = bytearray(256)
+        for stop in sorted(stops, key=len):
+            self.by_head.setdefault(stop[:2], []).append(stop)
+            initials[ord(stop[0]) & 255] = 1
+        self.initials = bytes(initials)  # by a character's low byte: whether one may start with it
+        self.first_characters = {stop[0] for stop in stops}
 
 
 @final
 @mypyc_attr(serializable=True)
 class StopFilter:
-    """Passes events on until the content spells a stop string."""
+    """Passes content on until it spells a stop string."""
 
-    def __init__(self, stops: list[str]) -> None:
-        if not all(stops):
-            raise ValueError("a stop string cannot be empty")
-        self.found: str | None = None
+    def __init__(self, stops: Stops, held: str = "", found: str | None = None) -> None:
+        self.found = found
         self._stops = stops
-        self._held = ""
+        self._held = held
 
-    def apply(self, events: list[Event], is_last: bool) -> list[Event]:
-        passed: list[Event] = []
+    def copy(self) -> StopFilter:
+        return StopFilter(self._stops, self._held, self.found)
+
+    def apply(self, events: list[Any], is_last: bool) -> list[Any]:
+        passed: list[Any] = []
         for event in events:
             if isinstance(event, ContentDelta):
-                text = self._pass(self._held + event.text)
+                text = self.sift(event.text)
                 if text:
                     passed.append(ContentDelta(text))
                 if self.found is not None:
@@ -37,28 +55,40 @@ class StopFilter:
             self._release(passed)
         return passed
 
-    def _release(self, passed: list[Event]) -> None:
+    def sift(self, text: str) -> str:
+        """As much of the content so far as cannot be part of a stop string."""
+        if self._held:
+            return self._search(self._held + text, 0)
+        initials = self._stops.initials
+        for index in range(len(text)):
+            if initials[ord(text[index]) & 255]:
+                return self._search(text, index)
+        return text
+
+    def _search(self, text: str, first: int) -> str:
+        # The match that ends first wins, as it would if the text came a character at a time.
+        stops, found_at, end, held_from = self._stops, -1, len(text) + 1, len(text)
+        for start in range(first, len(text)):
+            if start >= end:
+                break
+            if not stops.initials[ord(text[start]) & 255]:
+                continue
+            if start == len(text) - 1 and text[start] in stops.first_characters:
+                held_from = min(held_from, start)
+            by_head = stops.by_head
+            for stop in by_head.get(text[start]) or by_head.get(text[start : start + 2]) or []:
+                stop_end = start + len(stop)
+                if stop_end < end and text[start:stop_end] == stop:
+                    found_at, end = start, stop_end
+                elif stop_end > len(text) and start < held_from and stop.startswith(text[start:]):
+                    held_from = start
+        if found_at >= 0:
+            self.found, self._held = text[found_at:end], ""
+            return text[:found_at]
+        self._held = text[held_from:]
+        return text[:held_from]
+
+    def _release(self, passed: list[Any]) -> None:
         if self._held:
             passed.append(ContentDelta(self._held))
             self._held = ""
-
-    def _pass(self, text: str) -> str:
-        # The match that ends first wins, as it would if the text came a character at a time.
-        matches = [
-            (text.find(stop) + len(stop), text.find(stop)) for stop in self._stops if stop in text
-        ]
-        if matches:
-            end, start = min(matches)
-            self.found, self._held = text[start:end], ""
-            return text[:start]
-        end = min([_possible_start(text, stop) for stop in self._stops])
-        self._held = text[end:]
-        return text[:end]
-
-
-def _possible_start(text: str, stop: str) -> int:
-    """Where the longest end of `text` that `stop` begins with starts."""
-    start = text.find(stop[0], max(0, len(text) - len(stop) + 1))
-    while start >= 0 and not stop.startswith(text[start:]):
-        start = text.find(stop[0], start + 1)
-    return len(text) if start < 0 else start

@@ -1,26 +1,23 @@
-"""A parser's view of its vocabulary."""
+"""Looking up the ids that a parser is fed."""
 
 from __future__ import annotations
 
 import operator
 from typing import Any, final
 
-from dsv4_stream.vocabulary import Vocabulary, find_vocabulary
+from dsv4_stream.vocabulary import TokenTable
 
 
 @final
-class TokenTable:
-    """Looks tokens up. Copies and pickles of it refer to the vocabulary, and never hold it."""
+class Tokens:
+    """A vocabulary's table, with the look-up for most ids at hand in compiled code."""
 
-    def __init__(self, vocabulary: Vocabulary) -> None:
-        self._vocabulary = vocabulary
-        self._texts = vocabulary._ordinary_texts
-
-    def __deepcopy__(self, memo: object) -> TokenTable:
-        return self
+    def __init__(self, table: TokenTable) -> None:
+        self._table = table
+        self._texts = table.texts
 
     def __reduce__(self) -> tuple[object, ...]:
-        return _restore, (self._vocabulary._fingerprint, self._vocabulary._path)
+        return Tokens, (self._table,)
 
     def ordinary_text(self, token_id: object) -> str | None:
         """The text of a token, if it is whole characters and no control token."""
@@ -28,14 +25,23 @@ class TokenTable:
             return self._texts[token_id]
         return None
 
-    def look_up(self, token_id: Any) -> tuple[bytes, bool]:
-        """The bytes of a token, and whether it is a control token."""
-        index = operator.index(token_id)
-        token = self._vocabulary._tokens.get(index)
-        if token is None:
-            raise ValueError(f"unknown token id {index}: is this the model's own tokenizer?")
-        return token, index in self._vocabulary._control_ids
+    def count_known(self, ids: list[Any]) -> int:
+        """How many ids there are before the first that is not in the vocabulary."""
+        known = 0
+        for each in ids:
+            if self.ordinary_text(each) is None and operator.index(each) not in self._table.tokens:
+                break
+            known += 1
+        return known
+
+    def bytes_of(self, token_id: Any) -> bytes:
+        return self._table.bytes_of(token_id)
+
+    def is_control(self, token_id: Any) -> bool:
+        return operator.index(token_id) in self._table.control_ids
 
 
-def _restore(fingerprint: str, path: str | None) -> TokenTable:
-    return TokenTable(find_vocabulary(fingerprint, path))
+def as_list(ids: Any) -> list[Any]:
+    """An array makes plain numbers of its ids faster than they can be read one by one."""
+    to_list = None if isinstance(ids, tuple) else getattr(ids, "tolist", None)
+    return list(ids) if to_list is None else to_list()

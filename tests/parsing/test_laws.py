@@ -191,12 +191,13 @@ def test_memory_is_flat_over_a_million_tokens_of_prose():
     assert peak < 20_000
 
 
-@given(any_turns, cuts, tool_lists, endings)
-def test_the_shortcut_changes_nothing(turn, cuts, tools, ending):
+@given(any_turns, cuts, tool_lists, endings, stops)
+def test_the_shortcut_changes_nothing(turn, cuts, tools, ending, stop):
     mode, text = turn
-    quick, full = StreamParser(mode, tools=tools), StreamParser(mode, tools=tools)
+    quick = StreamParser(mode, tools=tools, stop=stop)
+    full = StreamParser(mode, tools=tools, stop=stop, limits=Limits(turn=10**9))  # counts each feed
     for chunk in cut_at(text, cuts + list(range(0, len(text), 4))):
-        assert merged(quick.feed(chunk)) == merged(full._feed_through_machine(chunk))
+        assert merged(quick.feed(chunk)) == merged(full.feed(chunk))
     assert quick.finish(ending) == full.finish(ending)
 
 

@@ -8,6 +8,7 @@ import tracemalloc
 
 import pytest
 from hypothesis import given
+from hypothesis import strategies as st
 from real_tokenizer import encode
 from strategies import any_turns, cuts, tool_lists
 from support import (
@@ -150,6 +151,21 @@ def test_a_stop_string_comes_before_a_fault_in_the_same_chunk(stop, content):
     for chunks in (text, [text[:10], text[10:]], list(text)):
         events = merged(run(chunks, stop=stop, strict=True))
         assert events == [ContentDelta(content), Finish("stop")]
+
+
+@given(
+    st.text("ab\u0161", max_size=12),
+    st.lists(st.text("ab\u0161", min_size=1, max_size=4), min_size=1),
+)
+def test_the_stop_string_that_ends_first_wins(text, stops):
+    ends = [(text.find(stop) + len(stop), text.find(stop)) for stop in stops if stop in text]
+    end, start = min(ends, default=(0, len(text)))
+    for chunks in ([text], list(text)):
+        events = run(chunks, stop=stops)
+        assert (outcome(events)["content"], events[-1].stop) == (
+            text[:start],
+            text[start:end] or None,
+        )
 
 
 def test_invalid_utf_8_is_replaced():

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from dsv4_stream import (
+    AnyEvent,
     ContentDelta,
-    Event,
     ReasoningDelta,
     ReasoningEnd,
     State,
@@ -75,7 +75,7 @@ class AnswerReader:
         events = self._read(text)
         return self._write(events + self._parser.finish("stop" if self._held_eos else ending))
 
-    def _read(self, text: str) -> list[Event]:
+    def _read(self, text: str) -> list[AnyEvent]:
         if not text:
             return []
         # In an open value the parser would take EOS for data, which it is only if more follows.
@@ -87,12 +87,12 @@ class AnswerReader:
             return events
         opening = self._opening + text
         self._opening = opening if self._parser.state is State.PREFIX else None
-        if self._parser._is_reasoning() or any(isinstance(e, ReasoningEnd) for e in events):
+        if self._parser.in_reasoning or any(isinstance(e, ReasoningEnd) for e in events):
             self._parser = StreamParser("thinking", tools=self._tools)
             return self._parser.feed(THINK_END + opening)
         return events
 
-    def _write(self, events: list[Event]) -> Answer:
+    def _write(self, events: list[AnyEvent]) -> Answer:
         answer = Answer()
         for event in events:
             if isinstance(event, ContentDelta):
@@ -105,7 +105,7 @@ class AnswerReader:
                 answer.calls.append(self._open_call(event.name, event.arguments))
         return answer
 
-    def _write_live(self, event: Event, pieces: list[CallPiece]) -> None:
+    def _write_live(self, event: AnyEvent, pieces: list[CallPiece]) -> None:
         if isinstance(event, ToolCallStart):
             pieces.append(self._open_call(event.name, self._speller.open()))
         elif isinstance(event, ToolCallAbort):

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from dsv4_stream import Event, ReasoningDelta, ReasoningEnd, State, StreamParser
+from dsv4_stream import AnyEvent, ReasoningDelta, ReasoningEnd, State, StreamParser
 from dsv4_stream.dialects import EOS, ThinkingMode
 from dsv4_stream.integrations.halves.request import Ending, Tools
 
@@ -19,7 +19,7 @@ def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: Ending) -> 
     reasoning, end = _reasoning_in(events)
     if end is not None:
         return Split(reasoning, text[end:])
-    return Split(reasoning) if parser._is_reasoning() else Split(rest=text)
+    return Split(reasoning) if parser.in_reasoning else Split(rest=text)
 
 
 class Splitter:
@@ -46,7 +46,7 @@ class Splitter:
         if parser.state is State.EOS:  # only `finish` may settle what was held
             return Split()
         reasoning, end = _reasoning_in(events)
-        if end is None and (parser._is_reasoning() or parser.state is State.PREFIX):
+        if end is None and (parser.in_reasoning or parser.state is State.PREFIX):
             self._sent.append(reasoning)
             return Split(reasoning)
         self.has_handed_over = True
@@ -66,7 +66,7 @@ class Splitter:
         return Split(whole.reasoning[len(sent) :], whole.rest)
 
 
-def _reasoning_in(events: list[Event]) -> tuple[str, int | None]:
+def _reasoning_in(events: list[AnyEvent]) -> tuple[str, int | None]:
     """The reasoning in `events` and, if it ends there, the offset of the raw rest."""
     reasoning = ""
     for event in events:

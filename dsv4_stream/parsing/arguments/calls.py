@@ -48,6 +48,14 @@ class Call:
         self._withheld = False  # the arguments so far have had no events
         self._respelt: dict[str, str] = {}  # values that were repeated, in a spelling to compare
 
+    def copy(self, output: Output) -> Call:
+        twin: Call = Call(self.opener, self.start, self.index, output, self._tools, self._max_depth)
+        twin.end, twin.broken, twin.faults_before = self.end, self.broken, self.faults_before
+        twin.is_empty, twin.has_body, twin._withheld = self.is_empty, self.has_body, self._withheld
+        twin.arguments.update(self.arguments)
+        twin._respelt.update(self._respelt)
+        return twin
+
     def is_vouched(self) -> bool:
         """Whether the tool is declared and its required parameters are present."""
         schema = self._schema()
@@ -88,21 +96,22 @@ class Call:
         if self.broken is None:
             self.broken = kind
 
-    def begin_parameter(self, opener: Tag) -> bool:
-        """Announce a parameter, unless it must wait. Return whether its value streams."""
+    def begin_parameter(self, opener: Tag) -> ParameterStart | None:
+        """Announce a parameter, unless it must wait."""
         name = opener.name
         is_first, self.is_empty = self.is_empty, False
         if self.broken is not None or name in self.arguments:
-            return False
+            return None
         if is_first and self._may_be_wrapping(name):
             self._withheld = True
-            return False
+            return None
         if self._withheld:
             self._announce_withheld()
         flag = self._flag(opener)
-        streams = flag == "true" or (not flag and self.types(name) == _STRING)
-        self._output.emit(ParameterStart(self.index, name, streams))
-        return streams
+        is_string = flag == "true" or (not flag and self.types(name) == _STRING)
+        start = ParameterStart(self.index, name, is_string)
+        self._output.emit(start)
+        return start
 
     def end_parameter(self, opener: Tag, text: str, nested: str) -> None:
         """`nested` is the value as JSON, if it was written as parameters."""
@@ -150,6 +159,8 @@ class Call:
             self.mark_broken(FaultKind.JSON_BODY, offset, text)
         elif self.broken is None:
             self.is_empty = False
+            if self._output.takes_marks:
+                self._output.mark("value", offset, offset + len(text))
             self._withhold(members, offset)
 
     def _convert(self, opener: Tag, text: str) -> str:

@@ -71,9 +71,6 @@ class Toolbox:
         self._schemas: dict[str, object] | None = None
         self._tools: dict[str, Schema] = {}
 
-    def __deepcopy__(self, memo: object) -> Toolbox:
-        return self  # it only ever fills its own caches
-
     def find(self, name: str) -> Schema | None:
         schemas = self._read()
         if name not in self._tools and name in schemas:

@@ -80,6 +80,13 @@ class Lexer:
         self._inside_tag = False
         self._last_tag: Tag | None = None
 
+    def copy(self, lexemes: list[str | Tag]) -> Lexer:
+        twin: Lexer = Lexer(lexemes, self._tag_limit, not self._reads_wrecks)
+        twin.offset, twin.held, twin.last_text = self.offset, self.held, self.last_text
+        twin.has_listed = self.has_listed
+        twin._inside_tag, twin._last_tag = self._inside_tag, self._last_tag
+        return twin
+
     def feed(self, text: str) -> str:
         """List each tag that `text` completes, and the text before it.
 

@@ -11,7 +11,8 @@ from dsv4_stream.parsing.lexing.nearest import LONGEST_WRECK
 from dsv4_stream.parsing.lexing.reading import is_botched_closer
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.lexing.words import SPELLINGS
-from dsv4_stream.parsing.machine.turn import Survey, Turn
+from dsv4_stream.parsing.machine.parts import Survey
+from dsv4_stream.parsing.machine.turn import Turn
 
 
 def survey(turn: Turn) -> Survey:
@@ -24,7 +25,7 @@ def survey(turn: Turn) -> Survey:
     later_names: set[str] = set()
     tag_follows = True
     for index in range(tape.index() - 1, turn.value.start - 1, -1):
-        lexeme = tape.lexemes[index]
+        lexeme = tape.at(index)
         if isinstance(lexeme, str):
             tag_follows = tag_follows and lexeme.isspace()
             continue
@@ -68,7 +69,7 @@ class Search:
     def finds_end(self) -> bool:
         turn = self._turn
         while True:
-            lexeme = turn.tape.lexemes[self.index]
+            lexeme = turn.tape.at(self.index)
             if isinstance(lexeme, str):
                 if self._depth == 0 and not lexeme.isspace():
                     self._in_block, self.fresh_block = False, -1

@@ -31,6 +31,13 @@ class Line:
         self._fence_character = ""
         self._fence_length = 0
 
+    def copy(self) -> Line:
+        twin: Line = Line()
+        twin._phase, twin._backticks = self._phase, self._backticks
+        twin._run_character, twin._run_length = self._run_character, self._run_length
+        twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
+        return twin
+
     def at_column_zero(self) -> bool:
         return self._phase == _COLUMN_ZERO
 

@@ -23,7 +23,7 @@ def read(turn: Turn, closer: int, text: str) -> None:
     """Set the value to its object, if the schema says that it is one. Else there is no call."""
     value, offset = turn.value, turn.value.opener.end
     if "object" in turn.call.types(value.opener.name):
-        value.nested = _read_object(turn.tape, value.start, closer, turn.max_depth)
+        value.nested = _read_object(turn.tape, value.start, closer, turn.options.max_depth)
     if value.nested:
         turn.output.fault(FaultKind.NESTED_PARAMETERS, offset, text)
     elif value.opener.string != "true":
@@ -41,7 +41,7 @@ def _read_object(tape: Tape, start: int, end: int, max_depth: int) -> str:
     names: list[str] = []
     index = start
     while index < end and len(objects) <= max_depth:
-        lexeme = tape.lexemes[index]
+        lexeme = tape.at(index)
         if isinstance(lexeme, str):
             if not lexeme.isspace():
                 return ""

@@ -231,8 +231,8 @@ def run(turn: Turn, text: str) -> None:
     if text:
         lexemes.append(text)
     state = turn.state
-    while tape.cursor < len(lexemes):
-        lexeme = lexemes[tape.cursor]
+    while tape.cursor - tape.base < len(lexemes):
+        lexeme = tape.at(tape.cursor) if tape.base else lexemes[tape.cursor]
         tape.cursor += 1
         if isinstance(lexeme, str):
             kind = _SPACE if lexeme.isspace() else _TEXT

@@ -66,7 +66,7 @@ def _is_certain(turn: Turn, first: int) -> bool:
         return False
     if line.at_column_zero() and turn.tape.tag(first).is_real():
         return True
-    repeats = turn.tape.lexemes[first + 1 : turn.tape.index()]
+    repeats = [turn.tape.at(index) for index in range(first + 1, turn.tape.index())]
     return any(isinstance(each, Tag) and each.lead != "" and each.is_real() for each in repeats)
 
 
@@ -108,7 +108,7 @@ def open_wrapper(turn: Turn, tag: Tag) -> State:
         turn.fault(FaultKind.SEVERAL_BLOCKS, tag)
     if tag.lead != "\n\n":
         turn.output.fault(FaultKind.LOOSE_LAYOUT, tag.start, tag.lead)
-    layout.check_spelling(turn, tag, turn.wrapper_spelling)
+    layout.check_spelling(turn, tag, turn.options.wrapper)
     blocks.count += 1
     blocks.is_open = True
     return State.TOOL_CALLS
@@ -151,7 +151,7 @@ def close_wrapper(turn: Turn, tag: Tag) -> State:
     if not turn.blocks.is_open:
         return stray_closer(turn, tag)
     layout.check_gap(turn, tag)
-    layout.check_spelling(turn, tag, turn.wrapper_spelling)
+    layout.check_spelling(turn, tag, turn.options.wrapper)
     turn.blocks.is_open = False
     return _leave(turn) if turn.draft is None else State.TOOL_CALLS
 

@@ -6,17 +6,16 @@ the end they are released, or its source is shown as text.
 
 from __future__ import annotations
 
-from copy import copy
-
 from dsv4_stream.events import FaultKind, ReasoningEnd
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import layout, prose
-from dsv4_stream.parsing.machine.turn import Draft, Turn
+from dsv4_stream.parsing.machine.parts import Draft
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
 
 def begin(turn: Turn, start: int) -> Draft:
-    turn.draft = draft = Draft(start, turn.prose.line.in_code(), copy(turn.blocks))
+    turn.draft = draft = Draft(start, turn.prose.line.in_code(), turn.blocks.copy())
     turn.output.set_aside()
     return draft
 
@@ -39,7 +38,7 @@ def refute(turn: Turn, _lexeme: object) -> State:
 def show(turn: Turn, flaw: FaultKind | None) -> State:
     """Give the draft as text. If only a `flaw` has kept it from being calls, that is a fault."""
     draft, tape = _current(turn), turn.tape
-    before = tape.lexemes[tape.index() - 1]
+    before = tape.at(tape.index() - 1)
     if draft.text_end < 0 and isinstance(before, Tag) and before.kind is Kind.EOS:
         draft.text_end = tape.index() - 1  # it was data only for as long as it stood in a value
     offset, source = _withdraw(turn)
@@ -94,7 +93,7 @@ def _withdraw(turn: Turn) -> tuple[int, str]:
     turn.output.take_aside()
     turn.output.call_index = None
     turn.draft = None
-    turn.blocks = draft.blocks_before
+    turn.blocks = draft.blocks_before.copy()
     turn.scouted.for_stop = max(turn.scouted.for_stop, tape.start)
     end = draft.text_end if draft.text_end >= 0 else tape.index()
     tape.rewind(end)

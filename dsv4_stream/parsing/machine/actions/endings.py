@@ -73,7 +73,7 @@ def _has_sure_edge(turn: Turn, text: str, closer: Tag) -> bool:
     if closer.text != f"<{opener.spelling}>":
         return closer.is_real() or not debris.ends_in_half_a_closer(text)
     if opener.string == "false":
-        return literals.is_json(text, turn.max_depth) and text == text.rstrip()
+        return literals.is_json(text, turn.options.max_depth) and text == text.rstrip()
     return text[-1:].isalnum() or text.endswith("\n")
 
 
@@ -88,11 +88,13 @@ def _take(turn: Turn, text: str, resume: int) -> State:
     value, call = turn.value, turn.call
     if value.streams and call.broken is None:
         sent = value.held_from - value.opener.end
-        if value.nested or len(text) < sent:
+        if value.is_string and (value.nested or len(text) < sent):
             # What was sent is not the value, so the call is given again under a new index.
             call.restart(turn.blocks.count_call())
         elif len(text) > sent:
             turn.output.emit(ParameterDelta(call.index, text[sent:]))
+    if turn.output.takes_marks:
+        turn.output.mark("value", value.opener.end, value.opener.end + len(text))
     call.end_parameter(value.opener, text, value.nested)
     turn.tape.rewind(resume)
     return State.INVOKE

@@ -8,7 +8,8 @@ from dsv4_stream.events import FaultKind
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import blocks, bodies, drafts, invokes, prose
-from dsv4_stream.parsing.machine.turn import Body, Turn
+from dsv4_stream.parsing.machine.parts import JsonBody
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
 
@@ -22,7 +23,7 @@ def in_prose(turn: Turn, tag: Tag) -> State:
 def in_block(turn: Turn, tag: Tag) -> State:
     if turn.draft is None or turn.blocks.is_open or _is_closer(tag):
         return blocks.prose_in_block(turn, tag)
-    turn.body = Body(turn.tape.cursor)
+    turn.body = JsonBody(turn.tape.cursor)
     return State.FOREIGN_CALL
 
 
@@ -41,7 +42,9 @@ def tag(turn: Turn, tag: Tag) -> State:
         return drafts.refute(turn, tag)
     tape, start = turn.tape, turn.body.start
     opener, source = tape.tag(start - 1), tape.source(start, tape.index())
-    name, arguments = (opener.name, source) if opener.name else _split(source, turn.max_depth)
+    name, arguments = (
+        (opener.name, source) if opener.name else _split(source, turn.options.max_depth)
+    )
     if not name:
         return drafts.refute(turn, tag)
     named = Tag(Kind.INVOKE, opener.text, "")

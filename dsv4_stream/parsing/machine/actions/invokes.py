@@ -15,7 +15,8 @@ from dsv4_stream.parsing.arguments.calls import Call
 from dsv4_stream.parsing.lexing.reading import syntax_fault
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import drafts, layout
-from dsv4_stream.parsing.machine.turn import Body, Turn, Value
+from dsv4_stream.parsing.machine.parts import JsonBody, Value
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
 
@@ -23,8 +24,8 @@ def open_call(turn: Turn, tag: Tag) -> State:
     faults_before = turn.output.markup_faults
     if tag.name and not _is_surplus(turn):
         turn.output.call_index = turn.blocks.calls_started
-        layout.check_spelling(turn, tag, turn.invoke_spelling)
-        if turn.has_namespaces and namespace_problem(tag.name) is not None:
+        layout.check_spelling(turn, tag, turn.options.invoke)
+        if turn.options.has_namespaces and namespace_problem(tag.name) is not None:
             turn.output.forbid(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
     call = start_call(turn, tag, turn.tape.index())
     call.faults_before = faults_before
@@ -60,7 +61,7 @@ def start_call(turn: Turn, tag: Tag, start: int) -> Call:
 
 
 def _is_surplus(turn: Turn) -> bool:
-    return turn.max_calls is not None and turn.blocks.calls_ended >= turn.max_calls
+    return turn.options.max_calls is not None and turn.blocks.calls_ended >= turn.options.max_calls
 
 
 def open_nameless(turn: Turn, tag: Tag) -> State:
@@ -78,7 +79,7 @@ def open_unreadable(turn: Turn, wreck: Tag) -> State:
 
 def _new_call(turn: Turn, tag: Tag, start: int, index: int) -> Call:
     turn.output.call_index = index if index >= 0 else None
-    turn.call = Call(tag, start, index, turn.output, turn.tools, turn.max_depth)
+    turn.call = Call(tag, start, index, turn.output, turn.tools, turn.options.max_depth)
     return turn.call
 
 
@@ -91,8 +92,8 @@ def open_parameter(turn: Turn, tag: Tag) -> State:
     elif call.broken is None and not call.has_body:
         layout.check_gap(turn, tag, call.is_empty)
         has_flag = tag.string.lower() in ("true", "false")
-        if has_flag or tag.spelling != turn.parameter_spelling:
-            layout.check_spelling(turn, tag, turn.parameter_spelling)
+        if has_flag or tag.spelling != turn.options.parameter:
+            layout.check_spelling(turn, tag, turn.options.parameter)
         if not has_flag:
             turn.fault(FaultKind.MISSING_STRING_ATTR, tag)
     return begin_value(turn, tag, "")
@@ -102,7 +103,11 @@ def begin_value(turn: Turn, opener: Tag, head: str) -> State:
     call = turn.call
     if call.has_body:
         call.mark_broken(FaultKind.UNREADABLE_CALL, opener.offset, opener.text)
-    turn.value = value = Value(opener, head, turn.tape.cursor, call.begin_parameter(opener))
+    start = call.begin_parameter(opener)
+    turn.value = value = Value(opener, head, turn.tape.cursor)
+    if start is not None:
+        value.is_string = start.is_string
+        value.streams = start.is_string or turn.options.streams_json
     if head and value.streams:
         turn.output.emit(ParameterDelta(call.index, head))
     return State.PARAMETER
@@ -117,7 +122,7 @@ def text(turn: Turn, text: str) -> State:
         turn.output.forbid(FaultKind.JSON_BODY, offset, words)
         turn.call.is_empty = False
         turn.call.has_body = True
-        turn.body = Body(turn.tape.after_last_tag())
+        turn.body = JsonBody(turn.tape.after_last_tag())
         return State.JSON_BODY
     if turn.draft is not None:
         return drafts.refute(turn, text)
@@ -139,7 +144,7 @@ def wrapper(turn: Turn, tag: Tag) -> State:
         draft.flaw = draft.flaw or FaultKind.UNREADABLE_CALL
         if drafts.yields_to(turn, draft, tag):
             return drafts.refute(turn, tag)
-    elif tag.spelling != turn.wrapper_spelling and turn.suspects(tag):
+    elif tag.spelling != turn.options.wrapper and turn.suspects(tag):
         return State.WRECK
     return other_tag(turn, tag)
 
@@ -167,7 +172,7 @@ def close(turn: Turn, tag: Tag) -> State:
         return State.WRECK
     if turn.call.broken is None:
         layout.check_gap(turn, tag, turn.call.is_empty)
-        layout.check_spelling(turn, tag, turn.invoke_spelling)
+        layout.check_spelling(turn, tag, turn.options.invoke)
     if tag.spelling != turn.call.opener.spelling:
         return _await_next_tag(turn)
     return end_call(turn, turn.tape.cursor)
@@ -239,6 +244,9 @@ def end_call(turn: Turn, end: int) -> State:
         call.vouch()
     if call.broken is None:
         turn.blocks.calls_ended += 1
+        if output.takes_marks:
+            source = turn.tape.source(call.start, end)
+            output.mark("markup", call.opener.offset, call.opener.start + len(source))
         output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
     else:
         output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end), "dropped")

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dsv4_stream.dialects import ASSISTANT, DSML
 from dsv4_stream.events import ContentDelta, FaultKind, ReasoningDelta, ReasoningEnd
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
-from dsv4_stream.parsing.machine.turn import Prose, Turn
+from dsv4_stream.parsing.machine.parts import Prose
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
 
 
@@ -26,6 +27,9 @@ def show(turn: Turn, offset: int, text: str) -> None:
         if not text:
             return
     thinking = prose.section is State.THINKING
+    if turn.output.takes_marks:
+        start = max(offset, turn.prefill_length)
+        turn.output.mark("reasoning" if thinking else "content", start, start + len(text))
     turn.output.emit(ReasoningDelta(text) if thinking else ContentDelta(text))
 
 

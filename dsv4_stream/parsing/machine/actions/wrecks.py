@@ -73,7 +73,7 @@ def _between_invokes(turn: Turn, text: str, follows: Kind) -> State | None:
     invoke = _nearest_invoke(turn, text)
     if invoke is not None and (follows is not Kind.TEXT or invoke.text != text.rstrip()):
         _report(turn, invoke, turn.blocks.calls_started)
-        invoke.spelling = turn.invoke_spelling
+        invoke.spelling = turn.options.invoke
         return invokes.open_mended_call(turn, invoke, _pass(turn, invoke.end).strip())
     if follows in (Kind.PARAMETER, Kind.INVOKE_END) and not turn.wreck.begins_with_tag:
         return invokes.open_unreadable(turn, _as_tag(turn, text))
@@ -91,7 +91,7 @@ def _in_invoke(turn: Turn, text: str, follows: Kind) -> State | None:
     opener = nearest.nearest_opener(text, Kind.PARAMETER, call.listed_names(), call.allows)
     if opener is not None:
         _report(turn, opener, call.index)
-        opener.spelling = turn.parameter_spelling
+        opener.spelling = turn.options.parameter
         return invokes.begin_value(turn, opener, _pass(turn, opener.end))
     if call.is_empty and text.startswith("{"):
         return None
@@ -108,7 +108,7 @@ def _in_invoke(turn: Turn, text: str, follows: Kind) -> State | None:
         # The call is lost, but what follows is still a value, and calls quoted in it are data.
         call.mark_broken(FaultKind.UNREADABLE_CALL, offset, text)
         opener = _as_tag(turn, text[0])
-        opener.spelling = turn.parameter_spelling
+        opener.spelling = turn.options.parameter
         return invokes.begin_value(turn, opener, _pass(turn, opener.end))
     return None
 
