@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
 from dsv4_stream.dialects import Dialect
-from dsv4_stream.events import Event
+from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.serving.request import Request
 
@@ -18,7 +18,7 @@ class Protocol(NamedTuple):
     name: str
     paths: tuple[str, ...]
     read: Callable[[bytes, Dialect], Request]
-    whole: Callable[[Writer, list[Event]], object]
+    whole: Callable[[Writer, list[AnyEvent]], object]
     error_body: Callable[[ApiError], object]  # before a stream
     error_frame: Callable[[Writer, ApiError], bytes]  # during one
     keep_alive: Callable[[Writer], bytes]
