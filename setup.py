@@ -16,6 +16,9 @@ COMPILED_MODULES = [
     "parsing/**/*.py",
     "prompt/*.py",
     "chat/response.py",
+    "responses/items.py",
+    "responses/response.py",
+    "serving/frames.py",
     "messages/response.py",
 ]
 # These run once per turn. As Python they take whatever the reference takes, and can be inspected.

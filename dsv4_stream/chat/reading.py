@@ -167,9 +167,7 @@ def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], st
         name = names.get((name, namespace), unlisted)
     if call.custom is not None:
         return tools.custom_call(name, function.input, call.id)
-    # Some clients send an empty string for a call without arguments.
-    is_blank = isinstance(function.arguments, str) and not function.arguments.strip()
-    return ToolCall(name, None if is_blank else function.arguments, call.id)
+    return tools.function_call(name, function.arguments, call.id)
 
 
 def _ends_in_prefix(messages: list[ChatMessage]) -> bool:

@@ -31,7 +31,8 @@ class Request:
     choices: int = 1
     logprobs: int | None = None  # how many alternatives to list for each token
 
-    left_out: Sequence[str] = ()  # the types of server tools that were not offered, for a log
+    left_out: Sequence[str] = ()  # the types of server tools and items not shown, for a log
+    echo: Mapping[str, Any] = field(default_factory=dict)  # settings that the reply repeats
     places: Mapping[str, str] = field(default_factory=dict)
 
     def place(self, name: str) -> str:

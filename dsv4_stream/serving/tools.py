@@ -28,6 +28,7 @@ class OfferedTool:
     is_custom: bool = False  # it takes free-form text, as the one parameter `input`
     is_strict: bool = False
     is_deferred: bool = False  # callable, but not listed at the start of the prompt
+    is_search: bool = False  # the client answers its calls with more tools
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,12 @@ def describe_custom(description: str, syntax: str = "", grammar: str = "") -> st
     """A custom tool's description, with the grammar of its input if it has one."""
     rule = f"The input must match this {syntax} grammar:\n{grammar}" if grammar else ""
     return "\n\n".join(filter(None, [description, rule]))
+
+
+def function_call(name: str, arguments: object, call_id: str) -> ToolCall:
+    # Some clients send an empty string for a call without arguments.
+    is_blank = isinstance(arguments, str) and not arguments.strip()
+    return ToolCall(name, None if is_blank else arguments, call_id)
 
 
 def custom_call(name: str, text: str, call_id: str) -> ToolCall:

@@ -1,0 +1,7 @@
+"""OpenAI's Responses without I/O: a request to a prompt and a parser, and events to the reply."""
+
+from dsv4_stream.errors import RequestError
+from dsv4_stream.responses.request import ResponsesRequest
+from dsv4_stream.responses.response import ResponseWriter
+
+__all__ = ["RequestError", "ResponseWriter", "ResponsesRequest"]

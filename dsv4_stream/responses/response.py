@@ -1,0 +1,252 @@
+"""Events to a stream of Responses events, and to the whole response."""
+
+from __future__ import annotations
+
+import os
+import time
+from collections.abc import Iterable, Mapping
+from typing import Any, Final, final
+
+from dsv4_stream.arguments import ArgumentSpeller
+from dsv4_stream.events import (
+    ContentDelta,
+    Event,
+    Finish,
+    ReasoningDelta,
+    ReasoningEnd,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.responses import items
+from dsv4_stream.responses.items import Item, Kind, Notice
+from dsv4_stream.serving.frames import compact, quote_ascii, read_frames
+from dsv4_stream.serving.tools import OfferedTool, by_model_name
+from dsv4_stream.serving.usage import Usage, read_usage
+
+# What the deltas of the open item carry.
+_NOTHING: Final = 0
+_REASONING: Final = 1
+_CONTENT: Final = 2
+_ARGUMENTS: Final = 3
+
+
+@final
+class ResponseWriter:
+    """Writes one response. Use one of `sse`, `chunks` and `response` on it.
+
+    A call is sent only once it has ended, unless `whole_calls` is off; even then, that of
+    a custom tool or a tool search is. With `as_summary` the reasoning goes as its item's
+    summary. `settings` are repeated in every response object.
+    Set `usage` at any time before the `Finish` event is written.
+    """
+
+    def __init__(
+        self,
+        model: str,
+        *,
+        id: str | None = None,
+        created: int | None = None,
+        whole_calls: bool = True,
+        as_summary: bool = False,
+        tools: Iterable[OfferedTool] = (),
+        settings: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.usage: Usage | Mapping[str, Any] | None = None
+        self._unique = os.urandom(12).hex()
+        self._fields: dict[str, Any] = {
+            "id": id or f"resp_{self._unique}",
+            "object": "response",
+            "created_at": int(time.time()) if created is None else created,
+            "model": model,
+            "status": "in_progress",
+            "error": None,
+            "incomplete_details": None,
+            "usage": None,
+            "store": False,
+            "parallel_tool_calls": True,
+            "tool_choice": "auto",
+            "tools": [],
+            **(settings or {}),
+        }
+        self._whole_calls = whole_calls
+        self._as_summary = as_summary
+        self._tools = by_model_name(tools)
+        self._items: list[Item] = []
+        self._is_over = False
+        self._sequence = 0
+        self._speller = ArgumentSpeller()
+        # Of the open item, which is the last.
+        self._carries = _NOTHING
+        self._pieces: list[str] = []
+        self._delta_head = ""
+
+    def sse(self, events: Iterable[Event]) -> bytes:
+        """The server-sent events for `events`. The first use also begins the stream."""
+        if self._sequence and isinstance(events, list) and len(events) <= 1:
+            return self._frame(events[0]).encode() if events else b""
+        return (self._begin() + "".join([self._frame(event) for event in events])).encode()
+
+    def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
+        """The same events as dicts."""
+        return read_frames(self.sse(events))
+
+    def response(self, events: Iterable[Event]) -> dict[str, Any]:
+        """The `response` object for all the events of a turn."""
+        self.sse(events)
+        if not self._is_over:
+            raise ValueError("a whole response needs the whole turn: add the events of finish()")
+        return self._snapshot()
+
+    def completion(self, events: Iterable[Event]) -> dict[str, Any]:
+        """`response`, by the name that the writers of all protocols share."""
+        return self.response(events)
+
+    def keep_alive(self) -> bytes:
+        """An event that changes nothing. Codex does not count a comment as a sign of life."""
+        if self._is_over:
+            return b""
+        return (self._begin() or self._announce("in_progress")).encode()
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        """End the stream with a failure that would have had this HTTP status.
+
+        The open item is not closed, so that a client which tries again leaves it out.
+        """
+        if self._is_over:
+            return b""
+        start = self._begin()
+        if self._carries != _NOTHING:
+            self._items[-1].status = "incomplete"
+        self._fields["error"] = {"code": _error_code(status, code), "message": message}
+        return (start + self._end("failed")).encode()
+
+    def _frame(self, event: Event) -> str:
+        if isinstance(event, ReasoningDelta):
+            if self._carries == _REASONING:
+                return self._delta(event.text)
+            return self._open_reasoning() + self._delta(event.text)
+        if isinstance(event, ContentDelta):
+            if self._carries == _CONTENT:
+                return self._delta(event.text)
+            return self._open_message() + self._delta(event.text)
+        if self._carries == _ARGUMENTS:
+            return self._stream_call(event)
+        if isinstance(event, ToolCallStart):
+            return self._start_call(event.name)
+        if isinstance(event, ToolCallEnd):
+            return self._whole_call(event)
+        if isinstance(event, ReasoningEnd):
+            return self._close()
+        return self._finish(event) if isinstance(event, Finish) else ""
+
+    def _delta(self, text: str) -> str:
+        self._pieces.append(text)
+        number = self._sequence
+        self._sequence = number + 1
+        return f'{self._delta_head}{number},"delta":{quote_ascii(text)}}}\n\n'
+
+    def _open_reasoning(self) -> str:
+        kind = items.SUMMARY if self._as_summary else items.REASONING
+        return self._open(kind, _REASONING, {"summary": []})
+
+    def _open_message(self) -> str:
+        return self._open(items.MESSAGE, _CONTENT, {"role": "assistant", "phase": "final_answer"})
+
+    def _open_call(self, name: str) -> str:
+        tool = self._tools.get(name)
+        call_id = f"call_{len(self._items)}_{self._unique}"
+        fields = {"call_id": call_id, **items.call_fields(name, tool)}
+        return self._open(items.call_kind(tool), _ARGUMENTS, fields)
+
+    def _start_call(self, name: str) -> str:
+        if self._carries == _CONTENT:
+            self._items[-1].fields["phase"] = "commentary"
+        if self._whole_calls or items.call_kind(self._tools.get(name)) != items.FUNCTION_CALL:
+            return self._close()
+        return self._open_call(name) + self._delta(self._speller.open())
+
+    def _stream_call(self, event: Event) -> str:
+        if isinstance(event, ToolCallAbort):
+            return self._close("incomplete")
+        piece = self._speller.spell(event)
+        frames = self._delta(piece) if piece else ""
+        return frames + self._close() if isinstance(event, ToolCallEnd) else frames
+
+    def _whole_call(self, call: ToolCallEnd) -> str:
+        frames = self._open_call(call.name)
+        item = self._items[-1]
+        text = items.call_text(item.kind, call.arguments)
+        if item.kind.text_event:
+            frames += self._delta(text)
+        else:
+            item.pieces.append(text)
+        return frames + self._close()
+
+    def _open(self, kind: Kind, carries: int, fields: dict[str, Any]) -> str:
+        frames = self._close()
+        item = Item(kind, len(self._items), self._unique, fields)
+        self._items.append(item)
+        self._carries, self._pieces, self._delta_head = carries, item.pieces, _head(item.delta())
+        return frames + self._write(item.opening())
+
+    def _close(self, status: str = "completed") -> str:
+        if self._carries == _NOTHING:
+            return ""
+        self._carries = _NOTHING
+        self._items[-1].status = status
+        return self._write(self._items[-1].closing())
+
+    def _begin(self) -> str:
+        return "" if self._sequence else self._announce("created") + self._announce("in_progress")
+
+    def _finish(self, event: Finish) -> str:
+        status = "incomplete" if event.reason == "length" else "completed"
+        if status == "incomplete":
+            self._fields["incomplete_details"] = {"reason": "max_output_tokens"}
+        return self._close(status) + self._end(status)
+
+    def _end(self, status: str) -> str:
+        self._is_over = True
+        self._fields["status"] = status
+        if self.usage is not None:
+            self._fields["usage"] = _spell_usage(read_usage(self.usage))
+        return self._announce(status)
+
+    def _announce(self, name: str) -> str:
+        return self._write([(name, {"response": self._snapshot()})])
+
+    def _snapshot(self) -> dict[str, Any]:
+        # A cut call keeps its place for as long as events refer to items by their index.
+        kept = [item for item in self._items if not (self._is_over and item.is_cut_call)]
+        return {**self._fields, "output": [item.as_dict() for item in kept]}
+
+    def _write(self, notices: list[Notice]) -> str:
+        first = self._sequence
+        self._sequence += len(notices)
+        return "".join([f"{_head(notice)}{first + i}}}\n\n" for i, notice in enumerate(notices)])
+
+
+def _head(notice: Notice) -> str:
+    """A frame up to its sequence number."""
+    name = "response." + notice[0]
+    return f'event: {name}\ndata: {compact({"type": name, **notice[1]})[:-1]},"sequence_number":'
+
+
+def _error_code(status: int, code: str) -> str:
+    """Codex compacts after the first of these, gives up at `invalid_prompt`, and else retries."""
+    if code == "context_length_exceeded":
+        return code
+    if status == 429:
+        return "rate_limit_exceeded"
+    return "invalid_prompt" if status < 500 and status != 408 else "server_error"
+
+
+def _spell_usage(usage: Usage) -> dict[str, Any]:
+    return {
+        "input_tokens": usage.prompt_tokens,
+        "input_tokens_details": {"cached_tokens": usage.cached_tokens, "cache_write_tokens": 0},
+        "output_tokens": usage.completion_tokens,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+    }
