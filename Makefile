@@ -9,7 +9,7 @@ PURE := PYTHONPATH=$(abspath $(VENV))/pure
 SOURCES := pyproject.toml setup.py $(shell find dsv4_stream -name __pycache__ -prune -o -print)
 LLAMA_SERVER ?= $(abspath $(ENGINES))/llama/bin/llama-server
 
-.PHONY: demo test lint pytest test-long test-engines fuzz bench bench-load docs clean
+.PHONY: demo test lint pytest test-long test-agents test-engines fuzz bench bench-load docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/dsv4-stream demo
@@ -29,6 +29,10 @@ pytest: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
 
 test-long:
 	HYPOTHESIS_PROFILE=long $(MAKE) pytest
+
+# Claude Code and Codex, from npm, through the real gateway.
+test-agents: $(VENV)/installed $(VENV)/group-test
+	tests/agents/run.sh $(BIN)/pytest tests/agents
 
 test-engines: $(LLAMA_SERVER)
 	PYTHON=$(PYTHON) tests/engines/install.sh $(ENGINES)
@@ -57,7 +61,7 @@ docs: $(VENV)/pure
 	$(PURE) $(BIN)/python docs/draw_machine.py
 
 clean:
-	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks
+	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks tests/agents/node_modules
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)
