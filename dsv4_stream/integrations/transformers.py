@@ -5,9 +5,8 @@ from __future__ import annotations
 import json
 import queue
 import threading
-from collections.abc import Callable, Generator, Iterator, Mapping
+from collections.abc import Callable, Generator, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from itertools import groupby
 from typing import Any, Literal
 from weakref import WeakKeyDictionary
 
@@ -15,8 +14,7 @@ import torch
 from transformers import LogitsProcessor, StoppingCriteria, StoppingCriteriaList
 from transformers.generation.streamers import BaseStreamer
 
-from dsv4_stream import AnyEvent, Segment, State, StreamParser, Vocabulary
-from dsv4_stream.dialects import ASSISTANT, EOS, THINK_END
+from dsv4_stream import AnyEvent, StreamParser, Vocabulary
 from dsv4_stream.vocabulary import vocabulary_from_json
 
 __all__ = ["EventStreamer", "StopAtTurnEnd", "ThinkingBudget", "generate_events"]
@@ -36,15 +34,11 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
     def __init__(
         self, tokenizer: Any, on_event: Callable[[int, AnyEvent], object], **parser_options: Any
     ) -> None:
-        self._tokenizer = tokenizer
         self._on_event = on_event
         if parser_options.get("vocabulary") is None:
             parser_options["vocabulary"] = _vocabulary_of(tokenizer)
         self._parser_options = parser_options
-        control_ids: dict[str, int] = tokenizer.get_added_vocab()
-        if EOS not in control_ids:
-            raise ValueError(f"the tokenizer has no token {EOS}: is it DeepSeek's?")
-        self._eos_id = control_ids[EOS]
+        self._eos_id: int = parser_options["vocabulary"].eos_id
         self._pad_id: int | None = tokenizer.pad_token_id
         # One for each row once the prompt has come; None when that row has ended.
         self._parsers: list[StreamParser | None] = []
@@ -56,10 +50,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
             raise RuntimeError("this streamer has ended; make a new one for each generate()")
         rows = (value[:, None] if value.dim() == 1 else value).tolist()
         if not self._parsers:
-            self._parsers = [
-                StreamParser.after(_last_turn(self._tokenizer, prompt), **self._parser_options)
-                for prompt in rows
-            ]
+            self._parsers = [StreamParser.after(ids, **self._parser_options) for ids in rows]
             return
         for row, ids in enumerate(rows):
             for token_id in ids:
@@ -83,16 +74,12 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         parser = self._parsers[row]
         if parser is None:
             return
-        if token_id == self._eos_id:
-            if parser.state is not State.PARAMETER:  # there it would be data
-                self._emit(row, parser.feed_ids([token_id]))
-            self._finish(row, parser, "stop")
-        elif token_id == self._pad_id:  # another criterion has ended this row
+        if token_id == self._pad_id != self._eos_id:  # another criterion has ended this row
             self._finish(row, parser, "length")
-        else:
-            self._emit(row, parser.feed_ids([token_id]))
-            if parser.state is State.EOS:
-                self._finish(row, parser, "stop")
+            return
+        self._emit(row, parser.feed_ids([token_id]))
+        if parser.done:
+            self._finish(row, parser, "stop")
 
     def _finish(self, row: int, parser: StreamParser, reason: Literal["stop", "length"]) -> None:
         self._parsers[row] = None
@@ -104,7 +91,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
 
 
 class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
-    """Ends each row whose turn `streamer` has seen end, at EOS or at a `stop` string.
+    """Ends each row whose turn `streamer` has seen end: see `StreamParser.done`.
 
     `generate()` asks before it streams a step, so it samples a token or two
     past a stop string. They give no events.
@@ -129,9 +116,8 @@ class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
     def __init__(self, tokenizer: Any, budget: int, prompt_length: int) -> None:
         if budget < 0:
             raise ValueError(f"budget must be 0 or more, not {budget}")
-        self._tokenizer = tokenizer
         self._vocabulary = _vocabulary_of(tokenizer)
-        self._think_end_id = tokenizer.get_added_vocab()[THINK_END]
+        self._think_end_id = self._vocabulary.think_end_id
         self._prompt_length = prompt_length
         # In chat mode, a model that opens `<think>` itself needs one token to do so.
         self._widths_to_check = {prompt_length + budget, prompt_length + max(budget, 1)}
@@ -147,9 +133,11 @@ class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
         return scores
 
     def _is_reasoning(self, ids: list[int]) -> bool:
-        prompt = _last_turn(self._tokenizer, ids[: self._prompt_length])
-        parser = StreamParser.after(prompt, vocabulary=self._vocabulary)
+        parser = StreamParser.after(ids[: self._prompt_length], vocabulary=self._vocabulary)
         parser.feed_ids(ids[self._prompt_length :])
+        parser.feed(
+            ".\n."
+        )  # a block that seems to end the turn may yet be followed by more reasoning
         return parser.in_reasoning
 
 
@@ -193,14 +181,3 @@ def _vocabulary_of(tokenizer: Any) -> Vocabulary:
         described = json.loads(tokenizer.backend_tokenizer.to_str())
         _VOCABULARIES[tokenizer] = vocabulary_from_json(described)
     return _VOCABULARIES[tokenizer]
-
-
-def _last_turn(tokenizer: Any, prompt: list[int]) -> Iterator[Segment]:
-    """The prompt from its last assistant header on. Earlier turns cannot matter."""
-    markers = {token_id: text for text, token_id in tokenizer.get_added_vocab().items()}
-    headers = (at for at in reversed(range(len(prompt))) if markers.get(prompt[at]) == ASSISTANT)
-    for is_control, ids in groupby(prompt[next(headers, 0) :], markers.__contains__):
-        if is_control:
-            yield from (Segment(markers[token_id], True) for token_id in ids)
-        else:
-            yield Segment(tokenizer.decode(list(ids), clean_up_tokenization_spaces=False), False)

@@ -131,6 +131,13 @@ def test_a_stop_string_ends_the_row_but_not_in_reasoning(model, tokenizer):
     assert tokenizer.decode(ids) == "three</think>one two three four"
 
 
+def test_an_invented_next_turn_ends_the_row(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [LS + "<｜User｜>" + COUNTING])
+    [events], [ids] = generate(model, tokenizer, options)
+    assert (outcome(events)["tool_calls"], events[-1].reason) == ([LS_CALL], "tool_calls")
+    assert tokenizer.decode(ids) == LS + "<｜User｜>one"
+
+
 def test_padding_after_another_criterion_is_a_cut(model, tokenizer):
     def end_first_row(input_ids, scores, **kwargs):
         return torch.tensor([True, False])
@@ -275,6 +282,14 @@ def test_a_budget_that_ends_inside_a_call_in_the_reasoning_makes_no_call(model, 
     [events], [ids] = generate(model, tokenizer, options, tools=TOOLS)
     assert tokenizer.decode(ids) == "Try" + opened + "</think>" + closers + EOS
     assert outcome(events)["tool_calls"] == []
+
+
+def test_a_budget_that_ends_right_after_a_call_in_the_reasoning_holds(model, tokenizer):
+    budget = len(tokenizer.encode("Try" + LS))
+    replies = with_budget(
+        model, tokenizer, [prompt("thinking")], budget, "Try" + LS, max_new_tokens=budget + 5
+    )
+    assert replies == ["Try" + LS + "</think>Done"]
 
 
 @pytest.mark.parametrize("search", ["assistant", "lookup", "beams"])

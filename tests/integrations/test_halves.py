@@ -113,6 +113,14 @@ def test_live_calls_are_the_whole_ones_and_others_that_are_no_json(turn, cuts, t
     assert ended == message(*stream(mode, chunks, tools, tools)[:2])["tool_calls"]
 
 
+@pytest.mark.parametrize("lead", ["<think>", "<｜Assistant｜><think>", "</think><think>"])
+@pytest.mark.parametrize("rest", [LS, LS + "\nNo.</think>Hi.", "Hm.</think>" + LS, ""])
+@pytest.mark.parametrize("finish", ["stop", "length"])
+@pytest.mark.parametrize("mode", ["chat", "thinking"])
+def test_a_think_tag_of_the_models_own(mode, lead, rest, finish):
+    check(mode, lead + rest, TOOLS, finish, splits)
+
+
 def test_eos_in_a_value_is_data_only_if_more_follows():
     before, after = LS.split(">ls")
     for more, calls in (([after, EOS], [{"command": "ls" + EOS}]), ([], [])):

@@ -8,8 +8,6 @@ from dsv4_stream import (
     AnyEvent,
     ContentDelta,
     ReasoningDelta,
-    ReasoningEnd,
-    State,
     StreamParser,
     ToolCallAbort,
     ToolCallEnd,
@@ -17,6 +15,7 @@ from dsv4_stream import (
 )
 from dsv4_stream.arguments import ArgumentSpeller
 from dsv4_stream.dialects import EOS, THINK_END
+from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Ending, Tools
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
@@ -63,7 +62,8 @@ class AnswerReader:
         self._tools = tools
         self._calls = calls
         self._parser = StreamParser("chat", tools=tools)
-        self._opening = None if may_reason else ""  # kept until it is clear that it is no tag
+        self._opening = None if may_reason else Opening()
+        self._start: list[str] = []  # what `_opening` has read
         self._held_eos = ""
         self._speller = ArgumentSpeller()
         self._calls_sent = 0
@@ -82,15 +82,15 @@ class AnswerReader:
         text, self._held_eos = self._held_eos + text, ""
         if text.endswith(EOS):
             text, self._held_eos = text.removesuffix(EOS), EOS
-        events = self._parser.feed(text)
-        if self._opening is None:
-            return events
-        opening = self._opening + text
-        self._opening = opening if self._parser.state is State.PREFIX else None
-        if self._parser.in_reasoning or any(isinstance(e, ReasoningEnd) for e in events):
-            self._parser = StreamParser("thinking", tools=self._tools)
-            return self._parser.feed(THINK_END + opening)
-        return events
+        if self._opening is not None:
+            self._start.append(text)
+            reasons = self._opening.feed(text)
+            if reasons is not None:
+                self._opening = None
+            if reasons:  # after a `</think>`, the tag is text
+                self._parser = StreamParser("thinking", tools=self._tools)
+                text = THINK_END + "".join(self._start)
+        return self._parser.feed(text)
 
     def _write(self, events: list[AnyEvent]) -> Answer:
         answer = Answer()

@@ -2,8 +2,9 @@
 
 from typing import NamedTuple
 
-from dsv4_stream import AnyEvent, ReasoningDelta, ReasoningEnd, State, StreamParser
+from dsv4_stream import AnyEvent, ReasoningDelta, ReasoningEnd, StreamParser
 from dsv4_stream.dialects import EOS, ThinkingMode
+from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Ending, Tools
 
 
@@ -13,13 +14,13 @@ class Split(NamedTuple):
 
 
 def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: Ending) -> Split:
+    if mode == "chat" and not Opening().feed(text):
+        return Split(rest=text)
     parser = StreamParser(mode, tools=tools)
     events = parser.feed(text.removesuffix(EOS))
     events += parser.finish("stop" if text.endswith(EOS) else ending)
     reasoning, end = _reasoning_in(events)
-    if end is not None:
-        return Split(reasoning, text[end:])
-    return Split(reasoning) if parser.in_reasoning else Split(rest=text)
+    return Split(reasoning, "" if end is None else text[end:])
 
 
 class Splitter:
@@ -34,25 +35,24 @@ class Splitter:
         self._mode = mode
         self._tools = tools
         self._parser = StreamParser(mode, tools=tools)
+        self._opening = Opening() if mode == "chat" else None
         self._received: list[str] = []
         self._sent: list[str] = []
 
     def feed(self, text: str) -> Split:
         if self.has_handed_over:
             return Split("", text)
-        parser = self._parser
         self._received.append(text)
-        events = parser.feed(text)
-        if parser.state is State.EOS:  # only `finish` may settle what was held
+        if self._opening is not None and self._opening.feed(text) is False:
+            return self._hand_over("", 0)
+        events = self._parser.feed(text)
+        if self._parser.done:  # only `finish` may settle what was held
             return Split()
         reasoning, end = _reasoning_in(events)
-        if end is None and (parser.in_reasoning or parser.state is State.PREFIX):
-            self._sent.append(reasoning)
-            return Split(reasoning)
-        self.has_handed_over = True
-        rest = "".join(self._received)[end or 0 :]
-        self._received, self._sent = [], []
-        return Split(reasoning, rest)
+        if end is not None:
+            return self._hand_over(reasoning, end)
+        self._sent.append(reasoning)
+        return Split(reasoning)
 
     def finish(self, tools: Tools, ending: Ending) -> Split:
         """What was held. Its `rest` may be a call that the model made without `</think>`."""
@@ -64,6 +64,12 @@ class Splitter:
             # The stream has read something otherwise than the true tools would, and that stands.
             whole = split_whole(self._mode, text, self._tools, ending)
         return Split(whole.reasoning[len(sent) :], whole.rest)
+
+    def _hand_over(self, reasoning: str, offset: int) -> Split:
+        self.has_handed_over = True
+        rest = "".join(self._received)[offset:]
+        self._received, self._sent = [], []
+        return Split(reasoning, rest)
 
 
 def _reasoning_in(events: list[AnyEvent]) -> tuple[str, int | None]:
