@@ -66,6 +66,14 @@ TOOLS = [
 ]
 
 
+def messages_tools(tools):
+    """The same tools as Anthropic's Messages lists them."""
+    return [
+        {"name": f["name"], "description": f["description"], "input_schema": f["parameters"]}
+        for f in [tool["function"] for tool in tools]
+    ]
+
+
 def cut_at(text, cuts):
     edges = [0, *sorted(min(cut, len(text)) for cut in cuts), len(text)]
     return [text[start:end] for start, end in pairwise(edges)]
