@@ -49,6 +49,12 @@ class Output:
             self.end_run()
         (self.events if self._aside is None else self._aside.recent).append(event)
 
+    def concern(self, call_index: int) -> None:
+        """Faults from here on concern this call, or none if it is negative."""
+        if self.dropping is not None:
+            self.end_run()
+        self.call_index = call_index if call_index >= 0 else None
+
     def mark(self, kind: SpanKind, start: int, end: int) -> None:
         """Say what these characters are. A mark travels with the events, and shares their fate."""
         if start < end:
@@ -83,8 +89,9 @@ class Output:
         self.dropping = self._dropped = None
         if kind is FaultKind.TEXT_AFTER_BLOCK and text.isspace():
             kind = FaultKind.LOOSE_LAYOUT
-        effect: Effect = "repaired" if kind is FaultKind.LOOSE_LAYOUT else "dropped"
-        self.emit(Fault(kind, self._dropped_start, text, effect))
+        is_repair = kind is FaultKind.LOOSE_LAYOUT or self.call_index is not None
+        effect: Effect = "repaired" if is_repair else "dropped"
+        self.emit(Fault(kind, self._dropped_start, text, effect, self.call_index))
 
     def set_aside(self) -> None:
         """Keep the coming events back until `take_aside`."""

@@ -156,6 +156,77 @@ CASES = {
         [],
     ),
     "a wrapper without its bracket": ("Hi." + block(LS).replace("<", "", 1), "Hi.", ["ls"]),
+    "a quoted call in mid-line, then a block": (f"Not {RM}{block(LS)}", f"Not {RM}", ["ls"]),
+    "a foreign call, then a block": (FOREIGN + block(RM), FOREIGN, ["rm"]),
+    "half a foreign call, then a block": (FOREIGN[:24] + block(RM), FOREIGN[:24], ["rm"]),
+    "openers mentioned in a line, then a block": (
+        f'See <§invoke name="shell">{COMMAND}.{block(LS)}',
+        dsml(f'See <§invoke name="shell">{COMMAND}.'),
+        ["ls"],
+    ),
+    "prose after a draft that begins like a closer": (
+        f"{RM}</§parameter is not needed here.",
+        dsml(f"{RM}</§parameter is not needed here."),
+        [],
+    ),
+    "a wrapper without its bracket, and prose": (
+        f"§tool_calls>\n{RM}So.",
+        dsml(f"§tool_calls>\n{RM}So."),
+        [],
+    ),
+    "an invented result with a tool's name": (
+        block(LS, dsml('<§tool_result name="finish">\n</§tool_result>\n')),
+        "",
+        ["ls"],
+    ),
+    "a closer with a tool's name": (block(LS, "</" + invoke("finish")[1:]), "", ["ls"]),
+    "an invented header inside an invoke": (
+        OPEN + parameter("command", "ls") + "<｜Assistant｜><think>So</think>" + block(RM),
+        "",
+        [],
+    ),
+    "another word, and no string attribute": (
+        OPEN + '<§param name="command">echo "true">f</§param>\n</§invoke>',
+        "",
+        ['echo "true">f'],
+    ),
+    "another word in two invokes": (block(LS, RM).replace("invoke", "function"), "", ["ls", "rm"]),
+    "a line break after every marker": (block(LS).replace(dsml("§"), dsml("§\n")), "", ["ls"]),
+    "a fresh block with a slip of its own": (
+        f"{OPEN}{COMMAND}half</think>" + block(LS.replace("parameter n", "param n")),
+        "",
+        [],
+    ),
+    "a misspelt closer, then a misspelt opener": (
+        f'{OPEN}{COMMAND}ls</§>\n<§param name="timeout" string="false">3</§parameter></§invoke>',
+        "",
+        [],
+    ),
+    "a parameter glued to a fence": (
+        OPEN + COMMAND + "```\nls\n```" + parameter("timeout", 3, "false") + "</§invoke>",
+        "",
+        ["```\nls\n```"],
+    ),
+    "false starts before the closer": (
+        block(invoke("shell", parameter("command", "ls</§param</§parameter\n"))),
+        "",
+        ["ls"],
+    ),
+    **{
+        f"{tail} for a closer": (f"{OPEN}{COMMAND}ls{tail}\n</§invoke>", "", [])
+        for tail in ("</", "</command>", "<§parameter/>")
+    },
+    **{
+        f"a file with {name}": (
+            block(invoke("shell", parameter("command", text))),
+            "",
+            [dsml(text)],
+        )
+        for name, text in {
+            "bare tags": f"<§invoke>\n<§parameter>x</§parameter>\n</§invoke>\n{RM}",
+            "an opener and the marker": f"OPEN = '{COMMAND}'\nMARK = '§'\n",
+        }.items()
+    },
     "the marker in prose": ("The § token.", dsml("The § token."), []),
     "two foreign calls, one with its arguments as text": (
         FOREIGN + '\n<tool_call>{"name": "shell", "arguments": "{\\"command\\": \\"rm\\"}"}'
@@ -376,6 +447,16 @@ def faults(events):
         (block(LS, RM.replace("parameter>", ">")), {}, [("misspelt-closer", "repaired", 1)]),
         (block(LS, invoke("shell", "please\n")), {}, [("unreadable-call", "dropped", 1)]),
         (block(LS, RM), {"max_calls": 1}, [("surplus-call", "dropped", None)]),
+        (
+            block(LS.replace("\n</", "</§>\n" + parameter("timeout", 3, "false") + "</")),
+            {},
+            [("misspelt-closer", "repaired", 0)],
+        ),
+        (
+            block(LS, RM.replace("invoke n", "function n")),
+            {"max_calls": 1},
+            [("wrong-tag-word", "repaired", None), ("surplus-call", "dropped", None)],
+        ),
         (block(LS) + "Done.", {}, [("text-after-block", "dropped", None)]),
         (invoke("shell"), {}, [("unvouched-call", "shown", None)]),
         (

@@ -3,11 +3,13 @@
 import re
 from typing import Final
 
-from dsv4_stream.dialects import DSML
+from dsv4_stream.dialects import DSML, THINK_END, THINK_END_ALIAS
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import any_of, words_of
 
 _WORD: Final = any_of(words_of(Kind.PARAMETER))
+_STEM: Final = any_of([word[:5] for word in words_of(Kind.PARAMETER)])
+_WRAPPER: Final = rf"{DSML} ?{any_of(words_of(Kind.WRAPPER))}>"
 # What one token can be: whitespace, or a run of anything else with whitespace around it.
 _TOKEN: Final = rf"\s*(?:(?:(?!{DSML}|</)\S){{1,128}}\s*)?"
 _ANY_TOKEN: Final = r"\s*(?:\S{1,128}\s*)?"
@@ -18,9 +20,14 @@ _OPENER_WRECK: Final = re.compile(
     rf"\r?\n(?:<{_ANY_TOKEN}|{_ANY_TOKEN}{DSML} ?)(?<!<{DSML})(?<!<{DSML} )"
     rf'{_WORD} name="[^"]*" string="'
 )
-_OPENER_PARTS: Final = re.compile(rf'(?<![/｜]){_WORD} name|<{DSML} ?{_WORD}|" string="')
+_OPENER_PARTS: Final = re.compile(rf'(?<![/｜]){_WORD} name|<{DSML} ?{_STEM}|" string="')
 _REST_OF_AN_OPENER: Final = re.compile(r'(?:[^"\n]*"|\S*\s*?)(?: string)?="(?:true|false)">')
 _QUOTED_TAG: Final = re.compile(rf"<{DSML}[^<>\r\n｜]*>|</{DSML} ?\w*>")
+_FALSE_STARTS: Final = re.compile(rf"(?:</{DSML}(?: ?{_STEM}\w*)?\n?)+\Z")
+_FRESH_BLOCK: Final = re.compile(rf"{any_of([THINK_END, THINK_END_ALIAS])}\s*<{_WRAPPER}\s*<")
+_WRAPPER_END: Final = re.compile(f"</{_WRAPPER}")
+_NEXT_OPENER: Final = re.compile(rf'</{DSML}[\w ]*>\r?\n<{DSML} ?\w* name="[^"]*" string="')
+_LAST_TAG: Final = re.compile(rf"(?:</|<{DSML}[^<>]*>?)\Z")
 _LONGEST_TAIL: Final = 200
 
 
@@ -55,6 +62,29 @@ def resembles_opener(wreck: str) -> bool:
 def begins_with_rest_of_opener(value: str) -> bool:
     """A stray `>` ends an opener early, and its rest then looks like the value."""
     return _REST_OF_AN_OPENER.match(value[:_LONGEST_TAIL]) is not None
+
+
+def start_of_false_starts(text: str) -> int:
+    """Where the closers without `>` that a value ends in begin; 0 if there is nothing to cut."""
+    found = _FALSE_STARTS.search(text, max(0, len(text) - _LONGEST_TAIL))
+    return found.start() if found else 0
+
+
+def may_end_in_closer(text: str, name: str) -> bool:
+    """Whether a value that has no closer ends in what may be an attempt at one."""
+    tail = text.rstrip()[-_LONGEST_TAIL:]
+    return _LAST_TAG.search(tail) is not None or tail.endswith(f"</{name}>")
+
+
+def holds_another_start(value: str) -> bool:
+    """Whether a value's closer is rather that of a fresh block, or of a later parameter, in it."""
+    if DSML not in value:
+        return False
+    fresh = max([found.end() for found in _FRESH_BLOCK.finditer(value)], default=-1)
+    if fresh >= 0 and not _WRAPPER_END.search(value, fresh):
+        return True
+    opener = _NEXT_OPENER.match(value, max(0, value.rfind("</" + DSML)))
+    return opener is not None and re.search(f"<{DSML} ?{_WORD} ", opener[0]) is None
 
 
 def has_loose_marker(value: str) -> bool:

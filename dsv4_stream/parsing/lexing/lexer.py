@@ -2,53 +2,16 @@
 
 from __future__ import annotations
 
-import re
 from typing import Final, final
-
-import regex
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.dialects import DSML
+from dsv4_stream.parsing.lexing import heads
+from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
-from dsv4_stream.parsing.lexing.words import (
-    CONTROL_TAGS,
-    HEADLESS,
-    LITERAL,
-    LITERAL_TAGS,
-    MARKER,
-    UNMARKED,
-    any_of,
-)
+from dsv4_stream.parsing.lexing.words import CONTROL_TAGS, LITERAL_TAGS
 
-# Enough of a tag to be sure that it is one. The blank is for what ends an unmarked word.
-_HEAD: Final = f"<(?:/?(?:{MARKER}|{UNMARKED}%s)|{LITERAL})"
-# Matched partially, to ask whether the end of the input may still become a head.
-_GROWING_HEAD: Final = regex.compile(_HEAD % r"\W")
-_GROWING_HEADLESS: Final = regex.compile(HEADLESS)
-_LONGEST_HEAD: Final = 32
-
-
-def _may_grow(text: str) -> bool:
-    match = _GROWING_HEAD.match(text, partial=True)
-    return match is not None and match.partial
-
-
-def _list_starts(start: str) -> list[str]:
-    """All that a head can begin with, up to two characters past its brackets."""
-    if len(start.lstrip("</")) == 2:
-        return [start]
-    longer = [start + character for character in sorted(set(_HEAD))]
-    return [start] + [each for text in longer if _may_grow(text) for each in _list_starts(text)]
-
-
-# They spare most tags of HTML a match of the whole pattern.
-_STARTS: Final = frozenset([start[:3] for start in _list_starts("<")])
-_SIEVE: Final = any_of([start[1:] for start in _STARTS if len(start) == 3])
-# A tag ends at its `>`, and never holds a line break or a second `<`.
-_TAG: Final = re.compile(f"<(?={_SIEVE})" + (_HEAD % r"\b")[1:] + r"(?:(?<=>)|[^<>\r\n]*>?)")
-_HEADLESS: Final = re.compile(HEADLESS)
-_MARKED: Final = re.compile(f"</?{MARKER}|{DSML}")
 # What is held as a well-formed tag begins, and whether it is a tag for sure by then.
 _USUAL_BEGINNINGS: Final = {
     lead + start: start.endswith(DSML)
@@ -108,7 +71,19 @@ class Lexer:
             return ""
         done, end = 0, len(joined)
         if "<" in joined or "｜" in joined:
-            done, end = self._list_tags(joined, self._start_of_growing_head(joined), False)
+            first = joined.find("<")
+            if (
+                "｜" in joined
+                or first < joined.rfind("<")
+                or (
+                    len(joined) - first > START_LENGTH
+                    and joined[first : first + START_LENGTH] in STARTS
+                )
+            ):
+                limit = heads.start_of_growing_head(joined, self._reads_wrecks)
+                done, end = self._list_tags(joined, limit, False)
+            elif joined[first:] in STARTS:
+                end = first
         if end > done and joined[end - 1] in "\r\n":
             end = _lead_start(joined, done, end)
         self.held = joined[end:]
@@ -159,22 +134,11 @@ class Lexer:
         self._last_tag = tag
         self.has_listed = True
 
-    def _start_of_growing_head(self, text: str) -> int:
-        """Where the end of `text` begins that is too short to be a tag, but may grow to."""
-        floor = max(0, len(text) - _LONGEST_HEAD)
-        start = text.rfind("<", floor)
-        if start < 0 or text[start : start + 3] not in _STARTS or not _may_grow(text[start:]):
-            start = len(text)
-        if self._reads_wrecks and "｜" in text:
-            for match in _GROWING_HEADLESS.finditer(text, floor, partial=True):
-                if match.partial:
-                    return min(start, match.start())
-        return start
-
     def _list_tags(self, text: str, limit: int, final: bool) -> tuple[int, int]:
         """List the tags that start before `limit`. Return the span of the plain text left."""
+        search = (heads.TAG_OR_SPLIT_TAG if self._reads_wrecks else heads.TAG).search
         done = position = 0
-        while (match := _TAG.search(text, position)) and match.start() < limit:
+        while (match := search(text, position)) and match.start() < limit:
             start, position = match.span()
             done = self._list_headless(text, done, start)
             found = text[start:position]
@@ -194,7 +158,7 @@ class Lexer:
 
     def _list_headless(self, text: str, done: int, limit: int) -> int:
         if self._reads_wrecks and text.find(DSML, done, limit) >= 0:
-            for match in _HEADLESS.finditer(text, done, limit + len(DSML) + 1):
+            for match in heads.HEADLESS.finditer(text, done, limit + len(DSML) + 1):
                 if match.end() <= limit:
                     tag = Tag(Kind.WRAPPER, match[0], match[0].removesuffix(">"))
                     tag.tidy = False
@@ -219,7 +183,7 @@ class Lexer:
     def _end_with(self, kind: Kind) -> None:
         fragment = self.held.lstrip("\r\n")
         tag = Tag(kind, fragment, "")
-        tag.marked = fragment != "" and _MARKED.match(fragment) is not None
+        tag.marked = fragment != "" and heads.MARKED.match(fragment) is not None
         self._list(tag, self.held.removesuffix(fragment), self.offset)
         self.held = ""
 

@@ -1,12 +1,12 @@
 """The tag that a wreck, a stretch of damaged markup, is nearest to.
 
 A model slips by a token, which may be a bracket or a long word. So edits are counted
-on an *outline*, with one symbol for each part of a tag and `?` for anything else:
+on an *outline*, with one symbol for each part of a tag and `?` for any other word:
 `<§param name="city">` is `<§?n="N">`, one edit from an invoke.
 """
 
 import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from functools import cache
 from typing import Final
 
@@ -14,9 +14,10 @@ import regex
 
 from dsv4_stream.dialects import DSML
 from dsv4_stream.events import FaultKind
+from dsv4_stream.parsing.lexing.debris import begins_with_rest_of_opener
 from dsv4_stream.parsing.lexing.reading import UNREADABLE
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
-from dsv4_stream.parsing.lexing.words import MARKER, WORDS, any_of
+from dsv4_stream.parsing.lexing.words import WORDS, any_of
 
 LONGEST_WRECK: Final = 256  # a tag, with the longest name and the longest token in it
 
@@ -40,7 +41,6 @@ _WHOLE_FLAG: Final = re.compile(r'string="(true|false)')
 _END_OF_SIGNS: Final = re.compile(r"""[^\w\s>]*["'”’]>(?=[^\W_])""")
 _END_AT_FLAG: Final = re.compile(r'(?:string="([^"]*?))?(true|false)">')
 _END_AT_QUOTE: Final = re.compile(r'(?:string=">|(?!">).)*">(?<!string=">)(?=[^\W_])', re.DOTALL)
-_SPLIT: Final = re.compile(rf"</?{MARKER}\r?\n")
 
 
 def is_near(wreck: str, kind: Kind) -> bool:
@@ -49,7 +49,7 @@ def is_near(wreck: str, kind: Kind) -> bool:
 
 
 def nearest_opener(
-    wreck: str, kind: Kind, listed: Iterable[str], allows: Callable[[str], bool]
+    wreck: str, kind: Kind, listed: Collection[str], allows: Callable[[str], bool]
 ) -> Tag | None:
     """The one invoke or parameter opener that `wreck` can be, with no edit to name or value.
 
@@ -61,14 +61,14 @@ def nearest_opener(
         places = [quoted.span(1)] if allows(quoted[1]) else []
     else:
         places = [place for name in listed if name in wreck for place in _places(wreck, name)]
+    if quoted and quoted[1] in listed and kind is Kind.PARAMETER and _ends_at(wreck, quoted.end()):
+        return _read_without_flag(wreck, quoted)
     readings = [tag for start, end in places if (tag := _read(wreck, kind, start, end))]
     return readings[0] if len({(tag.name, tag.text) for tag in readings}) == 1 else None
 
 
 def name_damage(tag: Tag) -> FaultKind:
     """The kind of fault of an opener that `nearest_opener` has read."""
-    if _SPLIT.match(tag.text):
-        return FaultKind.SPLIT_TAG
     if tag.kind is Kind.INVOKE and ">" not in tag.text:
         return FaultKind.RUNAWAY_NAME
     if f'"{tag.name}" string' in tag.text and not tag.text.endswith(f'string="{tag.string}">'):
@@ -92,8 +92,22 @@ def _read(wreck: str, kind: Kind, name_start: int, name_end: int) -> Tag | None:
     return tag
 
 
+def _ends_at(wreck: str, position: int) -> bool:
+    return wreck.startswith(">", position) and not begins_with_rest_of_opener(wreck[position + 1 :])
+
+
+def _read_without_flag(wreck: str, quoted: re.Match[str]) -> Tag | None:
+    if not _fits(_outline(wreck[: quoted.start(1)]) + 'N"s="b">', Kind.PARAMETER):
+        return None
+    tag = Tag(Kind.PARAMETER, wreck[: quoted.end() + 1], "")
+    tag.name = quoted[1]
+    return tag
+
+
 def _end_of_parameter(wreck: str, position: int) -> tuple[int, str]:
     """Where the value begins, or -1 if that is in doubt; and the `string` attribute."""
+    if _ends_at(wreck, position + 1):
+        return -1, ""
     whole = _WHOLE_FLAG.search(wreck, position)
     ending = _END_AT_FLAG.search(wreck, position)
     if whole is not None and (ending is None or whole.start() <= ending.start()):
@@ -109,7 +123,7 @@ def _end_of_parameter(wreck: str, position: int) -> tuple[int, str]:
 
 def _outline(text: str) -> str:
     parts = _PART.split(text)
-    return "".join([_SYMBOLS.get(part) or ("?" if part.strip() else "") for part in parts])
+    return "".join([_SYMBOLS.get(part) or "?" * len(part.split()) for part in parts])
 
 
 def _fits(outline: str, kind: Kind) -> bool:

@@ -21,7 +21,7 @@ from dsv4_stream.parsing.lexing.words import (
 
 UNREADABLE: Final = "?"  # a `string` attribute that was attempted
 
-_HEAD: Final = re.compile(rf"<(/?)(({MARKER})? *(?:r:)?([\w▁:.-]*){BAR}?)")
+_HEAD: Final = re.compile(rf"<(/?)((?:({MARKER})(?:\r?\n)?)? *(?:r:)?([\w▁:.-]*){BAR}?)")
 _QUOTE: Final = "[\"'“”‘’]"
 _ATTRIBUTE: Final = re.compile(
     rf"""\s*(\w+)(?:\s*=\s*(?:"([^"]*)"(?=\s|\Z|\w+=)|{_QUOTE}?([\w.:|-]*){_QUOTE}?(?=\s|\Z))"""
@@ -66,6 +66,8 @@ def spelling_fault(tag: Tag) -> FaultKind:
     marker = tag.text.lstrip("</")[: len(DSML) + 1]
     if not tag.marked:
         return FaultKind.MARKER_STRIPPED
+    if "\n" in tag.text:
+        return FaultKind.SPLIT_TAG
     if not marker.startswith(DSML) or marker[len(DSML) :] in tuple(BARS):
         return FaultKind.MARKER_VARIANT
     if tag.spelling in SPELLINGS and tag.text.endswith(">"):

@@ -50,8 +50,3 @@ _GAP: Final = " {0,2}"
 MARKER: Final = (
     f"{_GAP}(?:(?:{BAR}{_GAP}){{1,2}}DSML(?:{_GAP}{BAR}){{0,2}}|DSML(?:{_GAP}{BAR}){{1,2}})"
 )
-UNMARKED: Final = f" ?(?:r:)?{any_of([*WORDS, FOREIGN_WORD])}"
-LITERAL: Final = any_of([text[1:] for text in LITERAL_TAGS])
-_WRAPPERS: Final = [name.removeprefix(DSML) for name, k in SPELLINGS.items() if k is Kind.WRAPPER]
-# A wrapper that has lost its `<`, or a spare marker before one. Elsewhere, a block has begun.
-HEADLESS: Final = f"{DSML}(?:{any_of(_WRAPPERS)}>|(?=<?{DSML}))"

@@ -30,13 +30,13 @@ def survey(turn: Turn) -> Survey:
             tag_follows = tag_follows and lexeme.isspace()
             continue
         unpaired = closers.setdefault(lexeme.spelling, [])
+        if lexeme.kind is Kind.CLOSER:
+            unpaired.append(tag_follows or (len(unpaired) > 0 and unpaired[-1]))
+        elif lexeme.kind is Kind.PARAMETER and unpaired and unpaired.pop():
+            found.closed.add(lexeme.offset)
         if lexeme.kind is Kind.CLOSER or (tag_follows and is_botched_closer(lexeme)):
-            is_end = tag_follows and lexeme.kind is Kind.CLOSER
-            unpaired.append(is_end or (len(unpaired) > 0 and unpaired[-1]))
             of_any_spelling.append(tag_follows)
-        elif lexeme.kind is Kind.PARAMETER and not is_botched_closer(lexeme):
-            if unpaired and unpaired.pop():
-                found.closed.add(lexeme.offset)
+        elif lexeme.kind is Kind.PARAMETER:
             if of_any_spelling and of_any_spelling.pop():
                 found.partnered.add(lexeme.offset)
             if lexeme.name in later_names:
@@ -82,8 +82,8 @@ class Search:
     def _is_end(self, tag: Tag) -> bool:
         self._follow_blocks(tag)
         following = self._turn.tape.tag_after(self.index)
-        if is_botched_closer(tag):
-            return self._depth == 0 and following is not None and not self._starts_block(tag)
+        if following is not None and is_botched_closer(tag):
+            return self._depth == 0 and not self._starts_block(tag)
         if tag.kind is Kind.PARAMETER:
             return self._is_next_parameter(tag)
         if tag.is_closer():
@@ -127,7 +127,9 @@ class Search:
         before = self._turn.tape.text_before(self.index, LONGEST_WRECK) + opener.lead
         if before.rstrip(" \t").endswith("\n"):
             return True
-        in_code_span = before.rpartition("\n")[2].count("`") % 2 == 1
+        tape = self._turn.tape
+        after = tape.source(self.index + 1, tape.next_tag(self.index)).partition("\n")[0]
+        in_code_span = before.rpartition("\n")[2].count("`") % 2 == 1 and "`" in after
         is_mention = in_code_span or opener.offset in self._turn.survey.reopened
         return opener.spelling == self._opener.spelling and not is_mention
 

@@ -113,6 +113,7 @@ class Draft:
         self.start = start  # on the tape
         self.text_end = -1  # if it proves to be text, that ends here; else where it was refuted
         self.in_code = in_code
+        self.must_be_last = False  # it is so unlike a call that no block may follow it
         self.is_mute = False  # it stands in an abandoned value, and is never shown
         self.flaw: FaultKind | None = None  # an invoke is broken or, given tools, not vouched
         self.names_unknown_tool = False
@@ -121,7 +122,7 @@ class Draft:
     def copy(self) -> Draft:
         twin = Draft(self.start, self.in_code, self.blocks_before)
         twin.text_end, twin.is_mute, twin.flaw = self.text_end, self.is_mute, self.flaw
-        twin.names_unknown_tool = self.names_unknown_tool
+        twin.names_unknown_tool, twin.must_be_last = self.names_unknown_tool, self.must_be_last
         return twin
 
 

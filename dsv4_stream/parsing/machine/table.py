@@ -113,7 +113,7 @@ TABLE: Final[dict[State, list[Rule]]] = {
     ],
     State.AFTER_MENTION: [
         on(Kind.SPACE, wait),
-        on(Kind.PARAMETER, blocks.parameter_after_mention, State.TOOL_CALLS),
+        on(Kind.PARAMETER, blocks.parameter_after_mention, State.TOOL_CALLS, *PROSE),
         on(OTHERWISE, prose.mention, *PROSE),
     ],
     State.AFTER_WRAPPER: [
@@ -148,7 +148,7 @@ TABLE: Final[dict[State, list[Rule]]] = {
         on(Kind.NEXT_TURN, invokes.next_turn, *OUTSIDE),
         on(TURN_END, invokes.stop, *OUTSIDE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
-        on(OTHERWISE, invokes.other_tag, State.WRECK),
+        on(OTHERWISE, invokes.other_tag, State.WRECK, *OUTSIDE),
     ],
     State.PARAMETER: [
         on(ANY_TEXT, values.text),

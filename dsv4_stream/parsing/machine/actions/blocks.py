@@ -34,10 +34,12 @@ def invoke_in_prose(turn: Turn, tag: Tag) -> State:
     return open_invoke(turn, tag)
 
 
-def parameter_after_mention(turn: Turn, _tag: Tag) -> State:
-    """An invoke in mid-line has parameters. Read it again as a draft."""
+def parameter_after_mention(turn: Turn, tag: Tag) -> State:
+    """An invoke in mid-line has parameters, on lines of their own. Read it again as a draft."""
+    if "\n" not in turn.tape.gap(tag):
+        return prose.mention(turn, tag)
     index = turn.tape.after_last_tag() - 1
-    drafts.begin(turn, index)
+    drafts.begin(turn, index).must_be_last = True
     turn.fault(FaultKind.MID_LINE_INVOKE, turn.tape.tag(index))
     turn.tape.rewind(index)
     return State.TOOL_CALLS
@@ -64,7 +66,8 @@ def _is_certain(turn: Turn, first: int) -> bool:
     line = turn.prose.line
     if turn.prose.section is State.THINKING or line.in_fence():
         return False
-    if line.at_column_zero() and turn.tape.tag(first).is_real():
+    wrapper = turn.tape.tag(first)
+    if line.at_column_zero() and wrapper.is_real() and wrapper.text.startswith("<"):
         return True
     repeats = [turn.tape.at(index) for index in range(first + 1, turn.tape.index())]
     return any(isinstance(each, Tag) and each.lead != "" and each.is_real() for each in repeats)

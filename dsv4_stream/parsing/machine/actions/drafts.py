@@ -74,7 +74,7 @@ def yields_to(turn: Turn, draft: Draft, wrapper: Tag) -> bool:
         return False
     if draft.text_end < 0:
         draft.text_end = turn.tape.index()
-    return draft.flaw is not None or wrapper.offset < turn.scouted.for_stop
+    return draft.must_be_last or draft.flaw is not None or wrapper.offset < turn.scouted.for_stop
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:

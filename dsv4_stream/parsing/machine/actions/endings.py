@@ -29,11 +29,14 @@ def _without_markup(turn: Turn, text: str, index: int) -> str:
     half = "/" + value.opener.spelling
     if half in text:
         turn.output.forbid(FaultKind.MISSPELT_CLOSER, value.opener.end + text.index(half), half)
-    kept = text.removesuffix("<" + half)
-    if kept and kept != text:
-        turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + len(kept), "<" + half)
-        return kept
-    if not turn.strict and nesting.is_nested(turn, index):
+    if turn.strict:
+        return text
+    if debris.holds_another_start(text):
+        turn.call.mark_broken(FaultKind.ABANDONED_VALUE, value.opener.end, text)
+    elif end := debris.start_of_false_starts(text):
+        turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + end, text[end:])
+        return text[:end]
+    elif nesting.is_nested(turn, index):
         nesting.read(turn, index, text)
     return text
 
@@ -59,10 +62,17 @@ def end_at_fallback(turn: Turn, index: int, is_doubtful: bool) -> State:
     else:
         # A tag with another job has a line break of its own.
         text += tag.lead.removesuffix("\n").removesuffix("\r")
+        is_doubtful = is_doubtful or debris.may_end_in_closer(text, value.opener.name)
+        is_doubtful = is_doubtful or (value.opener.string == "false" and not text.strip())
         is_glued = tag.kind is Kind.PARAMETER and not (tag.lead or text.rstrip(" \t")[-1:] == "\n")
         kind = FaultKind.SWALLOWED_PARAMETER if is_glued else FaultKind.MISSING_CLOSER
         turn.output.fault(kind, value.opener.end + len(text), "")
-    if is_doubtful or debris.has_loose_marker(text):
+    is_exact = tag.kind is Kind.CLOSER and tag.spelling == value.opener.spelling
+    if debris.holds_another_start(text):
+        turn.call.mark_broken(FaultKind.ABANDONED_VALUE, tag.offset, tag.text)
+    elif value.opener.string != "true" and nesting.is_nested(turn, index):
+        turn.call.mark_broken(FaultKind.NESTED_PARAMETERS, tag.offset, tag.text)
+    elif is_doubtful or (not is_exact and debris.has_loose_marker(text)):
         turn.call.mark_broken(FaultKind.BOTCHED_CLOSER, tag.offset, tag.text)
     return _take(turn, text, index + has_closer)
 
@@ -80,8 +90,9 @@ def _has_sure_edge(turn: Turn, text: str, closer: Tag) -> bool:
 def _name_closer(tag: Tag) -> FaultKind:
     if tag.text.count("DSML") > 1:
         return FaultKind.BOTCHED_CLOSER
-    is_mixed = tag.kind is Kind.CLOSER and spelling_fault(tag) is FaultKind.MIXED_DIALECT
-    return FaultKind.MIXED_DIALECT if is_mixed else FaultKind.MISSPELT_CLOSER
+    kind = spelling_fault(tag) if tag.kind is Kind.CLOSER else FaultKind.MISSPELT_CLOSER
+    is_telling = kind is FaultKind.MIXED_DIALECT or kind is FaultKind.SPLIT_TAG
+    return kind if is_telling else FaultKind.MISSPELT_CLOSER
 
 
 def _take(turn: Turn, text: str, resume: int) -> State:

@@ -16,7 +16,7 @@ from dsv4_stream.parsing.states import State
 def in_prose(turn: Turn, tag: Tag) -> State:
     if _is_closer(tag) or turn.tools is None or not turn.line_of(tag).is_blank():
         return prose.as_text(turn, tag)
-    drafts.begin(turn, turn.tape.index())
+    drafts.begin(turn, turn.tape.index()).must_be_last = True
     return in_block(turn, tag)
 
 
@@ -36,7 +36,8 @@ def text(turn: Turn, text: str) -> State:
 
 
 def tag(turn: Turn, tag: Tag) -> State:
-    if not (tag.kind is Kind.THINK_END and turn.drafts_in_reasoning()) and bodies.in_string(turn):
+    ends_reasoning = tag.kind is Kind.THINK_END and turn.drafts_in_reasoning()
+    if not (ends_reasoning or (tag.lead and tag.is_real())) and bodies.in_string(turn):
         return State.FOREIGN_CALL
     if tag.kind is not Kind.FOREIGN or not _is_closer(tag):
         return drafts.refute(turn, tag)
@@ -50,7 +51,7 @@ def tag(turn: Turn, tag: Tag) -> State:
     named = Tag(Kind.INVOKE, opener.text, "")
     named.lead, named.name = opener.lead, name
     named.start, named.offset, named.end = opener.start, opener.offset, opener.end
-    turn.output.call_index = turn.blocks.calls_started
+    turn.output.concern(invokes.next_index(turn))
     turn.output.fault(FaultKind.FOREIGN_CALL, opener.start, tape.source(start - 1, tape.cursor))
     invokes.start_call(turn, named, start - 1)
     turn.call.take_arguments(opener.end, arguments)

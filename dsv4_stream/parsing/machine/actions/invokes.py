@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dsv4_stream.dialects import ASSISTANT
 from dsv4_stream.events import (
     FaultKind,
     ParameterDelta,
@@ -23,7 +24,7 @@ from dsv4_stream.parsing.states import State
 def open_call(turn: Turn, tag: Tag) -> State:
     faults_before = turn.output.markup_faults
     if tag.name and not _is_surplus(turn):
-        turn.output.call_index = turn.blocks.calls_started
+        turn.output.concern(turn.blocks.calls_started)
         layout.check_spelling(turn, tag, turn.options.invoke)
         if turn.options.has_namespaces and namespace_problem(tag.name) is not None:
             turn.output.forbid(FaultKind.RUNAWAY_NAME, tag.offset, tag.text)
@@ -60,6 +61,10 @@ def start_call(turn: Turn, tag: Tag, start: int) -> Call:
     return call
 
 
+def next_index(turn: Turn) -> int:
+    return -1 if _is_surplus(turn) else turn.blocks.calls_started
+
+
 def _is_surplus(turn: Turn) -> bool:
     return turn.options.max_calls is not None and turn.blocks.calls_ended >= turn.options.max_calls
 
@@ -78,7 +83,7 @@ def open_unreadable(turn: Turn, wreck: Tag) -> State:
 
 
 def _new_call(turn: Turn, tag: Tag, start: int, index: int) -> Call:
-    turn.output.call_index = index if index >= 0 else None
+    turn.output.concern(index)
     turn.call = Call(tag, start, index, turn.output, turn.tools, turn.options.max_depth)
     return turn.call
 
@@ -133,6 +138,8 @@ def text(turn: Turn, text: str) -> State:
 def other_tag(turn: Turn, tag: Tag) -> State:
     if not tag.is_readable() and turn.suspects(tag):
         return State.WRECK
+    if tag.text == ASSISTANT:
+        return next_turn(turn, tag)
     turn.call.mark_broken(FaultKind.UNREADABLE_CALL, tag.offset, tag.text)
     return State.INVOKE
 
@@ -252,7 +259,7 @@ def end_call(turn: Turn, end: int) -> State:
         output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end), "dropped")
         if call.index >= 0:
             output.emit(ToolCallAbort(call.index))
-    output.call_index = None
+    output.concern(-1)
     if draft is None:
         return State.TOOL_CALLS if turn.blocks.is_open else State.AFTER_DEBRIS
     if draft.flaw is None and call.broken is not FaultKind.SURPLUS_CALL:

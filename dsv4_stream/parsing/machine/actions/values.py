@@ -29,14 +29,13 @@ def as_text(turn: Turn, tag: Tag) -> State:
 
 
 def opener(turn: Turn, tag: Tag) -> State:
-    if is_botched_closer(tag) and not turn.strict:
-        return _hold(turn, tag)
     if tag.kind is not Kind.PARAMETER:
-        return as_text(turn, tag)
-    if tag.spelling == turn.value.opener.spelling:
-        turn.value.depth += 1
-    may_be_next = not turn.strict and (tag.marked or turn.call.awaits(tag.name))
-    return _hold(turn, tag) if may_be_next else as_text(turn, tag)
+        may_be_end = is_botched_closer(tag)
+    else:
+        may_be_end = tag.marked or turn.call.awaits(tag.name)
+        if tag.spelling == turn.value.opener.spelling:
+            turn.value.depth += 1
+    return _hold(turn, tag) if may_be_end and not turn.strict else as_text(turn, tag)
 
 
 def closer(turn: Turn, tag: Tag) -> State:

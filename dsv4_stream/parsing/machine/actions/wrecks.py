@@ -70,13 +70,17 @@ def _after_wrapper(turn: Turn, text: str, anchor: Tag | None) -> State:
 
 
 def _between_invokes(turn: Turn, text: str, follows: Kind) -> State | None:
-    invoke = _nearest_invoke(turn, text)
+    # A closer or a result may bear a tool's name too. Only a parameter shows that it is a call.
+    may_be_other = text.startswith("</") or "result" in text.partition("=")[0]
+    invoke = None if may_be_other and follows is not Kind.PARAMETER else _nearest_invoke(turn, text)
     if invoke is not None and (follows is not Kind.TEXT or invoke.text != text.rstrip()):
-        _report(turn, invoke, turn.blocks.calls_started)
+        _report(turn, invoke, invokes.next_index(turn))
         invoke.spelling = turn.options.invoke
         return invokes.open_mended_call(turn, invoke, _pass(turn, invoke.end).strip())
     if follows in (Kind.PARAMETER, Kind.INVOKE_END) and not turn.wreck.begins_with_tag:
         return invokes.open_unreadable(turn, _as_tag(turn, text))
+    if turn.draft is not None:
+        return None  # it may be the prose that refutes the draft
     if nearest.is_near(text, Kind.WRAPPER_END) and follows is not Kind.TEXT:
         turn.output.fault(FaultKind.MISSPELT_CLOSER, turn.wreck.offset, text)
         return State.TOOL_CALLS
@@ -98,6 +102,12 @@ def _in_invoke(turn: Turn, text: str, follows: Kind) -> State | None:
     if follows in (Kind.PARAMETER, Kind.INVOKE_END) and _is_junk(text) and not _has_letter(text):
         turn.output.fault(FaultKind.DAMAGED_TAG, offset, text)
         return State.INVOKE
+    first = turn.tape.tag_after(turn.wreck.start - 1)
+    if first is not None and first.kind is Kind.CLOSER and first.is_readable():
+        rest = text.removeprefix(first.text).strip()
+        if turn.tools is not None and nearest.nearest_opener(rest, Kind.INVOKE, (), turn.may_call):
+            _pass(turn, first.end)  # two wrecks: this invoke's closer, and the next one's opener
+            text, follows = first.text, Kind.INVOKE
     ends_invoke = follows in (Kind.INVOKE, Kind.WRAPPER_END, Kind.EOS, Kind.STOP, Kind.THINK_END)
     if ends_invoke and turn.tools is not None and nearest.is_near(text, Kind.INVOKE_END):
         is_bare = call.is_empty and text.rstrip() == f"</{DSML}>"
@@ -127,7 +137,7 @@ def _nearest_invoke(turn: Turn, text: str) -> Tag | None:
 
 def _report(turn: Turn, mended: Tag, call_index: int) -> None:
     _place(turn, mended)
-    turn.output.call_index = call_index
+    turn.output.concern(call_index)
     turn.fault(nearest.name_damage(mended), mended)
 
 
