@@ -6,11 +6,8 @@ writer holds something back, there is a block to which a keep-alive can add noth
 
 from __future__ import annotations
 
-import json
-import math
 import os
-from collections.abc import Callable, Iterable, Mapping
-from json.encoder import encode_basestring_ascii
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
 from dsv4_stream.arguments import ArgumentSpeller
@@ -23,11 +20,9 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
+from dsv4_stream.serving.frames import compact, load_arguments, quote_ascii, read_frames
 from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
 from dsv4_stream.serving.usage import Usage, read_usage
-
-_quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
-_compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
 
 # The block that is open.
 _NONE: Final = 0
@@ -74,8 +69,7 @@ class MessageWriter:
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The stream's events for `events`, as objects."""
-        lines = self.sse(events).splitlines()
-        return [json.loads(line[6:]) for line in lines if line.startswith(b"data: ")]
+        return read_frames(self.sse(events))
 
     def message(self, events: Iterable[Event]) -> dict[str, Any]:
         """The `message` object for all the events of a turn."""
@@ -126,7 +120,7 @@ class MessageWriter:
         return self._delta(arguments) if arguments else ""
 
     def _delta(self, text: str) -> str:
-        return f"{self._delta_head}{_quote_ascii(text)}{_DELTA_END}"
+        return f"{self._delta_head}{quote_ascii(text)}{_DELTA_END}"
 
     def _begin(self) -> str:
         if self._has_begun:
@@ -188,7 +182,7 @@ class MessageWriter:
             return {"type": "thinking", "thinking": block.text, "signature": self._id}
         if isinstance(block, TextBlock):
             return {"type": "text", "text": block.text}
-        return self._call(block.name, json.loads(block.arguments, parse_float=_float_or_text))
+        return self._call(block.name, load_arguments(block.arguments))
 
     def _call(self, name: str, arguments: object) -> dict[str, Any]:
         call_id = f"toolu_{str(self._calls_sent).zfill(2)}_{self._unique}"
@@ -207,16 +201,10 @@ class MessageWriter:
 
 
 def _frame(name: str, fields: dict[str, Any]) -> str:
-    return f"event: {name}\ndata: {_compact({'type': name, **fields})}\n\n"
+    return f"event: {name}\ndata: {compact({'type': name, **fields})}\n\n"
 
 
 def _ending(finish: Finish) -> dict[str, Any]:
     if finish.reason == "stop" and finish.stop is not None:
         return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
     return {"stop_reason": _STOP_REASONS[finish.reason], "stop_sequence": None}
-
-
-def _float_or_text(spelling: str) -> float | str:
-    """`1e999` is JSON, but the infinity that it is read as cannot be written as JSON again."""
-    number = float(spelling)
-    return number if math.isfinite(number) else spelling
