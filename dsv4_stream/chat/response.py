@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import time
+from collections import deque
 from collections.abc import Callable, Iterable, Mapping
 from json.encoder import encode_basestring_ascii
 from typing import Any, Final, final
@@ -18,8 +19,10 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
+from dsv4_stream.serving.chunks import Logprob
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
+from dsv4_stream.serving.usage import Usage
 
 # Frames are ASCII, since some clients also end a line at U+2028 or U+0085.
 _quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
@@ -38,6 +41,8 @@ class ChunkWriter:
     `reasoning_key` is `"reasoning_content"` or `"reasoning"`. With `whole_calls`, a
     call is sent only once it has ended, so that no client ever sees an aborted one.
     A call of one of the `custom_tools` is always sent whole, with its free-form input.
+    `choice` is this one's index, and the number of choices; the last ends the stream.
+    `logprobs` is a queue that holds those of each text delta by the time it is written.
     Set `usage` at any time before the `Finish` event is written.
     """
 
@@ -50,10 +55,14 @@ class ChunkWriter:
         reasoning_key: str = "reasoning_content",
         whole_calls: bool = False,
         custom_tools: Iterable[str] = (),
+        choice: tuple[int, int] = (0, 1),
+        logprobs: deque[list[Logprob]] | None = None,
     ) -> None:
         if reasoning_key not in ("reasoning_content", "reasoning"):
             raise ValueError('reasoning_key must be "reasoning_content" or "reasoning"')
-        self.usage: Mapping[str, Any] | None = None
+        self.usage: Mapping[str, Any] | Usage | None = None
+        self._index, self._choices = choice
+        self._logprobs = logprobs
         self._unique = os.urandom(12).hex()
         self._id = id or f"chatcmpl-{self._unique}"
         self._created = int(time.time()) if created is None else created
@@ -65,7 +74,7 @@ class ChunkWriter:
         self._head = (
             f'{_DATA}{{"id":{_quote_ascii(self._id)},"object":"chat.completion.chunk",'
             f'"created":{self._created},"model":{_quote_ascii(model)},'
-            '"choices":[{"index":0,"delta":{'
+            f'"choices":[{{"index":{self._index},"delta":{{'
         )
         # Both keys are in every text delta, because clients read them without asking.
         self._reasoning_head = f'{self._head}"content":null,"{reasoning_key}":'
@@ -91,7 +100,8 @@ class ChunkWriter:
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
         """The `chat.completion` object for all the events of a turn."""
-        reply = gather_reply(events)
+        turn = list(events)
+        reply = gather_reply(turn)
         message: dict[str, Any] = {
             "role": "assistant",
             "content": reply.text,
@@ -100,22 +110,29 @@ class ChunkWriter:
         if reply.calls:
             calls = enumerate(reply.calls)
             message["tool_calls"] = [self._call(i, call.name, call.arguments) for i, call in calls]
-        reason = reply.finish.reason
-        choice = {"index": 0, "message": message, "logprobs": None, "finish_reason": reason}
+        ending = {"logprobs": self._take_logprobs(turn), "finish_reason": reply.finish.reason}
         return {
             "id": self._id,
             "object": "chat.completion",
             "created": self._created,
             "model": self._model,
-            "choices": [choice],
-            "usage": None if self.usage is None else dict(self.usage),
+            "choices": [{"index": self._index, "message": message, **ending}],
+            "usage": None if self.usage is None else _spell_usage(self.usage),
         }
+
+    def keep_alive(self) -> bytes:
+        """A comment, for a stream that has nothing to send."""
+        return b": keep-alive\n\n"
+
+    def error(self, status: int, code: str, message: str) -> bytes:
+        """The frame that ends a stream which failed, as it would have with this HTTP status."""
+        return f"{_DATA}{_compact(error_body(status, code, message))}\n\n".encode()
 
     def _frame(self, event: Event) -> str:
         if isinstance(event, ReasoningDelta):
-            return f"{self._reasoning_head}{_quote_ascii(event.text)}{_DELTA_END}"
+            return f"{self._reasoning_head}{_quote_ascii(event.text)}{self._delta_end(event)}"
         if isinstance(event, ContentDelta):
-            return f"{self._content_head}{_quote_ascii(event.text)}{_DELTA_END}"
+            return f"{self._content_head}{_quote_ascii(event.text)}{self._delta_end(event)}"
         if isinstance(event, ToolCallStart):
             self._holds_call = self._whole_calls or event.name in self._custom_tools
             return "" if self._holds_call else self._open_call(event.name, self._speller.open())
@@ -125,6 +142,24 @@ class ChunkWriter:
         elif arguments := self._speller.spell(event):
             return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
         return self._finish(event) if isinstance(event, Finish) else ""
+
+    def _delta_end(self, event: Event) -> str:
+        if self._logprobs is None:
+            return _DELTA_END
+        return _DELTA_END.replace("null", _compact(self._take_logprobs([event])), 1)
+
+    def _take_logprobs(self, events: list[Event]) -> dict[str, Any] | None:
+        if self._logprobs is None:
+            return None
+        reasoning: list[dict[str, Any]] = []
+        content: list[dict[str, Any]] = []
+        for event in events:
+            if isinstance(event, (ReasoningDelta, ContentDelta)):
+                listed = content if isinstance(event, ContentDelta) else reasoning
+                for each in self._logprobs.popleft():
+                    rivals = [_spell_logprob(rival) for rival in each.rivals]
+                    listed.append({**_spell_logprob(each), "top_logprobs": rivals})
+        return {"content": content or None, self._reasoning_key: reasoning or None}
 
     def _open_call(self, name: str, arguments: str) -> str:
         # Numbered as sent: a gap in the indexes crashes the `openai` SDK.
@@ -143,6 +178,36 @@ class ChunkWriter:
         return {"id": call_id, "type": "function", "function": function}
 
     def _finish(self, event: Finish) -> str:
-        usage = "" if self.usage is None else ',"usage":' + json.dumps(dict(self.usage))
+        usage = "" if self.usage is None else ',"usage":' + json.dumps(_spell_usage(self.usage))
         ending = f'"logprobs":null,"finish_reason":"{event.reason}"}}]{usage}}}'
-        return f'{self._content_head}""}},{ending}\n\n{_DONE}'
+        done = _DONE if self._index == self._choices - 1 else ""
+        return f'{self._content_head}""}},{ending}\n\n{done}'
+
+
+def merge_choices(completions: list[dict[str, Any]]) -> dict[str, Any]:
+    """One completion from that of each choice's writer. The last has the usage."""
+    return {**completions[-1], "choices": [each["choices"][0] for each in completions]}
+
+
+def error_body(status: int, code: str, message: str, param: str | None = None) -> dict[str, Any]:
+    usual = "invalid_request_error" if status < 500 else "server_error"
+    kind = {401: "authentication_error", 429: "rate_limit_error"}.get(status, usual)
+    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
+
+
+def _spell_logprob(logprob: Logprob) -> dict[str, Any]:
+    return {"token": logprob.token, "logprob": logprob.value, "bytes": list(logprob.data)}
+
+
+def _spell_usage(usage: Mapping[str, Any] | Usage) -> dict[str, Any]:
+    if not isinstance(usage, Usage):
+        return dict(usage)
+    return {
+        "prompt_tokens": usage.prompt_tokens,
+        "completion_tokens": usage.completion_tokens,
+        "total_tokens": usage.prompt_tokens + usage.completion_tokens,
+        "prompt_tokens_details": {"cached_tokens": usage.cached_tokens},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning_tokens},
+        "prompt_cache_hit_tokens": usage.cached_tokens,
+        "prompt_cache_miss_tokens": max(usage.prompt_tokens - usage.cached_tokens, 0),
+    }

@@ -60,7 +60,7 @@ def _describe_options() -> argparse.ArgumentParser:
     add("demo", demo.run, "encode an example conversation and parse an example completion")
     _describe_parse(add("parse", parse.run, "parse a raw completion as it arrives"))
     _describe_encode(add("encode", encode.run, "write the prompt for a conversation"))
-    _describe_serve(add("serve", serve.run, "serve Chat Completions in front of a raw backend"))
+    _describe_serve(add("serve", serve.run, "serve the chat APIs in front of a raw backend"))
     return parser
 
 
@@ -115,6 +115,8 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
     add("--workers", type=int, default=1, metavar="N", help="processes; default: %(default)s")
     add("--max-streams", type=int, metavar="N", help="of each worker; default: what files allow")
     add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
+    add("--thinking-budget", type=int, metavar="N", help="tokens, if a request sets none")
+    add("--retries", type=int, default=1, metavar="N", help="for a turn's broken calls; default: 1")
     add("--prompt-cache", type=int, default=64, metavar="MIB", help="0 for none; default: 64")
     add("--profile", choices=("deepseek-reasoner",), help="behave like that API")
     add(

@@ -20,8 +20,8 @@ from dsv4_stream.vocabulary import Vocabulary
 # The gateway is imported late, since the other commands run without the `server` extra.
 if TYPE_CHECKING:
     from dsv4_stream.gateway.backends.interface import Backend
-    from dsv4_stream.gateway.meter import Tokenizer
     from dsv4_stream.gateway.service import Service
+    from dsv4_stream.serving.meter import Tokenizer
 
 API_KEY = "DSV4_STREAM_API_KEY"
 BACKEND_KEY = "DSV4_STREAM_BACKEND_KEY"
@@ -80,6 +80,8 @@ def _service(options: argparse.Namespace) -> Service:
         backend=_backend(options),
         dialect=find_dialect(options.dialect),
         max_tokens=options.max_tokens,
+        thinking_budget=options.thinking_budget,
+        retries=options.retries,
         tokenizer=_tokenizer(options) if options.tokenizer else None,
         is_reasoner=options.profile is not None,
         reasoning_key=options.reasoning_key,
@@ -105,8 +107,9 @@ def _check_options(options: argparse.Namespace) -> None:
         value = getattr(options, name)
         if value is not None and not 0 < value < float("inf"):
             raise InputError(f"--{name.replace('_', '-')} must be a number above 0")
-    if options.prompt_cache < 0:
-        raise InputError("--prompt-cache cannot be negative")
+    for name in ("prompt_cache", "retries", "thinking_budget"):
+        if (getattr(options, name) or 0) < 0:
+            raise InputError(f"--{name.replace('_', '-')} cannot be negative")
     if options.profile and options.reasoning_key != "reasoning_content":
         raise InputError(f"--reasoning-key: {options.profile} has only reasoning_content")
     if options.workers > 1 and not hasattr(os, "fork"):
@@ -160,7 +163,7 @@ def _records(path: str) -> list[Record]:
 
 
 def _tokenizer(options: argparse.Namespace) -> Tokenizer:
-    from dsv4_stream.gateway.meter import Tokenizer
+    from dsv4_stream.serving.meter import Tokenizer
 
     path, dialect = options.tokenizer, options.dialect
     try:

@@ -33,6 +33,7 @@ class Gateway:
     max_streams: int
     shutdown_timeout: float
     _replies: set[Reply] = field(default_factory=set)
+    _streams: int = 0  # one for each choice
 
     def application(self) -> web.Application:
         app = web.Application(middlewares=[_frame], client_max_size=_MOST_BODY_BYTES)
@@ -44,6 +45,8 @@ class Gateway:
         for protocol in PROTOCOLS:
             for path in protocol.paths:
                 app.router.add_post(path, partial(self._generate, protocol))
+            for path in protocol.counting_paths:
+                app.router.add_post(path, partial(self._count_tokens, protocol))
         app.on_response_prepare.append(_sign)
         app.on_shutdown.append(self._set_deadline)
         app.cleanup_ctx.append(self._hold_backend)
@@ -54,9 +57,10 @@ class Gateway:
         outcome, began = "client_left", time.monotonic()
         try:
             self._authenticate(request)
-            with self._admitting(reply):
+            with self._admitting(reply, 1):
                 job = await self.service.prepare(protocol, await self._read_body(request))
-                response = await reply.send(self.service, job)
+                with self._admitting(reply, len(job.choices) - 1):
+                    response = await reply.send(job)
             outcome = "ok"
             return response
         except ConnectionError:
@@ -68,6 +72,11 @@ class Gateway:
         finally:
             metrics.requests.labels(protocol.name, outcome).inc()
             log.info("%s: %s in %.2f s", protocol.name, outcome, time.monotonic() - began)
+
+    async def _count_tokens(self, protocol: Protocol, request: web.Request) -> web.Response:
+        self._authenticate(request)
+        count = await self.service.count_tokens(protocol, await self._read_body(request))
+        return web.json_response(protocol.count_body(count))
 
     async def _models(self, request: web.Request) -> web.Response:
         self._authenticate(request)
@@ -99,15 +108,18 @@ class Gateway:
             raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
 
     @contextmanager
-    def _admitting(self, reply: Reply) -> Iterator[None]:
-        if len(self._replies) >= self.max_streams:
+    def _admitting(self, reply: Reply, streams: int) -> Iterator[None]:
+        if self._streams + streams > self.max_streams:
             raise overloaded(f"the gateway is at its limit of {self.max_streams} streams")
         self._replies.add(reply)
+        self._streams += streams
+        metrics.streams.set(self._streams)
         try:
-            with metrics.streams.track_inprogress():
-                yield
+            yield
         finally:
-            self._replies.remove(reply)
+            self._replies.discard(reply)
+            self._streams -= streams
+            metrics.streams.set(self._streams)
 
     async def _read_body(self, request: web.Request) -> bytes:
         too_large = f"the body is over {_MOST_BODY_BYTES >> 20} MiB"

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from contextvars import ContextVar
+from functools import cache
 
 log = logging.getLogger("dsv4_stream.gateway")
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
@@ -14,6 +15,11 @@ _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")
 def name_request(offered: str) -> None:
     """The client's own id goes into logs and headers, so it must be a plain token."""
     request_id.set(offered if _SAFE_ID.fullmatch(offered) else f"req_{os.urandom(12).hex()}")
+
+
+@cache
+def warn_once(message: str) -> None:
+    log.warning("%s", message)
 
 
 def start_logging() -> None:

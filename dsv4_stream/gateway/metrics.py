@@ -23,6 +23,7 @@ first_token = Histogram(
     buckets=_SECONDS,
     registry=_REGISTRY,
 )
+retries = Counter("dsv4_stream_retries", "Second tries at dropped calls", registry=_REGISTRY)
 faults = Counter("dsv4_stream_faults", "Faults in the model's output", ["kind"], registry=_REGISTRY)
 
 for _kind in FaultKind:

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.segments import Segment
+from dsv4_stream.serving.meter import Tokenizer
 
 # The first character of any added token of DeepSeek's tokenizers.
 _MARKER_START = re.compile(r"<(?=｜|\|\w{1,64}\|>|/?think>|/?dsml:)|｜(?=DSML｜)")
@@ -28,10 +28,10 @@ class Prompt(NamedTuple):
         return Prompt(b"%b,%b" % (self.json[:-1], more.json[1:]), self.tokens + more.tokens)
 
 
-def write_prompt(segments: list[Segment], tokenizer: PromptTokenizer | None) -> Prompt:
+def write_prompt(segments: list[Segment], tokenizer: Tokenizer | None) -> Prompt:
     if tokenizer is None:
         return Prompt(to_json(_defuse(segments)))
-    ids = tokenizer.encode(segments)
+    ids = tokenizer.encoder.encode(segments)
     parts = [to_json(ids[at : at + _IDS_AT_ONCE])[1:-1] for at in range(0, len(ids), _IDS_AT_ONCE)]
     return Prompt(b"[%b]" % b",".join(parts), len(ids))
 

@@ -1,48 +1,114 @@
 """The APIs that the gateway offers. Nothing else in it knows their fields."""
 
-import json
-from collections.abc import Callable
+import typing
+from collections import deque
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
-from dsv4_stream.chat.reading import read_request
-from dsv4_stream.chat.response import ChunkWriter
+from dsv4_stream import chat, messages, responses
+from dsv4_stream.chat import reading as chat_reading
+from dsv4_stream.chat import response as chat_response
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.messages import reading as messages_reading
+from dsv4_stream.responses import reading as responses_reading
+from dsv4_stream.serving.chunks import Logprob
+from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.request import Request
 
-Writer = ChunkWriter
+Json = dict[str, Any]
+
+
+class Writer(typing.Protocol):
+    usage: Any
+
+    def sse(self, events: Iterable[AnyEvent]) -> bytes: ...
+
+    def completion(self, events: Iterable[AnyEvent]) -> Json: ...
+
+    def keep_alive(self) -> bytes: ...
+
+    def error(self, status: int, code: str, message: str) -> bytes: ...
+
+
+class WriterOptions(NamedTuple):
+    """Each protocol takes those that it has a use for."""
+
+    model: str
+    whole_calls: bool
+    reasoning_key: str
+    unique: str  # with `created`, the same for all choices
+    created: int
+    choice: int = 0
+    logprobs: deque[list[Logprob]] | None = None
 
 
 class Protocol(NamedTuple):
     name: str
     paths: tuple[str, ...]
     read: Callable[[bytes, Dialect], Request]
-    whole: Callable[[Writer, list[AnyEvent]], object]
-    error_body: Callable[[ApiError], object]  # before a stream
-    error_frame: Callable[[Writer, ApiError], bytes]  # during one
-    keep_alive: Callable[[Writer], bytes]
+    plan: type[Plan]
+    writer: Callable[[Any, WriterOptions], Writer]  # for a `plan`
+    error_body: Callable[[ApiError], Json]  # before a stream; during one it is the writer's job
+    merge: Callable[[list[Json]], Json] = lambda choices: choices[0]
+    counting_paths: tuple[str, ...] = ()
+    count_body: Callable[[int], Json] = lambda tokens: {"input_tokens": tokens}
 
 
-def _openai_error(error: ApiError) -> dict[str, Any]:
-    usual = "invalid_request_error" if error.status < 500 else "server_error"
-    kind = {401: "authentication_error", 429: "rate_limit_error"}.get(error.status, usual)
-    fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code}
-    return {"error": fields}
+def _chat_writer(plan: chat.ChatRequest, options: WriterOptions) -> Writer:
+    return plan.writer(
+        model=options.model,
+        whole_calls=options.whole_calls,
+        reasoning_key=options.reasoning_key,
+        id=f"chatcmpl-{options.unique}",
+        created=options.created,
+        choice=(options.choice, plan.request.choices),
+        logprobs=options.logprobs,
+    )
+
+
+def _plain_writer(
+    plan: messages.MessagesRequest | responses.ResponsesRequest, options: WriterOptions
+) -> Writer:
+    return plan.writer(model=options.model, whole_calls=options.whole_calls)
+
+
+def _openai_error(error: ApiError) -> Json:
+    return chat_response.error_body(error.status, error.code, error.message, error.param)
 
 
 # DeepSeek's clients use no prefix, and `/beta` for prefix continuation.
 PREFIXES = ("/v1", "", "/beta")
+_ANTHROPIC_PREFIXES = ("/v1", "/anthropic/v1")
+
 CHAT = Protocol(
     "chat",
     paths=tuple(f"{prefix}/chat/completions" for prefix in PREFIXES),
-    read=read_request,
-    whole=ChunkWriter.completion,
+    read=chat_reading.read_request,
+    plan=chat.ChatRequest,
+    writer=_chat_writer,
     error_body=_openai_error,
-    error_frame=lambda _, error: f"data: {json.dumps(_openai_error(error))}\n\n".encode(),
-    keep_alive=lambda _: b": keep-alive\n\n",
+    merge=chat_response.merge_choices,
 )
-PROTOCOLS = (CHAT,)
+MESSAGES = Protocol(
+    "messages",
+    paths=tuple(f"{prefix}/messages" for prefix in _ANTHROPIC_PREFIXES),
+    read=messages_reading.read_request,
+    plan=messages.MessagesRequest,
+    writer=_plain_writer,
+    error_body=lambda error: messages.error_body(error.status, error.code, error.message),
+    counting_paths=tuple(f"{prefix}/messages/count_tokens" for prefix in _ANTHROPIC_PREFIXES),
+)
+RESPONSES = Protocol(
+    "responses",
+    paths=("/v1/responses", "/responses"),
+    read=responses_reading.read_request,
+    plan=responses.ResponsesRequest,
+    writer=_plain_writer,
+    error_body=_openai_error,
+)
+PROTOCOLS = (CHAT, MESSAGES, RESPONSES)
 
 
 def protocol_at(path: str) -> Protocol:

@@ -5,11 +5,14 @@ from dataclasses import replace
 from dsv4_stream.errors import RequestError
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.steering import Rules
+from dsv4_stream.serving.tools import ToolChoice
 
 MODEL = "deepseek-reasoner"
-REASONING_TOKENS = 32_768
-DEFAULT_ANSWER_TOKENS = 4_096
+_REASONING_TOKENS = 32_768
+_DEFAULT_ANSWER_TOKENS = 4_096
 _MOST_ANSWER_TOKENS = 8_192
+_CLOSING_TOKENS = 2  # `</think>` and EOS, which neither limit counts
 _WITHOUT_EFFECT = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
@@ -31,7 +34,18 @@ def restrict(request: Request) -> Request:
         raise RequestError(
             request.place("response_format"), f"{MODEL} does not support JSON output"
         )
+    if request.logprobs is not None:
+        raise RequestError(request.place("logprobs"), f"{MODEL} has no log probabilities")
+    if request.choices > 1:
+        raise RequestError(request.place("choices"), f"{MODEL} gives one choice")
     if not request.thinking:
         raise RequestError(request.place("thinking"), f"{MODEL} always thinks")
     sampling = {key: value for key, value in request.sampling.items() if key not in _WITHOUT_EFFECT}
-    return replace(request, sampling=sampling)
+    return replace(request, sampling=sampling, tool_choice=ToolChoice("none"))
+
+
+def rules(request: Request, most_tokens: int) -> Rules:
+    """Its `max_tokens` is the answer's alone."""
+    answer = request.max_tokens or _DEFAULT_ANSWER_TOKENS
+    both = min(_REASONING_TOKENS + answer + _CLOSING_TOKENS, most_tokens)
+    return Rules(both, reasoning_limit=_REASONING_TOKENS, answer_limit=answer)

@@ -11,8 +11,9 @@ from aiohttp import web
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway import metrics
 from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.protocols import Protocol, Writer
-from dsv4_stream.gateway.service import Job, Service
+from dsv4_stream.gateway.protocols import Protocol
+from dsv4_stream.gateway.service import Choice, Job
+from dsv4_stream.serving.usage import sum_choices
 
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",
@@ -42,7 +43,7 @@ class Reply:
     backend is reading the prompt, and the stream begins without it.
     """
 
-    _writer: Writer
+    _job: Job
 
     def __init__(self, request: web.Request, protocol: Protocol, patience: Patience) -> None:
         self._request = request
@@ -51,19 +52,17 @@ class Reply:
         self._arrived_at = time.monotonic()
         self._has_first_chunk = False
         self._stream: web.StreamResponse | None = None
-        self._events: list[AnyEvent] = []  # of a whole reply
         self._has_written = False  # since the last look for a silence
-        self._is_writing = False
+        self._writes_waiting = 0
         self._interruption: asyncio.Future[ApiError] = asyncio.Future()
 
     def interrupt(self, error: ApiError) -> None:
         if not self._interruption.done():
             self._interruption.set_result(error)
 
-    async def send(self, service: Service, job: Job) -> web.StreamResponse:
+    async def send(self, job: Job) -> web.StreamResponse:
         """Raises `ApiError`, which is for `fail`, or `ConnectionError` if the client is gone."""
         self._job = job
-        self._writer = service.writer(self._protocol, job)
         answering = asyncio.create_task(self._answer())
         try:
             await self._watch(answering)
@@ -75,38 +74,60 @@ class Reply:
         if self._stream is None:
             return error_response(self._protocol, error)
         with suppress(ConnectionError):
-            frame = self._protocol.error_frame(self._writer, error)
+            frame = self._job.choices[0].writer.error(error.status, error.code, error.message)
             await self._in_time(self._stream.write_eof(frame))
         return self._stream
 
     async def _answer(self) -> web.StreamResponse:
-        turn = self._job.turn
-        last = await turn.run(self._take)
-        self._writer.usage = turn.usage()
-        if self._stream is None:
-            return web.json_response(self._protocol.whole(self._writer, self._events + last))
-        await self._in_time(self._stream.write_eof(self._writer.sse(last)))
-        return self._stream
+        """No choice ends before all have, so that a reply that fails has no `finish_reason`."""
+        choices = self._job.choices
+        following = [asyncio.create_task(self._follow(choice)) for choice in choices]
+        try:
+            unsent = await asyncio.gather(*following)
+        finally:
+            for task in following:
+                task.cancel()
+        choices[-1].writer.usage = sum_choices([choice.turn.usage() for choice in choices])
+        ends = zip([choice.writer for choice in choices], unsent, strict=True)
+        if not self._job.stream:
+            wholes = [writer.completion(events) for writer, events in ends]
+            return web.json_response(self._protocol.merge(wholes))
+        stream = await self._begin() if self._stream is None else self._stream
+        await self._in_time(stream.write_eof(b"".join([w.sse(events) for w, events in ends])))
+        return stream
 
-    async def _take(self, events: list[AnyEvent]) -> None:
-        if not self._has_first_chunk:
-            self._has_first_chunk = True
-            metrics.first_token.observe(time.monotonic() - self._arrived_at)
-            if self._job.stream and self._stream is None:
-                await self._begin()
-        if self._stream is None:
-            self._events += events
-        elif frames := self._writer.sse(events):
-            self._has_written = self._is_writing = True
-            # This waits while the client is behind, and meanwhile the backend is not read.
-            await self._stream.write(frames)
-            self._is_writing = False
+    async def _follow(self, choice: Choice) -> list[AnyEvent]:
+        """Stream one choice. Return the events that were not sent."""
+        kept: list[AnyEvent] = []
+        sse = choice.writer.sse
 
-    async def _begin(self) -> None:
+        async def emit(events: list[AnyEvent]) -> None:
+            if not self._has_first_chunk:
+                await self._note_first_chunk()
+            if self._stream is None:
+                kept.extend(events)
+            elif frames := sse(events):
+                self._has_written = True
+                self._writes_waiting += 1
+                # This waits while the client is behind, and meanwhile the backend is not read.
+                await self._stream.write(frames)
+                self._writes_waiting -= 1
+
+        last = await choice.turn.run(emit)
+        return kept + last
+
+    async def _note_first_chunk(self) -> None:
+        self._has_first_chunk = True
+        metrics.first_token.observe(time.monotonic() - self._arrived_at)
+        if self._job.stream and self._stream is None:
+            await self._begin()
+
+    async def _begin(self) -> web.StreamResponse:
         self._has_written = True
         self._stream = web.StreamResponse(headers=_STREAM_HEADERS)
         await self._stream.prepare(self._request)
-        await self._stream.write(self._writer.sse([]))
+        await self._stream.write(b"".join([each.writer.sse([]) for each in self._job.choices]))
+        return self._stream
 
     async def _watch(self, answering: asyncio.Task[web.StreamResponse]) -> None:
         """Until it is done: keep the stream alive, and give up on a client that has stalled."""
@@ -122,12 +143,12 @@ class Reply:
                 raise self._interruption.result()
             if self._has_written:
                 stalled = 0.0
-            elif self._is_writing:
+            elif self._writes_waiting:
                 stalled += interval
                 if stalled >= timeout:
                     raise self._hang_up()
             elif self._stream is not None:
-                frame = self._protocol.keep_alive(self._writer)
+                frame = self._job.choices[0].writer.keep_alive()
                 await self._in_time(self._stream.write(frame))
             elif self._job.stream:
                 await self._begin()

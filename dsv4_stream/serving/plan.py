@@ -60,15 +60,19 @@ class Plan:
         """The prompt as text. Only `segments` can tell users' text from control tokens."""
         return "".join([segment.text for segment in self.segments])
 
+    @property
+    def max_calls(self) -> int | None:
+        mode = self.request.tool_choice.mode
+        takes_one = not self.request.parallel_calls or mode == "named"
+        return 0 if mode == "none" else 1 if takes_one else None
+
     def parser(self, **options: Any) -> StreamParser:
         """A new parser for the completion. `options` are more arguments of `StreamParser`."""
-        request = self.request
-        takes_one = not request.parallel_calls or request.tool_choice.mode == "named"
         own = {
             "dialect": self.dialect.name,
             "tools": self._schemas or None,
-            "stop": request.stop,
-            "max_calls": 0 if request.tool_choice.mode == "none" else 1 if takes_one else None,
+            "stop": self.request.stop,
+            "max_calls": self.max_calls,
         }
         return StreamParser.after(self.segments, **(own | options))
 

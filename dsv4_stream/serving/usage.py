@@ -1,6 +1,6 @@
 """The token counts of one reply."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 
@@ -9,6 +9,16 @@ class Usage(NamedTuple):
     completion_tokens: int = 0  # those of the reasoning too
     reasoning_tokens: int = 0
     cached_tokens: int = 0
+
+
+def sum_choices(choices: Sequence[Usage]) -> Usage:
+    """They share one prompt, which is as cached as it was for the first to reach the engine."""
+    return Usage(
+        max(each.prompt_tokens for each in choices),
+        sum(each.completion_tokens for each in choices),
+        sum(each.reasoning_tokens for each in choices),
+        min(each.cached_tokens for each in choices),
+    )
 
 
 def read_usage(usage: Mapping[str, Any] | Usage | None) -> Usage:

@@ -40,7 +40,7 @@ def test_keys_stay_on_their_own_side(served, backend):
 
 @pytest.mark.parametrize(
     ("body", "param"),
-    [(b"{", "body"), (b"[" * 100_000, "body"), (b"[]", "body"), ({**QUESTION, "n": 2}, "n")],
+    [(b"{", "body"), (b"[" * 100_000, "body"), (b"[]", "body"), ({**QUESTION, "n": 17}, "n")],
     ids=["cut", "deep", "list", "n"],
 )
 def test_a_bad_request(served, body, param):

@@ -124,7 +124,7 @@ def test_no_call_comes_out(create, backend):
 
 
 def test_the_tokenizers_ids_are_counted(backend):
-    backend.say(["Let me think.</think>one two three four five"])
+    backend.play([text_frame("Let me think.</think>one two three four five", "stop")])
     flags = ["--profile", "deepseek-reasoner", "--tokenizer", tokenizer_path(), "--max-tokens", 99]
     with gateway("--backend", backend.url, *flags) as served:
         reply = served.client.chat.completions.create(**QUESTION, max_tokens=3)

@@ -1,16 +1,16 @@
 """How vLLM, SGLang and llama-server differ in what they take."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from functools import cache
 from typing import Any
 
 from pydantic_core import to_json
 
 from dsv4_stream.dialects import BOS
 from dsv4_stream.gateway.backends.interface import Order
-from dsv4_stream.gateway.log import log, request_id
+from dsv4_stream.gateway.log import request_id, warn_once
+from dsv4_stream.serving.grammar import Json
 
 _ALWAYS_SENT = {
     "stream": True,
@@ -21,15 +21,26 @@ _ALWAYS_SENT = {
 }
 _TEXT_FROM_BOS = b'"' + BOS.encode()
 _BOS_ID = 0  # in the tokenizer of every dialect
+_XGRAMMAR: dict[str, Callable[[Json], Json]] = {
+    "schema": lambda schema: {
+        "response_format": {
+            "type": "json_schema",
+            "json_schema": {"name": "answer", "schema": schema},
+        }
+    },
+    "tags": lambda tags: {"response_format": {"type": "structural_tag", "format": tags}},
+}
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True)
 class Engine:
     name: str
     owner: str = ""  # the `owned_by` of its models
     extras: Mapping[str, Any] = field(default_factory=dict)
     # Its names for sampling options, or None for one that it lacks.
     spellings: Mapping[str, str | None] = field(default_factory=dict)
+    # The options that have it enforce each kind of grammar.
+    grammars: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
     keeps_stop_string: str | None = None  # the option that leaves one in the text
     id_option: str | None = None  # where it takes a request's id, if not from a header
     adds_bos: bool = False  # to any prompt that begins with text
@@ -40,6 +51,10 @@ class Engine:
         options |= {"model": order.model, "max_tokens": order.max_tokens}
         if order.stop and self.keeps_stop_string:
             options |= {"stop": order.stop, self.keeps_stop_string: True}
+        if order.grammar is not None:
+            options |= self.grammars[order.grammar.kind](order.grammar.rules)
+        if order.logprobs is not None:
+            options["logprobs"] = max(order.logprobs, 1)  # llama-server takes 0 for none at all
         if order.wants_ids:
             options["return_token_ids"] = True
         if self.id_option:
@@ -56,15 +71,10 @@ class Engine:
             if spelling := self.spellings.get(option, option):
                 spelt[spelling] = value
             else:
-                warn_of_lack(self, option)
+                warn_once(f"{self.name} has no {option}, so requests that set it go without")
         if spelt.get("top_k") == 0:
             spelt["top_k"] = -1  # the one way to turn it off that all engines take
         return spelt
-
-
-@cache
-def warn_of_lack(engine: Engine, option: str) -> None:
-    log.warning("%s has no %s, so requests that set it go without", engine.name, option)
 
 
 UNKNOWN = Engine("an unknown engine")
@@ -75,12 +85,14 @@ ENGINES = {
             "vllm",
             owner="vllm",
             spellings={"repeat_penalty": "repetition_penalty"},
+            grammars=_XGRAMMAR,
             keeps_stop_string="include_stop_str_in_output",
         ),
         Engine(
             "sglang",
             owner="sglang",
             spellings={"repeat_penalty": "repetition_penalty"},
+            grammars=_XGRAMMAR,
             keeps_stop_string="no_stop_trim",
             id_option="rid",
         ),
@@ -93,6 +105,7 @@ ENGINES = {
                 "cache_salt": None,
                 "min_tokens": None,
             },
+            grammars={"schema": lambda schema: {"json_schema": schema}},
             adds_bos=True,
         ),
     )

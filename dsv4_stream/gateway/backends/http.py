@@ -3,9 +3,8 @@
 import asyncio
 import io
 import time
-from collections.abc import AsyncIterator, Awaitable
+from collections.abc import AsyncIterator, Awaitable, Collection
 from contextlib import asynccontextmanager, closing, suppress
-from functools import cache
 from typing import Any, TypeVar
 
 import aiohttp
@@ -13,10 +12,11 @@ import aiohttp
 from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
 from dsv4_stream.gateway.backends.engines import Engine
 from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
+from dsv4_stream.gateway.backends.frames import FrameReader
 from dsv4_stream.gateway.backends.interface import Completion, Order
 from dsv4_stream.gateway.backends.stream import CompletionStream
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
-from dsv4_stream.gateway.log import log, request_id
+from dsv4_stream.gateway.log import request_id, warn_once
 
 _T = TypeVar("_T")
 
@@ -32,6 +32,7 @@ _PAUSES_FOR_A_FILE = (0.1, 0.2, 0.4, 0.8)
 class HttpBackend:
     """`model` and `engine` are the operator's word, and go before the backend's own."""
 
+    can_go_on = True
     _session: aiohttp.ClientSession
 
     def __init__(
@@ -83,6 +84,10 @@ class HttpBackend:
                     raise
         return self._model or self._catalog.model_for(name)
 
+    def engine(self) -> tuple[str, Collection[str]]:
+        engine = self._engine or self._catalog.engine
+        return engine.name, engine.grammars
+
     @asynccontextmanager
     async def complete(self, order: Order) -> AsyncIterator[Completion]:
         try:
@@ -91,7 +96,8 @@ class HttpBackend:
             if error.status in (404, 502):
                 self._catalog_expires = 0  # it may come back with another model
             raise
-        with closing(CompletionStream(response, self._key, self._timeout)) as stream:
+        frames = FrameReader(self._key, order.logprobs or 0)
+        with closing(CompletionStream(response, frames, self._timeout)) as stream:
             yield stream
 
     async def _post_within_context(self, order: Order) -> aiohttp.ClientResponse:
@@ -168,9 +174,8 @@ def _excuse_failure(listing: asyncio.Task[None]) -> None:
         listing.result()
 
 
-@cache
 def _check_dialect(model: str, dialect: str) -> None:
     suggested = dialects_suggested_by(model)
     if suggested and dialect not in suggested:
-        problem = "the model %a seems to need --dialect %s, but its prompts are written as %s"
-        log.warning(problem, model, suggested[0], dialect)
+        advice = f"the model {model!a} seems to need --dialect {suggested[0]}"
+        warn_once(f"{advice}, but its prompts are written as {dialect}")

@@ -1,11 +1,13 @@
 """What the gateway needs of a source of completions."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.prompts import Prompt
+from dsv4_stream.serving.chunks import Chunk
+from dsv4_stream.serving.grammar import Grammar
 
 
 class Order(NamedTuple):
@@ -17,18 +19,9 @@ class Order(NamedTuple):
     sampling: Mapping[str, Any]
     # An offer: an engine that takes it ends with "matched", and leaves the string in the text.
     stop: Sequence[str] = ()
+    grammar: Grammar | None = None
+    logprobs: int | None = None  # how many rivals to list for each token
     wants_ids: bool = False
-
-
-class Chunk(NamedTuple):
-    """The next part of a completion. Its counts are the completion's so far, where known."""
-
-    text: str = ""
-    finish: Literal["stop", "length", "matched"] | None = None
-    token_ids: list[int] | None = None
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    cached_tokens: int | None = None
 
 
 class InvalidTextError(ApiError):
@@ -47,6 +40,8 @@ class Completion(Protocol):
 class Backend(Protocol):
     """Each method raises `ApiError` if the backend fails."""
 
+    can_go_on: bool  # whether a completion depends on its prompt, so that a turn can be steered
+
     def running(self) -> AbstractAsyncContextManager[object]:
         """Hold whatever the backend needs for as long as the server runs."""
 
@@ -55,6 +50,9 @@ class Backend(Protocol):
 
     async def model_for(self, name: str) -> str:
         """Its name for the model that a client calls `name`, which may be empty."""
+
+    def engine(self) -> tuple[str, Collection[str]]:
+        """Its name and the kinds of grammar that it enforces, as of the last `model_for`."""
 
     def complete(self, order: Order) -> AbstractAsyncContextManager[Completion]:
         """Start a completion. Leaving the context cancels it."""

@@ -5,13 +5,16 @@ import re
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
-from dsv4_stream.gateway.backends.interface import Chunk, Completion, Order
+from dsv4_stream.gateway.backends.interface import Completion, Order
 from dsv4_stream.records import Record
+from dsv4_stream.serving.chunks import Chunk
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)
 
 
 class ReplayBackend:
+    can_go_on = False
+
     def __init__(self, records: list[Record], model: str | None) -> None:
         self._records = itertools.cycle(records)
         self._model = model or "replay"
@@ -25,6 +28,9 @@ class ReplayBackend:
     async def model_for(self, name: str) -> str:
         return self._model
 
+    def engine(self) -> tuple[str, tuple[()]]:
+        return "--replay", ()
+
     def complete(self, order: Order) -> AbstractAsyncContextManager[Completion]:
         return nullcontext(_Playback(next(self._records), order.max_tokens))
 
@@ -32,7 +38,7 @@ class ReplayBackend:
 class _Playback:
     def __init__(self, record: Record, max_tokens: int) -> None:
         tokens = _LIKE_A_TOKEN.findall(record.text)
-        last = Chunk(finish="length" if len(tokens) > max_tokens else record.finish or "stop")
+        last = Chunk(ending="length" if len(tokens) > max_tokens else record.finish or "stop")
         self._chunks = iter([*map(Chunk, tokens[:max_tokens]), last])
 
     async def read(self) -> list[Chunk]:

@@ -6,8 +6,8 @@ import aiohttp
 
 from dsv4_stream.gateway.backends.failures import FAILURES, explain
 from dsv4_stream.gateway.backends.frames import FrameReader
-from dsv4_stream.gateway.backends.interface import Chunk
 from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.serving.chunks import Chunk
 
 
 class CompletionStream:
@@ -17,10 +17,12 @@ class CompletionStream:
     reader still waiting, when the chunk framing breaks.
     """
 
-    def __init__(self, response: aiohttp.ClientResponse, key: str | None, timeout: float) -> None:
+    def __init__(
+        self, response: aiohttp.ClientResponse, frames: FrameReader, timeout: float
+    ) -> None:
         self._response = response
         self._content = response.content
-        self._frames = FrameReader(key)
+        self._frames = frames
         self._failure: ApiError | None = None
         self._timeout = timeout
         self._interval = min(timeout / 8, 1)

@@ -1,0 +1,134 @@
+"""Messages and Responses through the gateway, with the real SDKs."""
+
+import itertools
+import json
+
+import anthropic
+import openai
+import pytest
+from servers import QUESTION, ask, both_ways, endless, gateway, send, text_frame
+from support import TOOLS, block, dsml, invoke, parameter, tokenizer_path
+
+SHELL = TOOLS[0]["function"]
+MESSAGE = {
+    **QUESTION,
+    "max_tokens": 500,
+    "thinking": {"type": "adaptive"},
+    "tools": [
+        {"name": "shell", "description": SHELL["description"], "input_schema": SHELL["parameters"]}
+    ],
+}
+RESPONSE = {"model": "m", "input": "Hi", "tools": [{"type": "function", **SHELL}]}
+BODIES = {"/v1/messages": MESSAGE, "/v1/responses": RESPONSE}
+TURN = "Hm.</think>Listing." + block(invoke("shell", parameter("command", "ls")))
+TOO_LONG = (400, [b"request (99 tokens) exceeds the available context size (90 tokens)"])
+
+
+def claude(served, prefix="", key="front-secret"):
+    url = served.url.removesuffix("/v1") + prefix
+    return anthropic.Anthropic(base_url=url, api_key=key, max_retries=0).messages
+
+
+def message(served, stream, **body):
+    if not stream:
+        return claude(served).create(**MESSAGE | body)
+    with claude(served).stream(**MESSAGE | body) as events:
+        return events.get_final_message()
+
+
+def response(served, stream, **body):
+    if not stream:
+        return served.client.responses.create(**RESPONSE | body)
+    return list(served.client.responses.create(**RESPONSE | body, stream=True))[-1].response
+
+
+@both_ways
+def test_one_turn_in_all_three_protocols(served, backend, stream):
+    backend.say(TURN)
+    ask(served, stream, tools=TOOLS[:1])
+    first, second = message(served, stream), response(served, stream)
+    assert len({request.body["prompt"] for request in backend.requests}) == 1
+    assert [block.type for block in first.content] == ["thinking", "text", "tool_use"]
+    assert (first.content[2].input, first.stop_reason) == ({"command": "ls"}, "tool_use")
+    assert [item.type for item in second.output] == ["reasoning", "message", "function_call"]
+    assert json.loads(second.output[2].arguments) == {"command": "ls"}
+    for reply in (first, second):
+        assert (reply.model, reply.usage.input_tokens, reply.usage.output_tokens) == ("m", 11, 7)
+
+
+@both_ways
+def test_steering_in_both_protocols(served, backend, stream):
+    broken = invoke("shell", parameter("command", "a"), parameter("command", "b"))
+    rest = parameter("command", "ls") + dsml("</§invoke>\n</§tool_calls>")
+    backend.play(*["Hm.</think>No.", broken, rest] * 2)
+    first = message(served, stream, tool_choice={"type": "any"})
+    second = response(served, stream, tool_choice="required")
+    assert [block.type for block in first.content] == ["thinking", "tool_use"]
+    assert [item.type for item in second.output] == ["reasoning", "function_call"]
+    assert first.content[1].input == json.loads(second.output[1].arguments) == {"command": "ls"}
+
+
+def test_messages_are_also_under_anthropic(served, backend):
+    backend.say(TURN)
+    assert claude(served, "/anthropic").create(**MESSAGE).stop_reason == "tool_use"
+
+
+def test_counting_tokens(served, backend):
+    body = {key: value for key, value in MESSAGE.items() if key != "max_tokens"}
+    backend.say(TURN)
+    with gateway("--backend", backend.url, "--tokenizer", tokenizer_path()) as exact:
+        claude(exact).create(**MESSAGE)
+        counted = claude(exact, "/anthropic").count_tokens(**body).input_tokens
+    assert counted == len(backend.requests[0].body["prompt"])
+    assert counted <= claude(served).count_tokens(**body).input_tokens < 1.5 * counted
+    with pytest.raises(anthropic.AuthenticationError):
+        claude(served, key="wrong").count_tokens(**body)
+
+
+@both_ways
+def test_a_prompt_that_is_too_long(served, backend, stream):
+    backend.follow(lambda _: TOO_LONG)
+    with pytest.raises(anthropic.BadRequestError, match="prompt is too long: 99 tokens > 90 max"):
+        message(served, stream)
+    with pytest.raises(openai.BadRequestError) as raised:
+        response(served, stream)
+    assert raised.value.code == "context_length_exceeded"
+
+
+@pytest.mark.parametrize(
+    ("path", "method", "status"), [("/v1/messages", "POST", 400), ("/v1/messages/x", "GET", 404)]
+)
+def test_an_error_has_the_shape_of_its_path(served, path, method, status):
+    _, answer = send(served, b"{", path, method)
+    assert (answer.status, json.load(answer)["type"]) == (status, "error")
+
+
+def test_a_failure_during_a_stream(served, backend):
+    backend.follow(lambda _: [text_frame(TURN[:-30])])
+    with pytest.raises(anthropic.APIStatusError, match="ended before"):
+        message(served, True)
+    failed = response(served, True)
+    assert (failed.status, failed.error.code) == ("failed", "server_error")
+    assert "function_call" not in [item.type for item in failed.output]
+
+
+@pytest.mark.parametrize(
+    ("path", "sign"), [("/v1/messages", b'"text":""}'), ("/v1/responses", b"in_progress\n")]
+)
+def test_real_events_cover_a_held_call(served, backend, path, sign):
+    held = TURN[: TURN.index("ls<")]
+    backend.follow(lambda body: itertools.chain([text_frame(held)], endless("held ")(body)))
+    connection, answer = send(served, {**BODIES[path], "stream": True}, path)
+    lines = list(itertools.islice(answer, 120))
+    connection.close()
+    assert sum(sign in line for line in lines) > 10
+    assert not any(line.startswith(b":") or b"held" in line for line in lines)
+    assert backend.hung_up.wait(20)
+
+
+def test_a_server_tool_is_left_out_with_a_line_in_the_log(served, backend):
+    backend.say("</think>No.")
+    message(served, False, tools=[{"type": "web_search_20250305", "name": "web_search"}])
+    response(served, False, tools=[{"type": "file_search"}])
+    assert "web_search_20250305" in served.log()
+    assert "file_search" in served.log()

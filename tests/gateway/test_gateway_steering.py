@@ -1,0 +1,130 @@
+"""Steering, choices and log probabilities, through the gateway."""
+
+import openai
+import pytest
+from servers import (
+    QUESTION,
+    Backend,
+    accumulate,
+    ask,
+    both_ways,
+    endless,
+    frames,
+    gateway,
+    metrics,
+    send,
+    text_frame,
+    wait_until,
+)
+from support import TOOLS, block, dsml, invoke, parameter
+
+BROKEN = "Hm.</think>" + block(
+    invoke("shell", parameter("command", "a"), parameter("command", "b"))
+)
+REST = parameter("command", "ls") + dsml("</§invoke>\n</§tool_calls>")
+
+
+@both_ways
+def test_a_dropped_call_is_tried_again(served, backend, stream):
+    before = metrics(served)
+    backend.play(BROKEN, REST)
+    reply = ask(served, stream, tools=TOOLS, seed=5)
+    assert reply["tool_calls"] == [{"name": "shell", "arguments": '{"command": "ls"}'}]
+    assert [request.body["seed"] for request in backend.requests] == [5, 6]
+    assert (metrics(served) - before)["retries_total"] == 1
+
+
+@pytest.mark.parametrize("flags", [["--retries", 0], ["--live-arguments"]])
+def test_retries_can_be_off(backend, flags):
+    backend.say(BROKEN)
+    with gateway("--backend", backend.url, *flags) as served:
+        assert ask(served, tools=TOOLS)["tool_calls"] == []
+    assert len(backend.requests) == 1
+
+
+def test_a_request_overrides_the_default_budget(backend):
+    backend.follow(lambda body: frames("Yes" if "</think>" in body["prompt"] else list("abcdef")))
+    bodies = [
+        {},
+        {"thinking_token_budget": 4},
+        {"thinking": {"type": "enabled", "budget_tokens": 1}},
+    ]
+    with gateway("--backend", backend.url, "--thinking-budget", 2) as served:
+        replies = [ask(served, **body) for body in bodies]
+    assert [reply["reasoning_content"] for reply in replies] == ["ab", "abcd", "a"]
+    assert {reply["content"] for reply in replies} == {"Yes"}
+
+
+def test_a_failure_of_a_later_completion_is_no_answer(served, backend):
+    backend.play("Hm.</think>", (500, [b"Sorry"]))
+    with pytest.raises(openai.APIError, match="Sorry"):
+        ask(served, True, tools=TOOLS, tool_choice="required")
+
+
+def test_a_turn_that_has_filled_the_context_is_cut(served, backend):
+    backend.play(
+        "Hm.</think>", (400, [b"request (99 tokens) exceeds the context size (90 tokens)"])
+    )
+    assert ask(served, tools=TOOLS, tool_choice="required")["finish_reason"] == "length"
+
+
+def test_a_format_that_cannot_be_enforced_is_logged(served, backend):
+    backend.say("</think>{}")
+    assert ask(served, response_format={"type": "json_object"})["content"] == "{}"
+    assert "an unknown engine cannot enforce response_format" in served.log()
+
+
+def test_several_choices(served, backend):
+    backend.follow(lambda body: frames(f"Hm.</think>Seed {body['seed']}"))
+    create = served.client.chat.completions.create
+    whole = create(**QUESTION, n=3, seed=7)
+    chunks = [chunk.to_dict() for chunk in create(**QUESTION, n=3, seed=7, stream=True)]
+    streamed = [accumulate(c for c in chunks if c["choices"][0]["index"] == n) for n in range(3)]
+    wanted = [(f"Seed {seed}", "stop") for seed in (7, 8, 9)]
+    assert [(c.message.content, c.finish_reason) for c in whole.choices] == wanted
+    assert [(c["content"], c["finish_reason"]) for c in streamed] == wanted
+    assert [choice.index for choice in whole.choices] == [0, 1, 2]
+    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (11, 21)
+    assert [chunk["usage"] for chunk in chunks if "usage" in chunk] == [whole.usage.to_dict()]
+    assert len({chunk["id"] for chunk in chunks}) == 1
+
+
+def test_a_choice_that_fails_cancels_the_others(served, backend):
+    def script(body):
+        if body["seed"] == 0:
+            return endless("word ")(body)
+        return wait_until(lambda: len(backend.requests) == 2) and (500, [b"Sorry"])
+
+    backend.follow(script)
+    assert send(served, {**QUESTION, "n": 2, "seed": 0})[1].status == 502
+    assert backend.hung_up.wait(20)
+
+
+def test_each_choice_is_a_stream():
+    with Backend() as backend, gateway("--backend", backend.url, "--max-streams", 2) as served:
+        assert [send(served, {**QUESTION, "n": n})[1].status for n in (3, 2)] == [503, 200]
+
+
+@both_ways
+def test_logprobs(served, backend, stream):
+    def scored(token, value):
+        tops = [{token: value, "z": -3.0, "y": -0.1}]
+        logprobs = {"tokens": [token], "token_logprobs": [value], "top_logprobs": tops}
+        return text_frame(token, logprobs=logprobs)
+
+    backend.play([scored("Hm", -0.5), scored("</think>", -1), scored("é", -2), *frames("")])
+    reply = served.client.chat.completions.create(
+        **QUESTION, logprobs=True, top_logprobs=1, stream=stream
+    )
+    listed = [each.to_dict()["choices"][0]["logprobs"] for each in (reply if stream else [reply])]
+    found = {
+        key: [entry for each in filter(None, listed) for entry in each[key] or []]
+        for key in ("reasoning_content", "content")
+    }
+    top = [{"token": "y", "logprob": -0.1, "bytes": [121]}]
+    assert found == {
+        "reasoning_content": [
+            {"token": "Hm", "logprob": -0.5, "bytes": [72, 109], "top_logprobs": top}
+        ],
+        "content": [{"token": "é", "logprob": -2, "bytes": [195, 169], "top_logprobs": top}],
+    }
