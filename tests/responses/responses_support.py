@@ -8,7 +8,7 @@ from openai import omit
 from openai.lib.streaming.responses import ResponseStreamState
 from openai.types.responses import ResponseStreamEvent
 from pydantic import TypeAdapter
-from support import tool
+from support import TOOLS, tool
 
 EVENT = TypeAdapter(ResponseStreamEvent)
 
@@ -17,6 +17,7 @@ def flat(tools):
     return [{"type": "function", **each["function"]} for each in tools]
 
 
+FUNCTIONS = flat(TOOLS)
 GRAMMAR = {"type": "grammar", "syntax": "lark", "definition": "start: /.+/"}
 PATCH = {"type": "custom", "name": "apply_patch", "description": "Edit.", "format": GRAMMAR}
 SPAWN, MAIL, QUERY = flat(

@@ -8,11 +8,11 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from responses_support import (
+    FUNCTIONS,
     PATCH,
     SEARCH,
     TEAM,
     check,
-    flat,
     outcome_of,
     sdk_response,
     without_ids,
@@ -30,7 +30,7 @@ TURN = "Hm.</think>Looking." + block(LS, invoke("finish"))
 
 
 def answer(text, dialect="v4", finish="stop", **body):
-    request = ResponsesRequest.parse({"input": "Go.", "tools": flat(TOOLS), **body}, dialect)
+    request = ResponsesRequest.parse({"input": "Go.", "tools": FUNCTIONS, **body}, dialect)
     parser = request.parser()
     return request, [event for each in text for event in parser.feed(each)] + parser.finish(finish)
 
@@ -53,7 +53,7 @@ def test_fault_vectors(case):
     assert_every_form_agrees(events, case["expect"])
 
 
-@settings(max_examples=100)
+@settings(max_examples=settings().max_examples // 3)
 @given(any_turns, endings)
 def test_any_turn(turn, ending):
     events = run(turn[1], turn[0], ending, tools=TOOLS)
@@ -75,7 +75,7 @@ def test_events_come_in_the_order_of_deepseek_recipe(turn, whole_calls, finish):
     assume(not message["content"].isspace())  # recipe's parser drops some of that
     text = text.removesuffix(EOS)
     effort = {"effort": "none" if mode == "chat" else "high"}
-    body = {"model": "DeepSeek-V4-Pro", "input": "Go.", "tools": flat(TOOLS), "reasoning": effort}
+    body = {"model": "DeepSeek-V4-Pro", "input": "Go.", "tools": FUNCTIONS, "reasoning": effort}
     converted = recipe.ResponsesRequest(body).convert(recipe.ConversionOptions())
     generator = recipe.ResponsesRequest.chunk_generator(converted, "id", "m")
     peer = recipe.StreamProcessor(generator, converted.parsing_options, None)

@@ -3,7 +3,7 @@
 import json
 
 import pytest
-from responses_support import MAIL, PATCH, SEARCH, SPAWN, TEAM, flat
+from responses_support import FUNCTIONS, MAIL, PATCH, SEARCH, SPAWN, TEAM
 from support import TOOLS, block, invoke, parameter
 
 from dsv4_stream.chat import ChatRequest
@@ -12,7 +12,7 @@ from dsv4_stream.responses import RequestError, ResponsesRequest
 ANSWER = "<｜Assistant｜>"
 WEB = {"type": "web_search", "filters": {"allowed_domains": []}}
 IMAGE = {"type": "input_image", "image_url": "data:,"}
-SHELL = flat(TOOLS)[0]
+SHELL = FUNCTIONS[0]
 
 
 def parse(*items, dialect="v4", **body):
