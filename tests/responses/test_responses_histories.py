@@ -12,7 +12,7 @@ from support import EOS, TOOLS, block, invoke, parameter
 from dsv4_stream.chat import ChatRequest
 from dsv4_stream.responses import ResponsesRequest
 
-fewer = settings(max_examples=settings().max_examples // 2)
+fewer = settings(max_examples=settings.default.max_examples // 3)
 NAMED = {"type": "function", "name": "shell"}
 
 

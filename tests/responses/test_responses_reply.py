@@ -53,7 +53,7 @@ def test_fault_vectors(case):
     assert_every_form_agrees(events, case["expect"])
 
 
-@settings(max_examples=settings().max_examples // 3)
+@settings(max_examples=settings.default.max_examples // 3)
 @given(any_turns, endings)
 def test_any_turn(turn, ending):
     events = run(turn[1], turn[0], ending, tools=TOOLS)
