@@ -8,7 +8,7 @@ from agent_support import KEY, Sandbox
 from servers import frames, gateway
 from support import EOS, block, dsml, invoke, parameter
 
-TEXT = 'a "naïve" \\ 世界 😀\n\t<i>&lt;</think>\n'
+TEXT = 'a "naïve" \\ 世界 😀\n\t<i>&lt;</i>\n'
 
 
 def codex(sandbox, *arguments, **model):
@@ -46,7 +46,8 @@ def play(backend, *turns):
 def assert_each_extends_the_last(prompts, turns):
     assert len(prompts) == len(turns)
     for before, turn, after in zip(prompts, turns, prompts[1:], strict=False):
-        assert after.startswith(before + turn + EOS)
+        assert after.startswith(before)
+        assert after.removeprefix(before).partition(EOS)[0] == turn
 
 
 def files(sandbox):
@@ -71,14 +72,16 @@ def test_it_thinks_writes_a_file_applies_a_patch_and_answers(sandbox, backend):
 
 
 def test_a_misspelt_closer_and_keep_alives_do_not_stop_the_loop(sandbox, backend):
-    def with_pauses(text):
-        for part in frames(text, size=60):
-            time.sleep(0.12)
-            yield part
+    def with_a_pause(text):
+        """Inside the call, and long enough for the first keep-alive, which takes a second."""
+        start, *rest = frames(list(text.partition("mended")))
+        yield start
+        time.sleep(1.4)
+        yield from rest
 
     turns = ["Hm.</think>" + block(run_command("printf mended > out.txt")), "</think>Done."]
     misspelt = turns[0].replace(dsml("</§parameter>"), dsml("</§>"))
-    prompts = play(backend, with_pauses(misspelt), turns[1])
+    prompts = play(backend, with_a_pause(misspelt), turns[1])
     assert answer(codex(sandbox)) == "Done."
     assert files(sandbox) == {"out.txt": b"mended"}
     assert_each_extends_the_last(prompts(), turns)

@@ -57,7 +57,7 @@ def test_a_tool_loop(responses, backend, stream, summary):
 
 @both_ways
 def test_only_calls_that_ended_arrive(responses, backend, stream):
-    backend.say("</think>" + block(LS, LS).rpartition("ls")[0], "length")
+    backend.say("</think>" + block(LS, LS).rpartition("ls<")[0], "length")
     response = create(responses, stream)
     assert response.incomplete_details.reason == "max_output_tokens"
     calls = outcome_of(response.to_dict())["tool_calls"]
@@ -69,9 +69,10 @@ def test_the_stream_helper_parses_a_format_across_keep_alives(responses, backend
         city: str
 
     def slowly():
-        for part in frames(['{"city": ', '"Tartu"}']):
-            yield part
-            time.sleep(0.15)
+        parts = frames(['{"city": ', '"Tartu"}'])
+        yield parts[0]
+        time.sleep(1.5)  # the first keep-alive takes a second
+        yield from parts[1:]
 
     backend.play(slowly())
     body = {"model": "m", "input": "Where?", "reasoning": {"effort": "none"}}
