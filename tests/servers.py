@@ -41,6 +41,16 @@ def frames(text, finish="stop", size=3):
     return [*map(text_frame, pieces), *ending]
 
 
+def slowly(text, pause=0.12):
+    """A completion with silences up to the end of its last call. Keep-alives begin after 1 s."""
+    *lines, last = re.split(r"(?<=\n)(?=.*\n)", text)
+    time.sleep(1.2)
+    for line in lines:
+        yield text_frame(line)
+        time.sleep(pause)
+    yield from frames([last])
+
+
 def endless(text, pause=0.005, sent=None):
     def script(_):
         while True:
