@@ -1,7 +1,7 @@
 """Compiles the hot modules with mypyc. Everything else is in pyproject.toml."""
 
-import ast
 import os
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -33,6 +33,14 @@ LEFT_AS_PYTHON = {
     "open_turn.py",
     "sources.py",
     "spans.py",
+    # These only run once a tag has failed, and the build is quicker without them.
+    "debris.py",
+    "fallbacks.py",
+    "foreign.py",
+    "nearest.py",
+    "nesting.py",
+    "words.py",
+    "wrecks.py",
 }
 
 
@@ -54,35 +62,30 @@ def can_compile(folder: str) -> bool:
     return True
 
 
-def keep_docstrings(paths: list[str]) -> None:
-    """mypyc writes only a signature where a docstring belongs. Add the text, for `help`."""
-    from mypyc.codegen import emit, emitclass, emitmodule
-    from mypyc.codegen.cstring import c_string_initializer
-
+def add_docstrings(source: Path, paths: list[str]) -> None:
+    """mypyc leaves docstrings out of its C. Put those of classes and methods in, for `help`."""
     docstrings = {}
-
-    def gather(node: ast.AST, name: str) -> None:
-        for child in node.body:
-            if isinstance(child, (ast.ClassDef, ast.FunctionDef)):
-                docstrings[f"{name}.{child.name}"] = ast.get_docstring(child) or ""
-                gather(child, f"{name}.{child.name}")
-
     for path in paths:
-        gather(ast.parse(Path(path).read_bytes()), path.removesuffix(".py").replace("/", "."))
+        for node in ast.parse(Path(path).read_bytes()).body:
+            if isinstance(node, ast.ClassDef):
+                methods = {
+                    each.name: each for each in node.body if isinstance(each, ast.FunctionDef)
+                }
+                arguments = ast.unparse(methods["__init__"].args) if "__init__" in methods else ""
+                call = f"{node.name}({arguments.removeprefix('self').lstrip(', ')})"
+                docstrings[node.name] = f"{call}\n\n{ast.get_docstring(node) or ''}"
+                for name, method in methods.items():
+                    docstrings[f"{node.name}___{name}"] = ast.get_docstring(method) or ""
 
-    def with_docstring(write_signature):
-        def write(compiled) -> str:
-            # C joins two strings that stand side by side.
-            text = c_string_initializer(docstrings.get(compiled.fullname, "").encode())
-            return f"{write_signature(compiled).removeprefix('NULL')} {text}"
+    def extend(found: re.Match) -> str:
+        text = "".join(f"\\{byte:03o}" for byte in docstrings.get(found["name"], "").encode())
+        return f'{found["before"]}PyDoc_STR({found["signature"] or ""} "{text}")'
 
-        return write
-
-    emitclass.native_class_doc_initializer = with_docstring(emitclass.native_class_doc_initializer)
-    for module in (emitclass, emitmodule):
-        module.native_function_doc_initializer = with_docstring(
-            emit.native_function_doc_initializer
-        )
+    code = source.read_text(encoding="utf-8")
+    for before in (r'\.tp_name = "(?P<name>\w+)",[^}]*?', r"CPyPy_\w+?___(?P<name>[A-Z]\w+),\n.*"):
+        slot = rf'(?P<before>{before})PyDoc_STR\((?:NULL|(?P<signature>".*"))\)'
+        code = re.sub(slot, extend, code)
+    source.write_text(code, encoding="utf-8")
 
 
 def extensions(folder: str) -> list:
@@ -101,11 +104,16 @@ def extensions(folder: str) -> list:
         for path in sorted(Path("dsv4_stream").glob(pattern))
         if path.name not in LEFT_AS_PYTHON
     ]
-    keep_docstrings(paths)
     options = ["--config-file=", "--ignore-missing-imports", f"--cache-dir={folder}/mypy"]
-    return mypycify(
-        [*options, *paths], group_name="dsv4_stream._native", target_dir=folder, debug_level="0"
+    built = mypycify(
+        [*options, *paths],
+        group_name="dsv4_stream._native",
+        target_dir=folder,
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
+        debug_level="0",
     )
+    add_docstrings(Path(folder, "dsv4_stream", "__native__native.c"), paths)
+    return built
 
 
 # A fresh folder for each build, so that nothing from an earlier one gets into the wheel.

@@ -17,7 +17,7 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.parsing import parser as _parser
+from dsv4_stream.parsing.characters import COMPILED
 from dsv4_stream.parsing.limits import Limits
 from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
@@ -30,9 +30,6 @@ from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
 __version__ = "0.1.0"
-
-COMPILED = not _parser.__file__.endswith(".py")
-"""Whether the mypyc-compiled build is loaded, rather than the pure Python one."""
 
 __all__ = [
     "COMPILED",

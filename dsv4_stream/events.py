@@ -52,7 +52,7 @@ def _identity(event: Event) -> tuple[object, ...]:
 
 
 @final
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class ReasoningDelta(Event):
     """The next piece of reasoning. Never empty."""
 
@@ -76,7 +76,7 @@ class ReasoningEnd(Event):
 
 
 @final
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class ContentDelta(Event):
     """The next piece of the answer. Never empty."""
 
@@ -115,7 +115,7 @@ class ParameterStart(Event):
 
 
 @final
-@mypyc_attr(acyclic=True)
+@mypyc_attr(acyclic=True, free_list_len=1)
 class ParameterDelta(Event):
     """The next piece of a string argument, raw."""
 

@@ -34,7 +34,11 @@ def mend_surrogates(text: str) -> str:
 
 def join_members(members: dict[str, str]) -> str:
     """The object whose values are the given JSON texts."""
-    return "{" + ", ".join([quote(key) + ": " + value for key, value in members.items()]) + "}"
+    parts = ["{"]
+    for key, value in members.items():
+        parts += [", " if len(parts) > 1 else "", quote(key), ": ", value]
+    parts.append("}")
+    return "".join(parts)  # once, since a value may be a whole file
 
 
 def split_members(text: str) -> list[tuple[str, str]]:

@@ -15,6 +15,7 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ReasoningEnd,
 )
+from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.machine import table
 from dsv4_stream.parsing.machine.turn import Turn
@@ -30,12 +31,15 @@ _TO_REASONING: Final = 2
 _TO_CONTENT: Final = 3
 _TO_VALUE: Final = 4
 
+# What may begin a tag, a line or a span of code.
+_EVENTFUL: Final = Characters("<｜\r\n`")
+
 
 @mypyc_attr(serializable=True)
 class Feeder:
     """The part of `StreamParser` that reads text."""
 
-    def __init__(
+    def _begin(
         self, turn: Turn, lexer: Lexer, stop_filter: StopFilter | None, limit: int | None
     ) -> None:
         self._turn = turn
@@ -56,10 +60,7 @@ class Feeder:
         if (
             self._is_calm
             and text
-            and "<" not in text
-            and "`" not in text
-            and "｜" not in text
-            and text.isprintable()
+            and (not _EVENTFUL.may_be_in(text) if COMPILED else _EVENTFUL.all.isdisjoint(text))
         ):
             lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
             lexer.last_text = text
@@ -75,11 +76,11 @@ class Feeder:
             if flow == _TO_MACHINE:
                 return self._run(text)
             if flow == _TO_VALUE:
-                self._is_calm = not lexer.held
+                self._is_calm = lexer.holds_nothing()
             else:
                 line = self._turn.prose.line
                 line.see(text)
-                self._is_calm = not lexer.held and line.is_under_way()
+                self._is_calm = lexer.holds_nothing() and line.is_under_way()
         if flow == _TO_REASONING:
             return [ReasoningDelta(text)]
         if flow == _TO_CONTENT:
@@ -177,14 +178,14 @@ class Feeder:
             value = turn.value
             if not value.streams or value.held_from >= 0 or turn.draft is not None:
                 return _TO_MACHINE
-            self._is_calm = not self._lexer.held
+            self._is_calm = self._lexer.holds_nothing()
             return _TO_VALUE
         if state is not State.THINKING and state is not State.CONTENT:
             return _TO_MACHINE
         is_watched = turn.strict or self._recorder is not None or turn.output.dropping is not None
         if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
             return _TO_MACHINE
-        self._is_calm = not self._lexer.held and turn.prose.line.is_under_way()
+        self._is_calm = self._lexer.holds_nothing() and turn.prose.line.is_under_way()
         return _TO_REASONING if state is State.THINKING else _TO_CONTENT
 
     def _close(self) -> None:

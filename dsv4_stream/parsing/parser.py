@@ -68,9 +68,7 @@ class StreamParser(Feeder):
         turn = Turn(options, Tape(), Output(strict, record_spans), Prose(section))
         stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
         stop_filter = StopFilter(Stops(stops)) if stops else None
-        super().__init__(
-            turn, Lexer(turn.tape.lexemes, limits.tag, strict), stop_filter, limits.turn
-        )
+        self._begin(turn, Lexer(turn.tape.lexemes, limits.tag, strict), stop_filter, limits.turn)
         self._recorder = SpanRecorder() if record_spans else None
         self._tokens = None if vocabulary is None else Tokens(vocabulary.table)
         self._undecoded = b""
@@ -107,7 +105,7 @@ class StreamParser(Feeder):
     @property
     def in_markup(self) -> bool:
         """The next token continues a tag of a call, or stands between two."""
-        return signals.in_markup(self._turn, self._lexer.held)
+        return signals.in_markup(self._turn, self._lexer.held())
 
     @property
     def reasoning_tokens(self) -> int:
@@ -160,7 +158,7 @@ class StreamParser(Feeder):
         """What each id fed belongs to. That of text which is still held back may yet change."""
         if self._recorder is None:
             raise ValueError("spans needs a parser made with record_spans=True")
-        settled = self._lexer.offset - len(self._lexer.held)
+        settled = self._lexer.offset - len(self._lexer.held())
         open_marks = signals.open_marks(self._turn, settled, self._lexer.offset)
         return self._recorder.spans(open_marks, self._found_stop() is not None)
 

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import Any, final
+from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.events import ContentDelta, ToolCallStart
+from dsv4_stream.parsing.characters import COMPILED, Characters
+
+_NONE: Final[list[str]] = []
 
 
 @final
@@ -16,13 +19,13 @@ class Stops:
     def __init__(self, stops: list[str]) -> None:
         if not all(stops):
             raise ValueError("a stop string cannot be empty")
-        self.by_head: dict[str, list[str]] = {}
-        initials = bytearray(256)
+        self._by_head: dict[str, list[str]] = {}
         for stop in sorted(stops, key=len):
-            self.by_head.setdefault(stop[:2], []).append(stop)
-            initials[ord(stop[0]) & 255] = 1
-        self.initials = bytes(initials)  # by a character's low byte: whether one may start with it
-        self.first_characters = {stop[0] for stop in stops}
+            self._by_head.setdefault(stop[:2], []).append(stop)
+        self.initials = Characters([stop[0] for stop in stops])
+
+    def beginning_like(self, text: str, start: int) -> list[str]:
+        return self._by_head.get(text[start]) or self._by_head.get(text[start : start + 2]) or _NONE
 
 
 @final
@@ -58,25 +61,22 @@ class StopFilter:
     def sift(self, text: str) -> str:
         """As much of the content so far as cannot be part of a stop string."""
         if self._held:
-            return self._search(self._held + text, 0)
+            return self._search(self._held + text)
         initials = self._stops.initials
-        for index in range(len(text)):
-            if initials[ord(text[index]) & 255]:
-                return self._search(text, index)
-        return text
+        may_begin = initials.may_be_in(text) if COMPILED else not initials.all.isdisjoint(text)
+        return self._search(text) if may_begin else text
 
-    def _search(self, text: str, first: int) -> str:
+    def _search(self, text: str) -> str:
         # The match that ends first wins, as it would if the text came a character at a time.
         stops, found_at, end, held_from = self._stops, -1, len(text) + 1, len(text)
-        for start in range(first, len(text)):
+        for start in range(len(text)):
             if start >= end:
                 break
-            if not stops.initials[ord(text[start]) & 255]:
+            if not stops.initials.may_be_at(text, start) or text[start] not in stops.initials.all:
                 continue
-            if start == len(text) - 1 and text[start] in stops.first_characters:
+            if start == len(text) - 1:
                 held_from = min(held_from, start)
-            by_head = stops.by_head
-            for stop in by_head.get(text[start]) or by_head.get(text[start : start + 2]) or []:
+            for stop in stops.beginning_like(text, start):
                 stop_end = start + len(stop)
                 if stop_end < end and text[start:stop_end] == stop:
                     found_at, end = start, stop_end

@@ -39,6 +39,8 @@ _PYTHON_ESCAPE: Final = re.compile(r"""(\\(?:[\\'"abfnrtvxuUN\n0-3]|[4-7](?![0-7
 
 
 def is_json(text: str, max_depth: int) -> bool:
+    if text == "true" or text == "false" or _is_small_count(text):
+        return True
     if len(text) > max_depth and _is_too_deep(text, max_depth):
         return False
     value = text.strip(_JSON_SPACE)
@@ -90,6 +92,10 @@ def respell(text: str) -> str:
         return json.dumps(json.loads(text), sort_keys=True)
     except RecursionError:
         return text
+
+
+def _is_small_count(text: str) -> bool:
+    return len(text) < 16 and text.isascii() and text.isdigit() and not text.startswith("0")
 
 
 def _is_too_deep(text: str, max_depth: int) -> bool:

@@ -6,6 +6,7 @@ from typing import Final
 import regex
 
 from dsv4_stream.dialects import DSML
+from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import (
     FOREIGN_WORD,
@@ -49,21 +50,40 @@ def _list_starts(start: str, alphabet: set[str]) -> list[str]:
     return [start, *[s for text in longer if _may_grow(text) for s in _list_starts(text, alphabet)]]
 
 
-# How a tag can begin. A look-up here spares most tags of HTML a match.
+# How a tag can begin. They spare most tags of HTML a match.
 STARTS: Final = frozenset(_list_starts("<", set(_head(""))))
 
 
-def _compile_search(head: str) -> re.Pattern[str]:
-    """A tag ends at its `>`, and holds no second `<`, nor a line break after its head."""
-    sieve = [{start[at] for start in STARTS if len(start) > at} for at in (1, 2, 3)]
-    classes = "".join([f"[{re.escape(''.join(sorted(each)))}]" for each in sieve])
-    return re.compile(rf"<(?={classes}){head}(?:(?<=>)|[^<>\r\n]*>?)")
+_WHOLE_STARTS: Final = [start for start in STARTS if len(start) == START_LENGTH]
+_START: Final = re.compile(any_of(_WHOLE_STARTS))
+_SECONDS: Final = Characters([start[1] for start in _WHOLE_STARTS])
+_THIRDS: Final = Characters([start[2] for start in _WHOLE_STARTS])
+_FOURTHS: Final = Characters([start[3] for start in _WHOLE_STARTS])
 
-
-TAG: Final = _compile_search(_head(r"\b"))
-TAG_OR_SPLIT_TAG: Final = _compile_search("(?:" + _split_head(r"\b") + "|" + _head(r"\b") + ")")
+# A tag ends at its `>`, and holds no second `<`, nor a line break after its head.
+_REST: Final = r"(?:(?<=>)|[^<>\r\n]*>?)"
+TAG: Final = re.compile("<" + _head(r"\b") + _REST)
+TAG_OR_SPLIT_TAG: Final = re.compile("<(?:" + _split_head(r"\b") + "|" + _head(r"\b") + ")" + _REST)
 HEADLESS: Final = re.compile(_HEADLESS)
 MARKED: Final = re.compile(f"</?{MARKER}|{DSML}")
+
+
+def next_start(text: str, position: int) -> int:
+    """Where a tag may next begin, going by its first characters; or -1."""
+    if not COMPILED:  # for Python a search is quicker than this loop
+        found = _START.search(text, position)
+        return -1 if found is None else found.start()
+    start = text.find("<", position)
+    while 0 <= start <= len(text) - START_LENGTH:
+        if (
+            _SECONDS.may_be_at(text, start + 1)
+            and _THIRDS.may_be_at(text, start + 2)
+            and _FOURTHS.may_be_at(text, start + 3)
+            and text[start : start + START_LENGTH] in STARTS
+        ):
+            return start
+        start = text.find("<", start + 1)
+    return -1
 
 
 def start_of_growing_head(text: str, with_wrecks: bool) -> int:

@@ -6,22 +6,16 @@ from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.dialects import DSML
+from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing import heads
 from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.lexing.tracks import BEGINNINGS, LONGEST_TRACK, OFF_TRACK, START, Step
 from dsv4_stream.parsing.lexing.words import CONTROL_TAGS, LITERAL_TAGS
 
-# What is held as a well-formed tag begins, and whether it is a tag for sure by then.
-_USUAL_BEGINNINGS: Final = {
-    lead + start: start.endswith(DSML)
-    for lead in ("", "\n", "\n\n")
-    for start in ("", "<", "</", "<" + DSML, "</" + DSML)
-}
-# What ends a well-formed tag, as the tag's part and the line breaks that lead the next one.
-_USUAL_ENDINGS: Final = {
-    end + lead: (end, lead) for end in (">", '">') for lead in ("", "\n", "\n\n")
-}
+_MAY_BEGIN_A_TAG: Final = Characters("<｜")
+_MAY_END_A_NAME: Final = Characters('"<>\r\n')
 _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kind.EOS)
 
 
@@ -32,7 +26,6 @@ class Lexer:
 
     def __init__(self, lexemes: list[str | Tag], tag_limit: int, strict: bool) -> None:
         self.offset = 0  # characters received
-        self.held = ""
         self.last_text = ""  # the latest that was passed on
         self.has_listed = False  # for the caller to reset
         # Off while reading ordinary token ids: there, a spelt `</think>` is only text.
@@ -40,15 +33,25 @@ class Lexer:
         self._lexemes = lexemes
         self._tag_limit = tag_limit
         self._reads_wrecks = not strict
-        self._inside_tag = False
         self._last_tag: Tag | None = None
+        # What is held back is `_held`, and then the text of `_step`.
+        self._held = ""
+        self._step = START if tag_limit > 2 * LONGEST_TRACK else OFF_TRACK
+        self._head: Step | None = None  # of the opener whose name or tail is under way
+        self._inside_tag = False
 
     def copy(self, lexemes: list[str | Tag]) -> Lexer:
         twin: Lexer = Lexer(lexemes, self._tag_limit, not self._reads_wrecks)
-        twin.offset, twin.held, twin.last_text = self.offset, self.held, self.last_text
-        twin.has_listed = self.has_listed
+        twin.offset, twin.last_text, twin.has_listed = self.offset, self.last_text, self.has_listed
+        twin._held, twin._step, twin._head = self._held, self._step, self._head
         twin._inside_tag, twin._last_tag = self._inside_tag, self._last_tag
         return twin
+
+    def held(self) -> str:
+        return self._held + self._step.text
+
+    def holds_nothing(self) -> bool:
+        return self._step is START
 
     def feed(self, text: str) -> str:
         """List each tag that `text` completes, and the text before it.
@@ -56,48 +59,82 @@ class Lexer:
         Return the plain text after the last tag, which the caller may list or use.
         """
         self.offset += len(text)
-        joined = self.held + text
+        step = self._step.next.get(text)
+        if step is None:
+            return "" if self._head is not None and self._extends_name(text) else self._read(text)
+        model, then = step.model, step.then
+        if model is None or then is None:
+            self._step = step
+        elif step.awaits_name:
+            self._held, self._head, self._step = step.text, step, then
+        elif model.kind is Kind.THINK_END and not self.reads_control_tags:
+            return self._read(text)
+        else:
+            self._list_followed(step, model, self.offset - len(then.text))
+            self._step = then
+        return ""
+
+    def _extends_name(self, text: str) -> bool:
+        is_long = len(self._held) + len(text) + LONGEST_TRACK >= self._tag_limit
+        if self._step.text or is_long or _MAY_END_A_NAME.may_be_in(text):
+            return False
+        self._held += text
+        return True
+
+    def _list_followed(self, last: Step, model: Tag, end: int) -> None:
+        head = self._head
+        if head is None or head.model is None:
+            tag = Tag(model.kind, last.text, model.spelling)
+            tag.marked = model.spelling != ""
+            self._list(tag, last.lead, end)
+            return
+        tag = Tag(model.kind, self._held[len(head.lead) :] + last.text, head.model.spelling)
+        tag.name, tag.string = self._held[len(head.text) :], model.string
+        self._list(tag, head.lead, end)
+        self._held, self._head = "", None
+
+    def _read(self, text: str) -> str:
+        """The general rules."""
+        joined = text if self._step is START else self._leave_track() + text
         if self._inside_tag:
-            if len(joined) < self._tag_limit:
-                if ">" not in text and "<" not in text and text.isprintable():
-                    self.held = joined
-                    return ""
-                if text in _USUAL_ENDINGS and self._end_tag(text):
-                    return ""
+            is_short = len(joined) < self._tag_limit
+            if is_short and ">" not in text and "<" not in text and text.isprintable():
+                self._held = joined
+                return ""
             self._inside_tag = False
-        elif joined in _USUAL_BEGINNINGS:
-            self.held = joined
-            self._inside_tag = _USUAL_BEGINNINGS[joined]
-            return ""
         done, end = 0, len(joined)
-        if "<" in joined or "｜" in joined:
-            first = joined.find("<")
-            if (
-                "｜" in joined
-                or first < joined.rfind("<")
-                or (
-                    len(joined) - first > START_LENGTH
-                    and joined[first : first + START_LENGTH] in STARTS
-                )
-            ):
+        if _MAY_BEGIN_A_TAG.may_be_in(joined) if COMPILED else "<" in joined or "｜" in joined:
+            if "｜" in joined or (end >= START_LENGTH and heads.next_start(joined, 0) >= 0):
                 limit = heads.start_of_growing_head(joined, self._reads_wrecks)
                 done, end = self._list_tags(joined, limit, False)
-            elif joined[first:] in STARTS:
-                end = first
-        if end > done and joined[end - 1] in "\r\n":
+            elif (last := joined.rfind("<")) > end - START_LENGTH and joined[last:] in STARTS:
+                end = last
+        if end > done and (joined[end - 1] == "\n" or joined[end - 1] == "\r"):
             end = _lead_start(joined, done, end)
-        self.held = joined[end:]
+        self._hold("" if end == len(joined) else joined[end:])
         if end > done:
             self.last_text = joined[done:end]
             return self.last_text
         return ""
 
+    def _leave_track(self) -> str:
+        held = self._held + self._step.text if self._held else self._step.text
+        self._held, self._step, self._head = held, OFF_TRACK, None
+        return held
+
+    def _hold(self, text: str) -> None:
+        step = BEGINNINGS.get(text) if text else START
+        if step is None or self._tag_limit <= 2 * LONGEST_TRACK:
+            self._held, self._step = text, OFF_TRACK
+        else:
+            self._held, self._step = "", step
+
     def stop(self) -> None:
         """End the input where the model chose to: an unfinished tag only lacks its `>`."""
-        text = self.held
+        text = self._leave_track()
         if text.strip("\r\n"):
             done, end = self._list_tags(text, len(text), True)
-            self.held = ""
+            self._held = ""
             if end > done:
                 self._lexemes.append(text[done:end])
         self._end_with(Kind.STOP)
@@ -108,38 +145,32 @@ class Lexer:
 
     def looks_finished(self) -> bool:
         """Whether the input ends as a turn with calls can end."""
-        tag = self._last_tag
-        if tag is None or self.held.strip() or tag.end + len(self.held) != self.offset:
+        tag, held = self._last_tag, self.held()
+        if tag is None or held.strip() or tag.end + len(held) != self.offset:
             return False
         return tag.self_closing or tag.kind in _ENDS_OF_A_TURN
-
-    def _end_tag(self, ending: str) -> bool:
-        """List the tag that was held, which spares a search for it. False if it is none."""
-        end, next_lead = _USUAL_ENDINGS[ending]
-        lead, bracket, rest = self.held.partition("<")
-        tag = read_tag(f"{bracket}{rest}{end}", False)
-        if tag is None or not self._heeds(tag):
-            return False
-        self._list(tag, lead, self.offset - len(next_lead))
-        self._inside_tag = False
-        self.held = next_lead
-        return True
 
     def _list(self, tag: Tag, lead: str, end: int) -> None:
         tag.lead = lead
         tag.end = end
         tag.offset = offset = end - len(tag.text)
         tag.start = offset - len(lead)
+        if tag.kind is Kind.THINK_END:
+            tag.glued = not lead and not self.last_text[-1:].isspace()
         self._lexemes.append(tag)
         self._last_tag = tag
         self.has_listed = True
 
     def _list_tags(self, text: str, limit: int, final: bool) -> tuple[int, int]:
         """List the tags that start before `limit`. Return the span of the plain text left."""
-        search = (heads.TAG_OR_SPLIT_TAG if self._reads_wrecks else heads.TAG).search
+        pattern = heads.TAG_OR_SPLIT_TAG if self._reads_wrecks else heads.TAG
         done = position = 0
-        while (match := search(text, position)) and match.start() < limit:
-            start, position = match.span()
+        while 0 <= (start := heads.next_start(text, position)) < limit:
+            match = pattern.match(text, start)
+            if match is None:
+                position = start + 1
+                continue
+            position = match.end()
             done = self._list_headless(text, done, start)
             found = text[start:position]
             overlong = position - start >= self._tag_limit and not self._fits(found)
@@ -171,8 +202,6 @@ class Lexer:
         if lead_start > done:
             self.last_text = text[done:lead_start]
             self._lexemes.append(self.last_text)
-        if tag.kind is Kind.THINK_END:
-            tag.glued = lead_start == start and not self.last_text[-1:].isspace()
         end = start + len(tag.text)
         self._list(tag, text[lead_start:start], self.offset - len(text) + end)
         return end
@@ -181,11 +210,12 @@ class Lexer:
         return found in LITERAL_TAGS or (len(found) == self._tag_limit and found.endswith(">"))
 
     def _end_with(self, kind: Kind) -> None:
-        fragment = self.held.lstrip("\r\n")
+        held = self._leave_track()
+        fragment = held.lstrip("\r\n")
         tag = Tag(kind, fragment, "")
         tag.marked = fragment != "" and heads.MARKED.match(fragment) is not None
-        self._list(tag, self.held.removesuffix(fragment), self.offset)
-        self.held = ""
+        self._list(tag, held.removesuffix(fragment), self.offset)
+        self._hold("")
 
 
 def _lead_start(text: str, floor: int, end: int) -> int:

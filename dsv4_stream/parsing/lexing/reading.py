@@ -45,12 +45,12 @@ _WRAPPER_STEMS: Final = tuple([word[-5:].removesuffix("s") for word in words_of(
 
 def read_tag(text: str, overlong: bool) -> Tag | None:
     """The tag at the start of `text`, which runs to a `>`, a line break or the next `<`."""
-    known = _TAGS_WITHOUT_ATTRIBUTES.get(text)
-    if known is not None:
-        tag = Tag(known.kind, text, known.spelling)
-        tag.marked = known.spelling != ""
-        return tag
-    return _read_official_opener(text) or _read_any_spelling(text, overlong)
+    kind = LITERAL_TAGS.get(text)
+    if kind is None:
+        return _read_any_spelling(text, overlong)
+    tag = Tag(kind, text, "")
+    tag.marked = False
+    return tag
 
 
 def is_botched_closer(tag: Tag) -> bool:
@@ -84,24 +84,6 @@ def syntax_fault(tag: Tag) -> FaultKind:
     if not tag.text.endswith(">"):
         return FaultKind.RUNAWAY_NAME
     return FaultKind.ATTRIBUTE_SYNTAX if tag.name else FaultKind.UNREADABLE_CALL
-
-
-def _read_official_opener(text: str) -> Tag | None:
-    """A well-formed invoke or parameter opener: the common case, read cheaply."""
-    parts = text.split('"')
-    if len(parts) == 5 and parts[2] == " string=" and parts[3] in ("true", "false"):
-        kind, string = Kind.PARAMETER, parts[3]
-    elif len(parts) == 3:
-        kind, string = Kind.INVOKE, ""
-    else:
-        return None
-    known = _OFFICIAL_OPENERS.get(parts[0])
-    if known is None or known.kind is not kind or parts[-1] != ">":
-        return None
-    tag = Tag(kind, text, known.spelling)
-    tag.name = parts[1]
-    tag.string = string
-    return tag
 
 
 def _read_any_spelling(text: str, overlong: bool) -> Tag | None:
@@ -183,19 +165,3 @@ def _read_attributes(text: str) -> dict[str, str]:
         attributes[attribute[1]] = attribute[2] or attribute[3] or ""
         position = attribute.end()
     return attributes
-
-
-def _list_tags_without_attributes() -> dict[str, Tag]:
-    tags = {text: Tag(kind, text, "") for text, kind in LITERAL_TAGS.items()}
-    for spelling, kind in SPELLINGS.items():
-        closer = f"</{spelling}>"
-        tags[closer] = _read_closer(closer, spelling, spelling.removeprefix(DSML).strip(), ">")
-        if kind is Kind.WRAPPER:
-            tags[f"<{spelling}>"] = Tag(kind, f"<{spelling}>", spelling)
-    return tags
-
-
-_TAGS_WITHOUT_ATTRIBUTES: Final = _list_tags_without_attributes()
-_OFFICIAL_OPENERS: Final = {
-    f"<{spelling} name=": Tag(kind, "", spelling) for spelling, kind in SPELLINGS.items()
-}

@@ -1,0 +1,34 @@
+"""Asking whether a token holds any of a few characters: the question asked most often."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Final, final
+
+from dsv4_stream._mypyc import mypyc_attr
+
+
+@final
+@mypyc_attr(serializable=True)
+class Characters:
+    def __init__(self, characters: Iterable[str]) -> None:
+        self.all = frozenset(characters)
+        low_bytes = bytearray(256)
+        for character in self.all:
+            low_bytes[ord(character) & 255] = 1
+        self._low_bytes = bytes(low_bytes)
+
+    def may_be_at(self, text: str, index: int) -> bool:
+        return self._low_bytes[ord(text[index]) & 255] != 0
+
+    def may_be_in(self, text: str) -> bool:
+        """Never wrongly false. Compiled, this loop beats any method of `str`; else use `all`."""
+        low_bytes = self._low_bytes
+        for index in range(len(text)):  # noqa: SIM110 - a generator would be compiled as one
+            if low_bytes[ord(text[index]) & 255]:
+                return True
+        return False
+
+
+COMPILED: Final = not hasattr(Characters.may_be_in, "__code__")
+"""Whether the mypyc-compiled build is loaded, rather than the pure Python one."""
