@@ -1,5 +1,6 @@
 """Compiles the hot modules with mypyc. Everything else is in pyproject.toml."""
 
+import ast
 import os
 import re
 import sys
@@ -33,6 +34,7 @@ LEFT_AS_PYTHON = {
     "open_turn.py",
     "sources.py",
     "spans.py",
+    "table.py",
     # These only run once a tag has failed, and the build is quicker without them.
     "debris.py",
     "fallbacks.py",

@@ -17,7 +17,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing.lexer import Lexer
-from dsv4_stream.parsing.machine import table
+from dsv4_stream.parsing.machine import loop
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.spans import SpanRecorder
 from dsv4_stream.parsing.states import State
@@ -134,7 +134,7 @@ class Feeder:
         turn.prefill_length = sum([len(segment.text) for segment in prefill])
         for segment in prefill:
             lexer.reads_control_tags = segment.is_control
-            table.run(turn, lexer.feed(segment.text))
+            loop.run(turn, lexer.feed(segment.text))
         lexer.reads_control_tags = True
         turn.output.end_run()
         events = turn.output.take()
@@ -147,7 +147,7 @@ class Feeder:
         if self._ids_fed and turn.is_reasoning():
             self._reasoning_ids = self._ids_fed
         try:
-            table.run(turn, text)
+            loop.run(turn, text)
         except FormatError:
             # Split otherwise, the text would have ended at a stop string before the fault.
             events = self._filter(turn.output.take())

@@ -1,4 +1,4 @@
-"""The grammar of a turn, as one table, and the loop that runs it.
+"""The grammar of a turn, as one table.
 
 A well-formed turn takes this path:
 
@@ -9,7 +9,7 @@ A well-formed turn takes this path:
                                      ^                    |
                                      +---- PARAMETER <----+
 
-The loop takes the next lexeme from the tape, finds the first rule of the current
+The loop (`loop.py`) takes the next lexeme from the tape, finds the first rule of the current
 state that lists its kind, and calls that rule's action. The action returns the
 next state: the same one, or one that the rule lists. An action may move the
 cursor back, so that the next state reads a lexeme again. Whenever the meaning of
@@ -216,36 +216,3 @@ ACTIONS: Final = {
     state: {kind: rule.action for rule in reversed(rules) for kind in rule.kinds}
     for state, rules in TABLE.items()
 }
-_TEXT: Final = Kind.TEXT
-_SPACE: Final = Kind.SPACE
-_TOOL_CALLS: Final = State.TOOL_CALLS
-_HOLDING_NOTHING: Final = frozenset(
-    [State.PREFIX, *PROSE, State.AFTER_DEBRIS, State.INVENTED_TURN, State.EOS]
-)
-
-
-def run(turn: Turn, text: str) -> None:
-    """Put `text` on the tape, and read the tape to its end."""
-    tape = turn.tape
-    lexemes = tape.lexemes
-    if text:
-        lexemes.append(text)
-    state = turn.state
-    while tape.cursor - tape.base < len(lexemes):
-        lexeme = tape.at(tape.cursor) if tape.base else lexemes[tape.cursor]
-        tape.cursor += 1
-        if isinstance(lexeme, str):
-            kind = _SPACE if lexeme.isspace() else _TEXT
-            tape.start = tape.end
-            tape.end += len(lexeme)
-        else:
-            kind = lexeme.kind
-            tape.start = lexeme.start
-            tape.end = lexeme.end
-        state = turn.state = ACTIONS[state][kind](turn, lexeme)
-    if state in _HOLDING_NOTHING:
-        tape.clear()
-        if state is State.EOS:
-            turn.output.end_run()
-    elif state is _TOOL_CALLS and turn.draft is None:
-        tape.clear_to_last_tag()
