@@ -49,7 +49,7 @@ bench: $(VENV)/installed $(VENV)/pure $(VENV)/group-test $(VENV)/group-bench
 	if [ -x $(ENGINES)/bin/pytest ]; then \
 	    tests/engines/install.sh $(ENGINES) && \
 	    $(BIN)/python -m pip --python $(ENGINES) install --quiet --no-warn-conflicts --group bench && \
-	    $(ENGINES)/bin/pytest benchmarks $(QUIETLY) -k engine --benchmark-json .benchmarks/engines.json; \
+	    $(ENGINES)/bin/pytest benchmarks $(QUIETLY) -k 'engine or prompts' --benchmark-json .benchmarks/engines.json; \
 	fi
 	$(BIN)/python benchmarks/report.py .benchmarks $(if $(CHART),--chart $(CHART))
 QUIETLY := --quiet --benchmark-quiet --benchmark-disable-gc

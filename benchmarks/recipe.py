@@ -4,8 +4,9 @@ import json
 from functools import cache
 
 import deepseek_recipe as recipe
-from support import tokenizer_path
+from support import messages_tools, tokenizer_path
 
+MODEL = "DeepSeek-V4-Pro"
 MODELS = {"v4.1": "DeepSeek-V4.1-Flash"}
 
 
@@ -19,7 +20,7 @@ def tokenizer():
 
 
 def processor(tools, thinking_mode="thinking", dialect="v4", reads_ids=False):
-    model = MODELS.get(dialect, "DeepSeek-V4-Pro")
+    model = MODELS.get(dialect, MODEL)
     request = convert(
         {
             "model": model,
@@ -63,6 +64,38 @@ def write_sse(stream, tokens):
         for chunk in push(text(token)):
             f"data: {chunk.to_json()}\n\n".encode()
     return [f"data: {chunk.to_json()}\n\n".encode() for chunk in finish(stream)]
+
+
+def writer_of(protocol, tools):
+    """How to make a processor for a protocol's stream, and how to write the stream with it."""
+    if protocol == "Chat":
+        return lambda: processor(tools), write_sse
+    question = [{"role": "user", "content": "Go on."}]
+    if protocol == "Messages":
+        request, name = recipe.MessagesRequest, recipe.MessagesResponse.sse_event_name
+        body = {"messages": question, "tools": messages_tools(tools), "max_tokens": 32_000}
+        body["thinking"] = {"type": "adaptive"}
+    else:
+        request, name = recipe.ResponsesRequest, recipe.ResponsesResponse.sse_event_name
+        body = {"input": question, "tools": [{"type": "function", **t["function"]} for t in tools]}
+
+    def make():
+        converted = request({**body, "model": MODEL, "stream": True}).convert(
+            recipe.ConversionOptions()
+        )
+        generator = request.chunk_generator(converted, "bench", MODEL)
+        made = recipe.StreamProcessor(generator, converted.parsing_options, None)
+        made.push(recipe.InferenceChunk.ready())
+        return made
+
+    def write(stream, tokens):
+        push, text = stream.push, recipe.InferenceChunk.text
+        for token in tokens:
+            for event in push(text(token)):
+                f"event: {name(event)}\ndata: {event.to_json()}\n\n".encode()
+        return [f"event: {name(e)}\ndata: {e.to_json()}\n\n".encode() for e in finish(stream)]
+
+    return make, write
 
 
 def encode(body):

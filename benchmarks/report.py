@@ -5,32 +5,39 @@ import json
 from pathlib import Path
 
 OURS = "dsv4_stream"
+VERDICTS = ("kept", "lost", "wrong")
+AWKWARD_SIZES = (400, 4000)
 
 
 def read_run(path):
-    """The best nanoseconds per unit for each (path, workload, side), and the scores."""
+    """The best nanoseconds per unit for each (path, workload, side), and each side's scores."""
     times, scores = {}, {}
     for entry in json.loads(path.read_bytes())["benchmarks"] if path.exists() else []:
         info = entry["extra_info"]
-        if info["path"] == "score":
-            scores[info["side"]] = f"{info['right']} of {info['of']}"
+        if info["path"] in ("score", "slips"):
+            scores.setdefault(info["side"], {}).update(info)
         else:
             key = info["path"], info["workload"], info["side"]
             times[key] = entry["stats"]["min"] * 1e9 / info["units"]
     return times, scores
 
 
-def speed_up(times, path, workload, side=OURS):
-    """How many times as fast as recipe, in the same run."""
-    return times[path, workload, "recipe"] / times[path, workload, side]
+def speed_up(times, path, workload, side=OURS, peer="recipe"):
+    """How many times as fast as the peer, in the same run."""
+    return times[path, workload, peer] / times[path, workload, side]
 
 
-def cell(times, path, workload, side=OURS):
-    if (path, workload, side) not in times:
+def cell(times, path, workload, side=OURS, peer="recipe"):
+    if not {(path, workload, side), (path, workload, peer)} <= times.keys():
         return ""
-    ratio = speed_up(times, path, workload, side)
+    ratio = speed_up(times, path, workload, side, peer)
     digits = 1 if ratio >= 3 else 2 if ratio >= 0.1 else 3
     return f"{ratio:.{digits}f}× ({times[path, workload, side]:,.0f})"
+
+
+def cost(times, path, workload):
+    time = times[path, workload, "with"]
+    return f"{time / times[path, workload, 'without']:.2f}× ({time:,.0f})"
 
 
 def print_table(header, rows):
@@ -40,35 +47,62 @@ def print_table(header, rows):
     print()
 
 
-def print_report(compiled, pure, engines, scores):
-    peers = list(dict.fromkeys(side for _, _, side in engines if side != "recipe"))
-    rows = [
-        [path, workload, f"{time:,.0f}", cell(compiled, path, workload), cell(pure, path, workload)]
-        + [cell(compiled, path, workload, "floor")]
-        + [cell(engines, path, workload, peer) for peer in peers]
-        for (path, workload, side), time in compiled.items()
-        if side == "recipe"
-    ]
-    print(
-        "Times as fast as deepseek-recipe, and in brackets ns per token (per message to encode).\n"
-    )
+def print_scores(scores):
+    def share(score, verdict):
+        total = sum(score.get(each, 0) for each in VERDICTS)
+        return f"{score.get(verdict, 0):,} ({score.get(verdict, 0) / total:.0%})"
+
+    print("One token wrong, and the fault vectors, which follow this library's own rules.\n")
     print_table(
-        ["Path", "Workload", "recipe, ns", "compiled", "pure Python", "floor", *peers], rows
+        ["Parser", *map(str.title, VERDICTS), "Vectors"],
+        [
+            [side, *(share(score, each) for each in VERDICTS), f"{score['right']} of {score['of']}"]
+            for side, score in scores.items()
+        ],
     )
 
-    print("Fault vectors parsed as expected. The vectors follow this library's own rules.\n")
-    print_table(list(scores), [list(scores.values())])
 
+def print_report(compiled, pure, engines):
+    print("Times as fast as the peer, and in brackets ns per token (per message for a prompt).\n")
+    print_table(
+        ["Path", "Workload", "Peer, ns", "Compiled", "Pure Python"],
+        [
+            [path, workload, f"{peer} {time:,.0f}"]
+            + [cell(run, path, workload, OURS, peer) for run in (compiled, pure)]
+            for (path, workload, peer), time in compiled.items()
+            if peer in ("recipe", "renderers")
+        ],
+    )
+
+    print("In the engines' environment, which has tokenizers 0.23.\n")
+    print_table(
+        ["Path", "Workload", "Side", "Peer", "Times as fast"],
+        [
+            [path, workload, side, peer, shown]
+            for path, workload, side in engines
+            for peer in ("recipe", "renderers")
+            if side != peer and (shown := cell(engines, path, workload, side, peer))
+        ],
+    )
+
+    print("What a feature costs, as a multiple of our own time without it.\n")
+    print_table(
+        ["Path", "Workload", "Compiled", "Pure Python"],
+        [
+            [path, workload, cost(compiled, path, workload), cost(pure, path, workload)]
+            for path, workload, side in compiled
+            if side == "with"
+        ],
+    )
+
+    small, large = map(str, AWKWARD_SIZES)
     print("Awkward input: how many times as long ten times the input takes.\n")
     kinds = [(run, f"awkward, {how}") for run in (compiled, pure) for how in ("streamed", "whole")]
     names = dict.fromkeys(name for path, name, _ in compiled if path.startswith("awkward"))
     growth = [
         [
             name,
-            *(
-                f"{10 * run[path, name, '20000'] / run[path, name, '2000']:.1f}"
-                for run, path in kinds
-            ),
+            *(f"{10 * run[path, name, large] / run[path, name, small]:.1f}" for run, path in kinds),
         ]
         for name in names
     ]
@@ -76,6 +110,10 @@ def print_report(compiled, pure, engines, scores):
         ["Input", "compiled, streamed", "compiled, whole", "pure, streamed", "pure, whole"], growth
     )
 
+    floor = "text to events", "prose, English", "floor"
+    print(
+        f"A function that returns one event: {compiled[floor]:.0f} ns, {pure[floor]:.0f} ns pure."
+    )
     for key in [key for key in compiled if key[0] == "new parser"]:
         costs = f"{compiled[key] / 1000:.1f} µs compiled, {pure[key] / 1000:.1f} µs pure"
         print(f"A new parser with {key[1]}: {costs}.")
@@ -89,7 +127,7 @@ def draw(compiled, pure, file):
     figure = Figure(figsize=(9, 3), layout="constrained")
     for axes, path in zip(
         figure.subplots(1, 2, sharex=True, sharey=True),
-        ("text to events", "text to SSE"),
+        ("text to events", "text to Chat SSE"),
         strict=True,
     ):
         for shift, label, times in ((-0.2, "compiled", compiled), (0.2, "pure Python", pure)):
@@ -114,7 +152,8 @@ def main():
     compiled, scores = read_run(given.folder / "compiled.json")
     pure, _ = read_run(given.folder / "pure.json")
     engines, engine_scores = read_run(given.folder / "engines.json")
-    print_report(compiled, pure, engines, scores | engine_scores)
+    print_scores(scores | engine_scores)
+    print_report(compiled, pure, engines)
     if given.chart:
         draw(compiled, pure, given.chart)
 

@@ -16,7 +16,7 @@ ENGINES = engines.installed()
 
 
 @pytest.mark.parametrize("side", [*ENGINES, "recipe"] if ENGINES else [])
-@pytest.mark.parametrize("name", list(workloads.COMPLETIONS)[:4])  # SGLang is quadratic beyond
+@pytest.mark.parametrize("name", workloads.USUAL)  # SGLang is quadratic beyond
 def test_engine_speed(measure, name, side):
     turn = workloads.completion(name)
     tokens, ids = [*turn.tokens, EOS], [*turn.ids, 1]

@@ -9,6 +9,7 @@ import pytest
 import recipe
 import workloads
 from awkward import AWKWARD
+from report import AWKWARD_SIZES
 from support import TOOLS, outcome, run, tokenizer_path
 
 from dsv4_stream import (
@@ -18,7 +19,6 @@ from dsv4_stream import (
     encode_messages,
     parse_message_from_completion_text,
 )
-from dsv4_stream.chat import ChunkWriter
 
 VOCABULARY = Vocabulary.from_file(tokenizer_path())
 
@@ -42,14 +42,6 @@ def feed_ids(parser, ids):
     for token_id in ids:
         feed([token_id])
     return parser.finish()
-
-
-def write_sse(parser_and_writer, tokens):
-    parser, writer = parser_and_writer
-    feed, sse = parser.feed, writer.sse
-    for token in tokens:
-        sse(feed(token))
-    return sse(parser.finish())
 
 
 def one_event(text):
@@ -81,17 +73,6 @@ def test_text_to_events(measure, name, side):
         "floor": (object, call_floor),
     }[side]
     measure("text to events", name, side, make, lambda made: feed(made, tokens), len(tokens))
-
-
-@each_side
-@each_completion
-def test_text_to_sse(measure, name, side):
-    tokens = workloads.completion(name).tokens
-    make, feed = {
-        "dsv4_stream": (lambda: (new_parser(), ChunkWriter("DeepSeek-V4-Pro")), write_sse),
-        "recipe": (lambda: recipe.processor(TOOLS), recipe.write_sse),
-    }[side]
-    measure("text to SSE", name, side, make, lambda made: feed(made, tokens), len(tokens))
 
 
 @each_side
@@ -160,7 +141,7 @@ def test_new_parser(measure, count):
     measure("new parser", f"{count} tools", "dsv4_stream", object, make_many, 1000)
 
 
-@pytest.mark.parametrize("size", [2_000, 20_000])
+@pytest.mark.parametrize("size", AWKWARD_SIZES)
 @pytest.mark.parametrize("chunk", [4, None], ids=["streamed", "whole"])
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_input(measure, name, chunk, size):

@@ -57,6 +57,7 @@ COMPLETIONS = {
     "write_file 40k": lambda: write_file(40_000),
     "write_file 200k": lambda: write_file(200_000),
 }
+USUAL = list(COMPLETIONS)[:4]
 
 
 @cache
