@@ -24,8 +24,8 @@ lint: $(VENV)/installed $(VENV)/group-lint
 
 # Against the installed package, not the checkout: first compiled, then pure Python.
 pytest: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
-	$(BIN)/pytest $(TESTS)
-	$(PURE) $(BIN)/pytest $(TESTS)
+	$(BIN)/pytest --numprocesses auto $(TESTS)
+	$(PURE) $(BIN)/pytest --numprocesses auto $(TESTS)
 
 test-long:
 	HYPOTHESIS_PROFILE=long $(MAKE) pytest

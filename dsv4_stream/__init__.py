@@ -29,7 +29,7 @@ from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "COMPILED",
