@@ -142,9 +142,8 @@ class MessageWriter:
         frames = self._stop()
         self._open = kind
         self._index += 1
-        empty = self._delta_frame({"type": delta_type, key: ""})
-        self._delta_head = empty.removesuffix('""' + _DELTA_END)
-        frames += _frame("content_block_start", {"index": self._index, "content_block": block})
+        self._aim_deltas(delta_type, key)
+        frames += f'{self._head("content_block_start")},"content_block":{compact(block)}}}\n\n'
         return frames + _frame("ping", {}) if self._index == 0 else frames
 
     def _stop(self) -> str:
@@ -152,13 +151,19 @@ class MessageWriter:
         kind, self._open = self._open, _NONE
         if kind in (_NONE, _UNENDED_CALL):
             return ""
-        stop = _frame("content_block_stop", {"index": self._index})
+        stop = self._head("content_block_stop") + "}\n\n"
         if kind == _THINKING:
-            return self._delta_frame({"type": "signature_delta", "signature": self._id}) + stop
+            self._aim_deltas("signature_delta", "signature")
+            return self._delta(self._id) + stop
         return stop
 
-    def _delta_frame(self, delta: dict[str, str]) -> str:
-        return _frame("content_block_delta", {"index": self._index, "delta": delta})
+    def _aim_deltas(self, delta_type: str, key: str) -> None:
+        head = self._head("content_block_delta")
+        self._delta_head = f'{head},"delta":{{"type":"{delta_type}","{key}":'
+
+    def _head(self, name: str) -> str:
+        """How a frame about the open block begins. `_frame` would take several times as long."""
+        return f'event: {name}\ndata: {{"type":"{name}","index":{self._index}'
 
     def _finish(self, event: Finish) -> str:
         self._has_ended = True
