@@ -1,20 +1,33 @@
-"""The items of a response, and how each kind is spelt in a stream."""
+"""The items of a response, and how each kind is spelt in a stream.
+
+They are made as JSON text: a stream repeats an item's text four times, and it is escaped once.
+"""
 
 from __future__ import annotations
 
-from typing import Any, Final, NamedTuple
+from typing import Final, final
 
-from dsv4_stream.serving.frames import load_arguments
+from dsv4_stream.serving.frames import compact, load_arguments, quote_ascii
 from dsv4_stream.serving.tools import OfferedTool, custom_input
 
 
-class Kind(NamedTuple):
-    type: str
-    id_prefix: str
-    field: str  # where the item holds its text
-    text_event: str = ""  # what comes before `.delta` and `.done`, if the text is streamed
-    part_type: str = ""  # if `field` is a list of parts
-    part_event: str = "content_part"
+@final
+class Kind:
+    def __init__(
+        self,
+        type: str,
+        id_prefix: str,
+        field: str,
+        text_event: str = "",
+        part_type: str = "",
+        part_event: str = "content_part",
+    ) -> None:
+        self.type = type
+        self.id_prefix = id_prefix
+        self.field = field  # where the item holds its text
+        self.text_event = text_event  # what comes before `.delta` and `.done`, if it is streamed
+        self.part_type = part_type  # if `field` is a list of parts
+        self.part_event = part_event
 
 
 REASONING: Final = Kind("reasoning", "rs", "content", "reasoning_text", "reasoning_text")
@@ -26,8 +39,8 @@ FUNCTION_CALL: Final = Kind("function_call", "fc", "arguments", "function_call_a
 CUSTOM_CALL: Final = Kind("custom_tool_call", "ctc", "input", "custom_tool_call_input")
 SEARCH_CALL: Final = Kind("tool_search_call", "tsc", "arguments")
 
-# An event without its number: its name after `response.`, and its fields.
-Notice = tuple[str, dict[str, Any]]
+# An event without its number: its name after `response.`, and the members of its object.
+Notice = tuple[str, str]
 
 
 def call_kind(tool: OfferedTool | None) -> Kind:
@@ -40,73 +53,77 @@ def call_text(kind: Kind, arguments: str) -> str:
     return custom_input(arguments) if kind is CUSTOM_CALL else arguments
 
 
-def call_fields(name: str, tool: OfferedTool | None) -> dict[str, Any]:
+def call_members(name: str, tool: OfferedTool | None) -> str:
     """What the client calls the tool that the model calls `name`."""
     if tool is None:
-        return {"name": name}
+        return f'"name":{quote_ascii(name)}'
     if tool.is_search:
-        return {"execution": "client"}
-    return {"name": tool.name, **({"namespace": tool.namespace} if tool.namespace else {})}
+        return '"execution":"client"'
+    namespace = f',"namespace":{quote_ascii(tool.namespace)}' if tool.namespace else ""
+    return f'"name":{quote_ascii(tool.name)}{namespace}'
 
 
+@final
 class Item:
-    """One item of the output, whose text is the sum of `pieces`."""
+    """One item of the output, whose text is the sum of `pieces`. `members` are its kind's own."""
 
-    def __init__(self, kind: Kind, index: int, unique: str, fields: dict[str, Any]) -> None:
+    def __init__(self, kind: Kind, index: int, unique: str, members: str) -> None:
         self.kind = kind
-        self.fields = fields
+        self.members = members
         self.pieces: list[str] = []
-        self.status = "in_progress"
-        self._index = index
-        self._id = f"{kind.id_prefix}_{index}_{unique}"
-        self._place: dict[str, Any] = {"item_id": self._id, "output_index": index}
-        if kind.part_type:
-            self._place[f"{kind.field}_index"] = 0
+        self._status = "in_progress"
+        self._closed = ""  # its JSON, once that is settled
+        self._index = f'"output_index":{index}'
+        self._id = f'"{kind.id_prefix}_{index}_{unique}"'
+        part_index = f',"{kind.field}_index":0' if kind.part_type else ""
+        self._place = f'"item_id":{self._id},{self._index}{part_index}'
 
-    @property
     def is_cut_call(self) -> bool:
-        return not self.kind.part_type and self.status != "completed"
+        return not self.kind.part_type and self._status != "completed"
 
-    def as_dict(self) -> dict[str, Any]:
-        return self._holding("".join(self.pieces))
+    def json(self) -> str:
+        return self._closed or self._holding(self._value())
 
-    def opening(self) -> list[Notice]:
-        notices = [self._notice("added", {**self._holding(""), **self._emptied()})]
-        if self.kind.part_type:
-            part = {**self._place, "part": self._part("")}
-            notices.append((f"{self.kind.part_event}.added", part))
+    def open(self) -> list[Notice]:
+        kind = self.kind
+        empty = "[]" if kind.part_type else "{}" if kind is SEARCH_CALL else '""'
+        notices = [("output_item.added", f'{self._index},"item":{self._around(empty)}')]
+        if kind.part_type:
+            notices.append(self._part_notice("added", '""'))
         return notices
 
     def delta(self) -> Notice:
         """All of a delta but its text."""
-        logprobs: dict[str, Any] = {"logprobs": []} if self.kind is MESSAGE else {}
-        return f"{self.kind.text_event}.delta", {**self._place, **logprobs}
+        logprobs = ',"logprobs":[]' if self.kind is MESSAGE else ""
+        return f"{self.kind.text_event}.delta", self._place + logprobs
 
-    def closing(self) -> list[Notice]:
-        kind, text = self.kind, "".join(self.pieces)
+    def close(self, status: str) -> list[Notice]:
+        kind, value = self.kind, self._value()
+        self._status = status
+        self._closed = self._holding(value)
         notices: list[Notice] = []
         # Some clients run a call as soon as its arguments are said to be done.
-        if kind.text_event and not self.is_cut_call:
+        if kind.text_event and not self.is_cut_call():
             key = "text" if kind.part_type else kind.field
-            notices.append((f"{kind.text_event}.done", {**self.delta()[1], key: text}))
+            notices.append((f"{kind.text_event}.done", f'{self.delta()[1]},"{key}":{value}'))
         if kind.part_type:
-            notices.append((f"{kind.part_event}.done", {**self._place, "part": self._part(text)}))
-        return [*notices, self._notice("done", self._holding(text))]
+            notices.append(self._part_notice("done", value))
+        return [*notices, ("output_item.done", f'{self._index},"item":{self._closed}')]
 
-    def _notice(self, step: str, item: dict[str, Any]) -> Notice:
-        return f"output_item.{step}", {"output_index": self._index, "item": item}
+    def _value(self) -> str:
+        text = "".join(self.pieces)
+        return compact(load_arguments(text)) if self.kind is SEARCH_CALL else quote_ascii(text)
 
-    def _emptied(self) -> dict[str, Any]:
-        return {self.kind.field: []} if self.kind.part_type else {}
+    def _holding(self, value: str) -> str:
+        return self._around(f"[{self._part(value)}]" if self.kind.part_type else value)
 
-    def _holding(self, text: str) -> dict[str, Any]:
-        kind = self.kind
-        value: object = [self._part(text)] if kind.part_type else text
-        if kind is SEARCH_CALL:
-            value = load_arguments(text or "{}")
-        head = {"type": kind.type, "id": self._id, "status": self.status}
-        return {**head, **self.fields, kind.field: value}
+    def _around(self, field: str) -> str:
+        head = f'"type":"{self.kind.type}","id":{self._id},"status":"{self._status}"'
+        return f'{{{head},{self.members},"{self.kind.field}":{field}}}'
 
-    def _part(self, text: str) -> dict[str, Any]:
-        more: dict[str, Any] = {"annotations": [], "logprobs": []} if self.kind is MESSAGE else {}
-        return {"type": self.kind.part_type, "text": text, **more}
+    def _part_notice(self, step: str, value: str) -> Notice:
+        return f"{self.kind.part_event}.{step}", f'{self._place},"part":{self._part(value)}'
+
+    def _part(self, value: str) -> str:
+        more = ',"annotations":[],"logprobs":[]' if self.kind is MESSAGE else ""
+        return f'{{"type":"{self.kind.part_type}","text":{value}{more}}}'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import json
 import os
 import time
 from collections.abc import Iterable, Mapping
@@ -30,6 +31,11 @@ _REASONING: Final = 1
 _CONTENT: Final = 2
 _ARGUMENTS: Final = 3
 
+_FINAL_ANSWER: Final = '"role":"assistant","phase":"final_answer"'
+_COMMENTARY: Final = '"role":"assistant","phase":"commentary"'
+# Looking these up is faster than spelling a sequence number for each token.
+_LAST_DIGITS: Final = [f'{digits:02d},"delta":' for digits in range(100)]
+
 
 @final
 class ResponseWriter:
@@ -54,21 +60,19 @@ class ResponseWriter:
     ) -> None:
         self.usage: Usage | Mapping[str, Any] | None = None
         self._unique = os.urandom(12).hex()
-        self._fields: dict[str, Any] = {
+        fixed = {
             "id": id or f"resp_{self._unique}",
             "object": "response",
             "created_at": int(time.time()) if created is None else created,
             "model": model,
-            "status": "in_progress",
-            "error": None,
-            "incomplete_details": None,
-            "usage": None,
             "store": False,
             "parallel_tool_calls": True,
             "tool_choice": "auto",
             "tools": [],
             **(settings or {}),
         }
+        self._fixed = _members(fixed)
+        self._state = '"status":"in_progress","error":null,"incomplete_details":null,"usage":null'
         self._whole_calls = whole_calls
         self._as_summary = as_summary
         self._tools = by_model_name(tools)
@@ -80,6 +84,8 @@ class ResponseWriter:
         self._carries = _NOTHING
         self._pieces: list[str] = []
         self._delta_head = ""
+        self._hundreds = -1
+        self._hundreds_head = ""  # `_delta_head`, and a number without its last two digits
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. The first use also begins the stream."""
@@ -96,7 +102,7 @@ class ResponseWriter:
         self.sse(events)
         if not self._is_over:
             raise ValueError("a whole response needs the whole turn: add the events of finish()")
-        return self._snapshot()
+        return dict(json.loads(self._snapshot()))
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
         """`response`, by the name that the writers of all protocols share."""
@@ -115,11 +121,8 @@ class ResponseWriter:
         """
         if self._is_over:
             return b""
-        start = self._begin()
-        if self._carries != _NOTHING:
-            self._items[-1].status = "incomplete"
-        self._fields["error"] = {"code": _error_code(status, code), "message": message}
-        return (start + self._end("failed")).encode()
+        error = {"code": _error_code(status, code), "message": message}
+        return (self._begin() + self._end("failed", error)).encode()
 
     def _frame(self, event: Event) -> str:
         if isinstance(event, ReasoningDelta):
@@ -144,25 +147,31 @@ class ResponseWriter:
         self._pieces.append(text)
         number = self._sequence
         self._sequence = number + 1
-        return f'{self._delta_head}{number},"delta":{quote_ascii(text)}}}\n\n'
+        if number < 100:
+            return f'{self._delta_head}{number},"delta":{quote_ascii(text)}}}\n\n'
+        if number // 100 != self._hundreds:
+            self._hundreds = number // 100
+            self._hundreds_head = f"{self._delta_head}{self._hundreds}"
+        return f"{self._hundreds_head}{_LAST_DIGITS[number % 100]}{quote_ascii(text)}}}\n\n"
 
     def _open_reasoning(self) -> str:
-        kind = items.SUMMARY if self._as_summary else items.REASONING
-        return self._open(kind, _REASONING, {"summary": []})
+        if self._as_summary:
+            return self._open(items.SUMMARY, _REASONING, '"content":null')
+        return self._open(items.REASONING, _REASONING, '"summary":[]')
 
     def _open_message(self) -> str:
-        return self._open(items.MESSAGE, _CONTENT, {"role": "assistant", "phase": "final_answer"})
+        return self._open(items.MESSAGE, _CONTENT, _FINAL_ANSWER)
 
     def _open_call(self, name: str) -> str:
         tool = self._tools.get(name)
-        call_id = f"call_{len(self._items)}_{self._unique}"
-        fields = {"call_id": call_id, **items.call_fields(name, tool)}
-        return self._open(items.call_kind(tool), _ARGUMENTS, fields)
+        call_id = f'"call_id":"call_{len(self._items)}_{self._unique}",'
+        members = call_id + items.call_members(name, tool)
+        return self._open(items.call_kind(tool), _ARGUMENTS, members)
 
     def _start_call(self, name: str) -> str:
         if self._carries == _CONTENT:
-            self._items[-1].fields["phase"] = "commentary"
-        if self._whole_calls or items.call_kind(self._tools.get(name)) != items.FUNCTION_CALL:
+            self._items[-1].members = _COMMENTARY
+        if self._whole_calls or items.call_kind(self._tools.get(name)) is not items.FUNCTION_CALL:
             return self._close()
         return self._open_call(name) + self._delta(self._speller.open())
 
@@ -183,54 +192,58 @@ class ResponseWriter:
             item.pieces.append(text)
         return frames + self._close()
 
-    def _open(self, kind: Kind, carries: int, fields: dict[str, Any]) -> str:
+    def _open(self, kind: Kind, carries: int, members: str) -> str:
         frames = self._close()
-        item = Item(kind, len(self._items), self._unique, fields)
+        item = Item(kind, len(self._items), self._unique, members)
         self._items.append(item)
-        self._carries, self._pieces, self._delta_head = carries, item.pieces, _head(item.delta())
-        return frames + self._write(item.opening())
+        self._carries, self._pieces = carries, item.pieces
+        name, place = item.delta()
+        self._delta_head = f'{_head(name)}{place},"sequence_number":'
+        self._hundreds = -1
+        return frames + self._write(item.open())
 
     def _close(self, status: str = "completed") -> str:
         if self._carries == _NOTHING:
             return ""
         self._carries = _NOTHING
-        self._items[-1].status = status
-        return self._write(self._items[-1].closing())
+        return self._write(self._items[-1].close(status))
 
     def _begin(self) -> str:
         return "" if self._sequence else self._announce("created") + self._announce("in_progress")
 
     def _finish(self, event: Finish) -> str:
         status = "incomplete" if event.reason == "length" else "completed"
-        if status == "incomplete":
-            self._fields["incomplete_details"] = {"reason": "max_output_tokens"}
-        return self._close(status) + self._end(status)
+        return self._close(status) + self._end(status, None)
 
-    def _end(self, status: str) -> str:
-        self._is_over = True
-        self._fields["status"] = status
-        if self.usage is not None:
-            self._fields["usage"] = _spell_usage(read_usage(self.usage))
+    def _end(self, status: str, error: dict[str, str] | None) -> str:
+        details = {"reason": "max_output_tokens"} if status == "incomplete" else None
+        usage = None if self.usage is None else _spell_usage(read_usage(self.usage))
+        state = {"status": status, "error": error, "incomplete_details": details, "usage": usage}
+        self._state, self._is_over = _members(state), True
         return self._announce(status)
 
     def _announce(self, name: str) -> str:
-        return self._write([(name, {"response": self._snapshot()})])
+        return self._write([(name, f'"response":{self._snapshot()}')])
 
-    def _snapshot(self) -> dict[str, Any]:
+    def _snapshot(self) -> str:
         # A cut call keeps its place for as long as events refer to items by their index.
-        kept = [item for item in self._items if not (self._is_over and item.is_cut_call)]
-        return {**self._fields, "output": [item.as_dict() for item in kept]}
+        kept = [item.json() for item in self._items if not (self._is_over and item.is_cut_call())]
+        return f'{{{self._fixed},{self._state},"output":[{",".join(kept)}]}}'
 
     def _write(self, notices: list[Notice]) -> str:
-        first = self._sequence
-        self._sequence += len(notices)
-        return "".join([f"{_head(notice)}{first + i}}}\n\n" for i, notice in enumerate(notices)])
+        frames: list[str] = []
+        for name, members in notices:
+            frames.append(f'{_head(name)}{members},"sequence_number":{self._sequence}}}\n\n')
+            self._sequence += 1
+        return "".join(frames)
 
 
-def _head(notice: Notice) -> str:
-    """A frame up to its sequence number."""
-    name = "response." + notice[0]
-    return f'event: {name}\ndata: {compact({"type": name, **notice[1]})[:-1]},"sequence_number":'
+def _head(name: str) -> str:
+    return f'event: response.{name}\ndata: {{"type":"response.{name}",'
+
+
+def _members(fields: Mapping[str, object]) -> str:
+    return compact(fields)[1:-1]
 
 
 def _error_code(status: int, code: str) -> str:

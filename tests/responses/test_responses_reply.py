@@ -226,6 +226,14 @@ def test_frames_are_named_and_hold_text_only_as_ascii_json():
     assert outcome_of(read_frames(frames)[-1]["response"])["content"] == text
 
 
+def test_events_are_numbered_on_through_long_items():
+    request, events = answer("r" * 250 + "</think>" + "c" * 1000)
+    writer = request.writer()
+    frames = b"".join(writer.sse([event]) for event in events[:150]) + writer.keep_alive()
+    stream = check(read_frames(frames + writer.sse(events[150:])))
+    assert len(stream) > 1250
+
+
 def test_a_whole_response_needs_the_whole_turn():
     with pytest.raises(ValueError, match="whole turn"):
         ResponseWriter("m").completion([ContentDelta("Hi")])
