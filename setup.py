@@ -16,6 +16,8 @@ COMPILED_MODULES = [
     "names.py",
     "parsing/**/*.py",
     "prompt/*.py",
+    "serving/meter.py",
+    "serving/steering.py",
     "chat/response.py",
     "responses/items.py",
     "responses/response.py",

@@ -124,7 +124,7 @@ class Service:
             return Rules(max_tokens)
         engine, grammars = self.backend.engine()
         if (grammar := answer_grammar(plan)) and grammar.kind not in grammars:
-            what = "response_format" if grammar.kind == "schema" else "a format along with tools"
+            what = "response_format" if grammar.kind == "schema" else "the format of calls"
             warn_once(f"{engine} cannot enforce {what}, so only the prompt asks for it")
         budgets = (request.thinking_budget, self.thinking_budget, UNLIMITED)
         return Rules(
