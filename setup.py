@@ -11,6 +11,7 @@ from setuptools import setup
 
 COMPILED_MODULES = [
     "arguments.py",
+    "characters.py",
     "events.py",
     "json_text.py",
     "names.py",

@@ -1,5 +1,6 @@
 """DeepSeek-V4 output to typed events, token by token, and messages to its exact prompt."""
 
+from dsv4_stream.characters import COMPILED
 from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import (
     AnyEvent,
@@ -17,7 +18,6 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.parsing.characters import COMPILED
 from dsv4_stream.parsing.limits import Limits
 from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser

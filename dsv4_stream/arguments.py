@@ -1,9 +1,9 @@
-"""A call's events to pieces of its `arguments`, for protocols that stream them."""
+"""A call's events to the text of its `arguments`, for protocols that stream them."""
 
 from typing import final
 
 from dsv4_stream.events import Event, ParameterDelta, ParameterEnd, ParameterStart, ToolCallEnd
-from dsv4_stream.json_text import quote
+from dsv4_stream.json_text import escape, quote
 
 
 @final
@@ -21,7 +21,7 @@ class ArgumentSpeller:
     def spell(self, event: Event) -> str:
         """What `event` adds to the arguments of the open call, if anything."""
         if isinstance(event, ParameterDelta):
-            return quote(event.text)[1:-1] if self._in_string else ""
+            return escape(event.text) if self._in_string else ""
         if isinstance(event, ParameterStart):
             key = self._separator + quote(event.name)
             self._separator, self._in_string = ", ", event.is_string

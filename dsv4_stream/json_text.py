@@ -6,10 +6,13 @@ from collections.abc import Callable
 from json.encoder import encode_basestring
 from typing import Any, Final
 
+from dsv4_stream.characters import COMPILED, Characters
+
 quote: Final[Callable[[str], str]] = encode_basestring
 to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode
 
 _DECODER: Final = json.JSONDecoder()
+_ESCAPED: Final = Characters(['"', "\\", *map(chr, range(32))])
 _SPACE: Final = re.compile(r"[ \t\r\n]*")
 
 
@@ -30,6 +33,11 @@ def mend_surrogates(text: str) -> str:
     if text.isascii():
         return text
     return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
+
+
+def escape(text: str) -> str:
+    """`text` as it stands between the quotes of a JSON string."""
+    return text if COMPILED and not _ESCAPED.may_be_in(text) else quote(text)[1:-1]
 
 
 def join_members(members: dict[str, str]) -> str:

@@ -6,8 +6,7 @@ import json
 import os
 import time
 from collections import deque
-from collections.abc import Callable, Iterable, Mapping
-from json.encoder import encode_basestring_ascii
+from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
 from dsv4_stream.arguments import ArgumentSpeller
@@ -20,13 +19,10 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.serving.chunks import Logprob
+from dsv4_stream.serving.frames import compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
 from dsv4_stream.serving.usage import Usage
-
-# Frames are ASCII, since some clients also end a line at U+2028 or U+0085.
-_quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
-_compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
 
 _DATA: Final = "data: "
 _DONE: Final = "data: [DONE]\n\n"
@@ -72,8 +68,8 @@ class ChunkWriter:
         self._custom_tools = frozenset(custom_tools)
         self._holds_call = whole_calls
         self._head = (
-            f'{_DATA}{{"id":{_quote_ascii(self._id)},"object":"chat.completion.chunk",'
-            f'"created":{self._created},"model":{_quote_ascii(model)},'
+            f'{_DATA}{{"id":{quote_ascii(self._id)},"object":"chat.completion.chunk",'
+            f'"created":{self._created},"model":{quote_ascii(model)},'
             f'"choices":[{{"index":{self._index},"delta":{{'
         )
         # Both keys are in every text delta, because clients read them without asking.
@@ -95,8 +91,7 @@ class ChunkWriter:
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The `chat.completion.chunk` objects for `events`."""
-        frames = self.sse(events).decode().removesuffix(_DONE).splitlines()
-        return [json.loads(frame.removeprefix(_DATA)) for frame in frames if frame]
+        return read_frames(self.sse(events))
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
         """The `chat.completion` object for all the events of a turn."""
@@ -126,13 +121,13 @@ class ChunkWriter:
 
     def error(self, status: int, code: str, message: str) -> bytes:
         """The frame that ends a stream which failed, as it would have with this HTTP status."""
-        return f"{_DATA}{_compact(error_body(status, code, message))}\n\n".encode()
+        return f"{_DATA}{compact(error_body(status, code, message))}\n\n".encode()
 
     def _frame(self, event: Event) -> str:
         if isinstance(event, ReasoningDelta):
-            return f"{self._reasoning_head}{_quote_ascii(event.text)}{self._delta_end(event)}"
+            return f"{self._reasoning_head}{quote_ascii(event.text)}{self._delta_end(event)}"
         if isinstance(event, ContentDelta):
-            return f"{self._content_head}{_quote_ascii(event.text)}{self._delta_end(event)}"
+            return f"{self._content_head}{quote_ascii(event.text)}{self._delta_end(event)}"
         if isinstance(event, ToolCallStart):
             self._holds_call = self._whole_calls or event.name in self._custom_tools
             return "" if self._holds_call else self._open_call(event.name, self._speller.open())
@@ -140,13 +135,13 @@ class ChunkWriter:
             if isinstance(event, ToolCallEnd):
                 return self._open_call(event.name, event.arguments)
         elif arguments := self._speller.spell(event):
-            return f"{self._arguments_head}{_quote_ascii(arguments)}{_ARGUMENTS_END}"
+            return f"{self._arguments_head}{quote_ascii(arguments)}{_ARGUMENTS_END}"
         return self._finish(event) if isinstance(event, Finish) else ""
 
     def _delta_end(self, event: Event) -> str:
         if self._logprobs is None:
             return _DELTA_END
-        return _DELTA_END.replace("null", _compact(self._take_logprobs([event])), 1)
+        return _DELTA_END.replace("null", compact(self._take_logprobs([event])), 1)
 
     def _take_logprobs(self, events: list[Event]) -> dict[str, Any] | None:
         if self._logprobs is None:
@@ -167,10 +162,18 @@ class ChunkWriter:
         self._calls_sent += 1
         head = f'{self._head}"tool_calls":[{{"index":{index},'
         self._arguments_head = head + '"function":{"arguments":'
-        return f"{head}{_compact(self._call(index, name, arguments))[1:]}]{_DELTA_END}"
+        if name in self._custom_tools:
+            return f"{head}{compact(self._call(index, name, arguments))[1:]}]{_DELTA_END}"
+        return (
+            f'{head}"id":"{self._call_id(index)}","type":"function","function":'
+            f'{{"name":{quote_ascii(name)},"arguments":{quote_ascii(arguments)}{_ARGUMENTS_END}'
+        )
+
+    def _call_id(self, index: int) -> str:
+        return f"call_{str(index).zfill(2)}_{self._unique}"
 
     def _call(self, index: int, name: str, arguments: str) -> dict[str, Any]:
-        call_id = f"call_{str(index).zfill(2)}_{self._unique}"
+        call_id = self._call_id(index)
         if name in self._custom_tools:
             custom = {"name": name, "input": custom_input(arguments)}
             return {"id": call_id, "type": "custom", "custom": custom}

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any, Final, Literal
 
 from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.characters import COMPILED, Characters
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
     AnyEvent,
@@ -15,7 +16,6 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ReasoningEnd,
 )
-from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.machine import loop
 from dsv4_stream.parsing.machine.turn import Turn

@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.characters import COMPILED, Characters
 from dsv4_stream.events import ContentDelta, ToolCallStart
-from dsv4_stream.parsing.characters import COMPILED, Characters
 
 _NONE: Final[list[str]] = []
 

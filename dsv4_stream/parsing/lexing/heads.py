@@ -5,8 +5,8 @@ from typing import Final
 
 import regex
 
+from dsv4_stream.characters import COMPILED, Characters
 from dsv4_stream.dialects import DSML
-from dsv4_stream.parsing.characters import COMPILED, Characters
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import (
     FOREIGN_WORD,
@@ -18,7 +18,7 @@ from dsv4_stream.parsing.lexing.words import (
 )
 
 _LONGEST_HEAD: Final = 32
-START_LENGTH: Final = 4
+START_LENGTH: Final = 5
 
 
 def _head(word_end: str) -> str:
