@@ -42,7 +42,8 @@ def test_a_turn_with_a_call(engine, served):
         len(first.prompt_ids),
         len(first.sampled),
     )
-    assert whole.usage.completion_tokens_details.reasoning_tokens == len(encode("Ask.</think>"))
+    if "--tokenizer" in served.process.args:  # else the chunk with `</think>` is divided evenly
+        assert whole.usage.completion_tokens_details.reasoning_tokens == len(encode("Ask.</think>"))
 
 
 def test_a_turn_may_fill_the_context(engine, served):

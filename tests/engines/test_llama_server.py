@@ -82,7 +82,8 @@ def test_invalid_utf8_becomes_a_replacement_character(unforced):
 
 def test_usage_survives_a_stop_string(llama):
     with gateway("--backend", llama) as served:
-        for _ in range(2):
-            reply = served.client.chat.completions.create(**QUESTION, stop="京")
+        # Run to its end, since the slot of a cancelled request may still be busy.
+        served.client.chat.completions.create(**QUESTION)
+        reply = served.client.chat.completions.create(**QUESTION, stop="京")
     assert reply.choices[0].message.content == "Checking "
     assert 300 < reply.usage.prompt_tokens_details.cached_tokens < reply.usage.prompt_tokens
