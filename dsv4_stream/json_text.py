@@ -12,7 +12,10 @@ quote: Final[Callable[[str], str]] = encode_basestring
 to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode
 
 _DECODER: Final = json.JSONDecoder()
-_ESCAPED: Final = Characters(['"', "\\", *map(chr, range(32))])
+_NEED_ESCAPES: Final = ["\\", '"', *map(chr, range(32))]  # the backslash first
+_ESCAPED: Final = Characters(_NEED_ESCAPES)
+_ESCAPES: Final = [(each.encode(), quote(each)[1:-1].encode()) for each in _NEED_ESCAPES]
+_LONG: Final = 2000
 _SPACE: Final = re.compile(r"[ \t\r\n]*")
 
 
@@ -38,6 +41,17 @@ def mend_surrogates(text: str) -> str:
 def escape(text: str) -> str:
     """`text` as it stands between the quotes of a JSON string."""
     return text if COMPILED and not _ESCAPED.may_be_in(text) else quote(text)[1:-1]
+
+
+def quote_value(text: str) -> str:
+    """`quote`, for what may be a whole file. Replacing bytes jumps where `quote` walks."""
+    if len(text) < _LONG:
+        return quote(text)
+    data = text.encode("utf-8", "surrogatepass")
+    for raw, escaped in _ESCAPES:
+        if raw in data:
+            data = data.replace(raw, escaped)
+    return f'"{data.decode("utf-8", "surrogatepass")}"'
 
 
 def join_members(members: dict[str, str]) -> str:

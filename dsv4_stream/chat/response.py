@@ -19,7 +19,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.serving.chunks import Logprob
-from dsv4_stream.serving.frames import compact, quote_ascii, read_frames
+from dsv4_stream.serving.frames import around, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
 from dsv4_stream.serving.usage import Usage
@@ -125,9 +125,11 @@ class ChunkWriter:
 
     def _frame(self, event: Event) -> str:
         if isinstance(event, ReasoningDelta):
-            return f"{self._reasoning_head}{quote_ascii(event.text)}{self._delta_end(event)}"
+            end = _DELTA_END if self._logprobs is None else self._end_with_logprobs(event)
+            return around(self._reasoning_head, event.text, end)
         if isinstance(event, ContentDelta):
-            return f"{self._content_head}{quote_ascii(event.text)}{self._delta_end(event)}"
+            end = _DELTA_END if self._logprobs is None else self._end_with_logprobs(event)
+            return around(self._content_head, event.text, end)
         if isinstance(event, ToolCallStart):
             self._holds_call = self._whole_calls or event.name in self._custom_tools
             return "" if self._holds_call else self._open_call(event.name, self._speller.open())
@@ -135,12 +137,10 @@ class ChunkWriter:
             if isinstance(event, ToolCallEnd):
                 return self._open_call(event.name, event.arguments)
         elif arguments := self._speller.spell(event):
-            return f"{self._arguments_head}{quote_ascii(arguments)}{_ARGUMENTS_END}"
+            return around(self._arguments_head, arguments, _ARGUMENTS_END)
         return self._finish(event) if isinstance(event, Finish) else ""
 
-    def _delta_end(self, event: Event) -> str:
-        if self._logprobs is None:
-            return _DELTA_END
+    def _end_with_logprobs(self, event: Event) -> str:
         return _DELTA_END.replace("null", compact(self._take_logprobs([event])), 1)
 
     def _take_logprobs(self, events: list[Event]) -> dict[str, Any] | None:

@@ -20,7 +20,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.frames import compact, load_arguments, quote_ascii, read_frames
+from dsv4_stream.serving.frames import around, compact, load_arguments, read_frames
 from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -120,7 +120,7 @@ class MessageWriter:
         return self._delta(arguments) if arguments else ""
 
     def _delta(self, text: str) -> str:
-        return f"{self._delta_head}{quote_ascii(text)}{_DELTA_END}"
+        return around(self._delta_head, text, _DELTA_END)
 
     def _begin(self) -> str:
         if self._has_begun:

@@ -9,6 +9,11 @@ from dsv4_stream.characters import COMPILED, Characters
 from dsv4_stream.events import ContentDelta, ToolCallStart
 
 _NONE: Final[list[str]] = []
+_PAIR_SLOTS: Final = 128 * 64
+
+
+def _pair_slot(text: str, start: int) -> int:
+    return (ord(text[start]) & 127) * 64 + (ord(text[start + 1]) & 63)
 
 
 @final
@@ -23,6 +28,17 @@ class Stops:
         for stop in sorted(stops, key=len):
             self._by_head.setdefault(stop[:2], []).append(stop)
         self.initials = Characters([stop[0] for stop in stops])
+        # A quick no for most pairs of characters, by a few bits of each.
+        pairs = bytearray(_PAIR_SLOTS)
+        for stop in stops:
+            for second in stop[1:2] or map(chr, range(64)):
+                pairs[_pair_slot(stop[0] + second, 0)] = 1
+        self._pairs = bytes(pairs)
+
+    def may_begin_at(self, text: str, start: int) -> bool:
+        if start == len(text) - 1:
+            return self.initials.may_be_at(text, start) and text[start] in self.initials.all
+        return self._pairs[_pair_slot(text, start)] != 0
 
     def beginning_like(self, text: str, start: int) -> list[str]:
         return self._by_head.get(text[start]) or self._by_head.get(text[start : start + 2]) or _NONE
@@ -72,7 +88,7 @@ class StopFilter:
         for start in range(len(text)):
             if start >= end:
                 break
-            if not stops.initials.may_be_at(text, start) or text[start] not in stops.initials.all:
+            if not stops.may_begin_at(text, start):
                 continue
             if start == len(text) - 1:
                 held_from = min(held_from, start)
@@ -85,6 +101,9 @@ class StopFilter:
         if found_at >= 0:
             self.found, self._held = text[found_at:end], ""
             return text[:found_at]
+        if held_from == len(text):
+            self._held = ""
+            return text
         self._held = text[held_from:]
         return text[:held_from]
 

@@ -21,7 +21,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.frames import compact, quote_ascii, read_frames
+from dsv4_stream.serving.frames import around, compact, read_frames
 from dsv4_stream.serving.tools import OfferedTool, by_model_name
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -148,11 +148,11 @@ class ResponseWriter:
         number = self._sequence
         self._sequence = number + 1
         if number < 100:
-            return f'{self._delta_head}{number},"delta":{quote_ascii(text)}}}\n\n'
+            return around(self._delta_head, text, "}\n\n", f'{number},"delta":')
         if number // 100 != self._hundreds:
             self._hundreds = number // 100
             self._hundreds_head = f"{self._delta_head}{self._hundreds}"
-        return f"{self._hundreds_head}{_LAST_DIGITS[number % 100]}{quote_ascii(text)}}}\n\n"
+        return around(self._hundreds_head, text, "}\n\n", _LAST_DIGITS[number % 100])
 
     def _open_reasoning(self) -> str:
         if self._as_summary:

@@ -6,8 +6,18 @@ from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
 from typing import Any, Final
 
+from dsv4_stream.characters import COMPILED, Characters
+
+_ESCAPED: Final = Characters(['"', "\\", "\x7f", *map(chr, range(32))])
 quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
 compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
+
+
+def around(head: str, text: str, end: str, rest_of_head: str = "") -> str:
+    """A frame that has `text` as a JSON string. Most tokens need no escape."""
+    if COMPILED and text.isascii() and not _ESCAPED.may_be_in(text):
+        return f'{head}{rest_of_head}"{text}"{end}'
+    return f"{head}{rest_of_head}{quote_ascii(text)}{end}"
 
 
 def read_frames(frames: bytes) -> list[dict[str, Any]]:

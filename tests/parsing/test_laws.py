@@ -1,6 +1,7 @@
 """The laws of the parser, as properties. `docs/events.md` states them."""
 
 import copy
+import json
 import pickle
 import re
 import sys
@@ -176,6 +177,13 @@ def test_work_is_linear(turn, unit):
 @pytest.mark.parametrize("name", AWKWARD)
 def test_work_is_linear_on_awkward_input(name):
     assert steps(AWKWARD[name](320), "chat") < 4.6 * steps(AWKWARD[name](80), "chat")
+
+
+@given(st.text(st.characters(max_codepoint=200) | st.sampled_from("漢🙂\ud83d\ude42"), max_size=9))
+def test_a_long_value_is_escaped_as_json_does(text):
+    value = text.replace("<", "") * 2000
+    (call,) = collect(run(block(invoke("f", parameter("a", value)))))["tool_calls"]
+    assert call["function"]["arguments"] == json.dumps({"a": value}, ensure_ascii=False)
 
 
 def test_memory_is_flat_over_a_million_tokens_of_prose():

@@ -7,7 +7,7 @@ from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.events import FaultKind, ParameterEnd, ParameterStart, ToolCallAbort, ToolCallStart
-from dsv4_stream.json_text import quote
+from dsv4_stream.json_text import quote, quote_value
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.arguments.schemas import Schema, Toolbox
 from dsv4_stream.parsing.lexing import debris
@@ -118,7 +118,9 @@ class Call:
         if self.broken is not None:
             return
         name = opener.name
-        value = nested or (quote(text) if opener.string == "true" else self._convert(opener, text))
+        value = nested or (
+            quote_value(text) if opener.string == "true" else self._convert(opener, text)
+        )
         if self.broken is not None:
             return
         if name in self.arguments:

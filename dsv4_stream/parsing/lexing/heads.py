@@ -86,6 +86,14 @@ def next_start(text: str, position: int) -> int:
     return -1
 
 
+def may_grow_from(text: str, start: int) -> bool:
+    """Whether the `<` at `start` is too near the end for `next_start`, and may begin a tag."""
+    length = len(text) - start
+    if length >= START_LENGTH or (length > 2 and not _THIRDS.may_be_at(text, start + 2)):
+        return False
+    return length == 1 or text[start:] in STARTS
+
+
 def start_of_growing_head(text: str, with_wrecks: bool) -> int:
     """Where the end of `text` begins that is too short to be a tag, but may grow to."""
     floor = max(0, len(text) - _LONGEST_HEAD)

@@ -5,16 +5,15 @@ from __future__ import annotations
 from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.characters import Characters
 from dsv4_stream.dialects import DSML
 from dsv4_stream.parsing.lexing import heads
-from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
+from dsv4_stream.parsing.lexing.heads import START_LENGTH
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.lexing.tracks import BEGINNINGS, LONGEST_TRACK, OFF_TRACK, START, Step
 from dsv4_stream.parsing.lexing.words import CONTROL_TAGS, LITERAL_TAGS
 
-_MAY_BEGIN_A_TAG: Final = Characters("<｜")
 _MAY_END_A_NAME: Final = Characters('"<>\r\n')
 _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kind.EOS)
 
@@ -103,17 +102,19 @@ class Lexer:
                 return ""
             self._inside_tag = False
         done, end = 0, len(joined)
-        if _MAY_BEGIN_A_TAG.may_be_in(joined) if COMPILED else "<" in joined or "｜" in joined:
-            if "｜" in joined or (end >= START_LENGTH and heads.next_start(joined, 0) >= 0):
-                limit = heads.start_of_growing_head(joined, self._reads_wrecks)
-                done, end = self._list_tags(joined, limit, False)
-            elif (last := joined.rfind("<")) > end - START_LENGTH and joined[last:] in STARTS:
-                end = last
+        last = joined.rfind("<") if "<" in joined else -1
+        if "｜" in joined or (
+            last >= 0 and end >= START_LENGTH and heads.next_start(joined, 0) >= 0
+        ):
+            limit = heads.start_of_growing_head(joined, self._reads_wrecks)
+            done, end = self._list_tags(joined, limit, False)
+        elif last >= 0 and heads.may_grow_from(joined, last):
+            end = last
         if end > done and (joined[end - 1] == "\n" or joined[end - 1] == "\r"):
             end = _lead_start(joined, done, end)
         self._hold("" if end == len(joined) else joined[end:])
         if end > done:
-            self.last_text = joined[done:end]
+            self.last_text = joined if end - done == len(joined) else joined[done:end]
             return self.last_text
         return ""
 
