@@ -22,7 +22,7 @@ class Characters:
         return self._low_bytes[ord(text[index]) & 255] != 0
 
     def may_be_in(self, text: str) -> bool:
-        """Never wrongly false. Compiled, this loop beats any method of `str`; else use `all`."""
+        """Never wrongly false. This loop beats the methods of `str` only if it is `COMPILED`."""
         low_bytes = self._low_bytes
         for index in range(len(text)):  # noqa: SIM110 - a generator would be compiled as one
             if low_bytes[ord(text[index]) & 255]:

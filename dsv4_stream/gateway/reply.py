@@ -54,6 +54,7 @@ class Reply:
         self._stream: web.StreamResponse | None = None
         self._has_written = False  # since the last look for a silence
         self._writes_waiting = 0
+        self._is_ending = False
         self._interruption: asyncio.Future[ApiError] = asyncio.Future()
 
     def interrupt(self, error: ApiError) -> None:
@@ -93,6 +94,7 @@ class Reply:
             wholes = [writer.completion(events) for writer, events in ends]
             return web.json_response(self._protocol.merge(wholes))
         stream = await self._begin() if self._stream is None else self._stream
+        self._is_ending = True
         await self._in_time(stream.write_eof(b"".join([w.sse(events) for w, events in ends])))
         return stream
 
@@ -148,11 +150,14 @@ class Reply:
                 if stalled >= timeout:
                     raise self._hang_up()
             elif self._stream is not None:
-                frame = self._job.choices[0].writer.keep_alive()
-                await self._in_time(self._stream.write(frame))
+                await self._in_time(self._keep_alive(self._stream))
             elif self._job.stream:
                 await self._begin()
             interval = min(keep_alive, timeout)
+
+    async def _keep_alive(self, stream: web.StreamResponse) -> None:
+        if not self._is_ending:  # the last write may have begun since this was due
+            await stream.write(self._job.choices[0].writer.keep_alive())
 
     async def _in_time(self, writing: Awaitable[None]) -> None:
         try:

@@ -60,7 +60,11 @@ class Feeder:
         if (
             self._is_calm
             and text
-            and (not _EVENTFUL.may_be_in(text) if COMPILED else _EVENTFUL.all.isdisjoint(text))
+            and (
+                not _EVENTFUL.may_be_in(text)
+                if COMPILED
+                else "<" not in text and "｜" not in text and "`" not in text and text.isprintable()
+            )
         ):
             lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
             lexer.last_text = text

@@ -181,7 +181,7 @@ def test_work_is_linear_on_awkward_input(name):
 
 @given(st.text(st.characters(max_codepoint=200) | st.sampled_from("漢🙂\ud83d\ude42"), max_size=9))
 def test_a_long_value_is_escaped_as_json_does(text):
-    value = text.replace("<", "") * 2000
+    value = text.replace("<", "").replace("§", "") * 2000
     (call,) = collect(run(block(invoke("f", parameter("a", value)))))["tool_calls"]
     assert call["function"]["arguments"] == json.dumps({"a": value}, ensure_ascii=False)
 

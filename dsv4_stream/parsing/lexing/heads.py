@@ -1,6 +1,7 @@
 """Finding where tags begin, and whether the end of the input may still become one."""
 
 import re
+from itertools import groupby
 from typing import Final
 
 import regex
@@ -54,8 +55,15 @@ def _list_starts(start: str, alphabet: set[str]) -> list[str]:
 STARTS: Final = frozenset(_list_starts("<", set(_head(""))))
 
 
+def _as_tree(texts: list[str]) -> str:
+    """A pattern for texts of one length. Each choice has its own character, which is quick."""
+    groups = groupby(sorted(filter(None, texts)), lambda text: text[0])
+    choices = [re.escape(first) + _as_tree([t[1:] for t in group]) for first, group in groups]
+    return "".join(choices) if len(choices) <= 1 else f"(?:{'|'.join(choices)})"
+
+
 _WHOLE_STARTS: Final = [start for start in STARTS if len(start) == START_LENGTH]
-_START: Final = re.compile(any_of(_WHOLE_STARTS))
+_START: Final = re.compile(_as_tree(_WHOLE_STARTS))
 _SECONDS: Final = Characters([start[1] for start in _WHOLE_STARTS])
 _THIRDS: Final = Characters([start[2] for start in _WHOLE_STARTS])
 _FOURTHS: Final = Characters([start[3] for start in _WHOLE_STARTS])
