@@ -18,7 +18,8 @@ def read_run(path):
             scores.setdefault(info["side"], {}).update(info)
         else:
             key = info["path"], info["workload"], info["side"]
-            times[key] = entry["stats"]["min"] * 1e9 / info["units"]
+            time = entry["stats"]["min"] * 1e9 / info["units"]
+            times[key] = min(time, times.get(key, time))
     return times, scores
 
 

@@ -45,7 +45,7 @@ class ChatCall(Shape):
 class ChatMessage(Shape):
     role: Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]
     content: TextOrItems[ContentPart] | None = None
-    refusal: str = ""
+    refusal: Any = ""
     reasoning_content: str = ""
     reasoning: str = ""
     tool_calls: Items[ChatCall] | None = None
@@ -67,15 +67,18 @@ class Function(Shape):
     name: ToolName
     description: str = ""
     parameters: dict[str, Any] | None = None
-    strict: bool = False
-    format: InputFormat = InputFormat()  # of a custom tool
+    strict: Any = False
     namespace: Namespace = None
+
+
+class CustomFunction(Function):
+    format: InputFormat = InputFormat()
 
 
 class ChatTool(Shape):
     type: Literal["function", "custom"] = "function"
     function: Function | None = None
-    custom: Function | None = None
+    custom: CustomFunction | None = None
     namespace: Namespace = None
 
 
@@ -94,7 +97,7 @@ class ChatToolChoice(Shape):
 
 class Thinking(Shape):
     type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: Annotated[int, Field(ge=0)] | None = None
+    budget_tokens: Annotated[int, Field(ge=-1, strict=False)] = -1
 
 
 class TemplateOptions(Shape):

@@ -11,7 +11,9 @@ from dsv4_stream.chat.body import (
     ChatMessage,
     ChatTool,
     ChatToolChoice,
+    CustomFunction,
     Function,
+    Grammar,
 )
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
@@ -37,7 +39,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     if body.reasoning_effort is not None:
         options["reasoning_effort"], effort_place = body.reasoning_effort, "reasoning_effort"
     effort, switch = options.get("reasoning_effort"), body.thinking
-    budget = body.thinking_token_budget if body.thinking_token_budget >= 0 else None
+    budgets = [body.thinking_token_budget, -1 if switch is None else switch.budget_tokens]
     is_named = body.tool_choice is not None and body.tool_choice.type in ("function", "custom")
     return Request(
         messages,
@@ -47,7 +49,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         parallel_calls=body.parallel_tool_calls,
         thinking=is_thinking(options, None if switch is None else switch.type != "disabled"),
         effort=effort,
-        thinking_budget=budget if switch is None or budget is not None else switch.budget_tokens,
+        thinking_budget=next((budget for budget in budgets if budget >= 0), None),
         drop_thinking=options["drop_thinking"],
         response_format=_read_format(body),
         model=body.model,
@@ -75,7 +77,7 @@ def _read_tools(listed: list[ChatTool], dialect: Dialect) -> list[OfferedTool]:
     counts = Counter(function.name for function in functions)
     offered = []
     for index, (tool, function) in enumerate(zip(listed, functions, strict=True)):
-        grammar = function.format.grammar
+        grammar = function.format.grammar if isinstance(function, CustomFunction) else Grammar()
         made = tools.offer(
             dialect,
             f"tools[{index}].{tool.type}.name",
@@ -84,7 +86,7 @@ def _read_tools(listed: list[ChatTool], dialect: Dialect) -> list[OfferedTool]:
             function.parameters,
             namespace=_namespace(tool, function),
             is_custom=tool.type == "custom",
-            is_strict=function.strict,
+            is_strict=function.strict is True,
         )
         # A call in this protocol has only a name, which should be the client's if it can be.
         if not dialect.namespaces and counts[function.name] == 1:
@@ -145,7 +147,7 @@ def _read_messages(
 
 
 def _read_content(message: ChatMessage, index: int, transcript: Transcript) -> str:
-    content: Any = message.content or message.refusal
+    content: Any = message.content or f"{message.refusal or ''}"
     if isinstance(content, str):
         return content
     texts = []

@@ -17,6 +17,7 @@ from dsv4_stream.events import (
     ReasoningEnd,
 )
 from dsv4_stream.parsing.lexing.lexer import Lexer
+from dsv4_stream.parsing.lexing.tracks import START
 from dsv4_stream.parsing.machine import loop
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.spans import SpanRecorder
@@ -80,11 +81,11 @@ class Feeder:
             if flow == _TO_MACHINE:
                 return self._run(text)
             if flow == _TO_VALUE:
-                self._is_calm = lexer.holds_nothing()
+                self._is_calm = lexer.step is START
             else:
                 line = self._turn.prose.line
                 line.see(text)
-                self._is_calm = lexer.holds_nothing() and line.is_under_way()
+                self._is_calm = lexer.step is START and line.is_under_way()
         if flow == _TO_REASONING:
             return [ReasoningDelta(text)]
         if flow == _TO_CONTENT:
@@ -182,14 +183,14 @@ class Feeder:
             value = turn.value
             if not value.streams or value.held_from >= 0 or turn.draft is not None:
                 return _TO_MACHINE
-            self._is_calm = self._lexer.holds_nothing()
+            self._is_calm = self._lexer.step is START
             return _TO_VALUE
         if state is not State.THINKING and state is not State.CONTENT:
             return _TO_MACHINE
         is_watched = turn.strict or self._recorder is not None or turn.output.dropping is not None
         if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
             return _TO_MACHINE
-        self._is_calm = self._lexer.holds_nothing() and turn.prose.line.is_under_way()
+        self._is_calm = self._lexer.step is START and turn.prose.line.is_under_way()
         return _TO_REASONING if state is State.THINKING else _TO_CONTENT
 
     def _close(self) -> None:

@@ -23,9 +23,11 @@ class Transcript:
         return f"[Unsupported {kind}]"
 
     def add(self, message: Message) -> None:
+        # After a result it is an agent's screenshot, which its user cannot take back either.
+        is_an_agents = bool(self._messages) and self._messages[-1].role == "tool"
         self._messages.append(message)
         if message.role == "user":
-            self._unanswered = self._in_next
+            self._unanswered = "" if is_an_agents else self._in_next
         elif message.role == "assistant":
             self._unanswered = ""
         self._in_next = ""

@@ -197,7 +197,13 @@ class Steering:
         if self.meter.sampled < self._budget_end or self._ending is not None:
             return []
         self._budget_end, self._ending = UNLIMITED, "again"
-        return self._write(THINK_END)
+        # The word after the tag shows any draft to be reasoning: the model did not stop there.
+        events = self._parser.feed(THINK_END + ".")
+        end = next((at for at, each in enumerate(events) if isinstance(each, ReasoningEnd)), None)
+        self._texts.append(THINK_END)
+        is_steered = self._steers_answer
+        events = self._review(events if end is None else events[: end + 1])
+        return events if is_steered else events + self._go_on_from(self._turn_so_far(), "")
 
     def _review(self, events: list[AnyEvent]) -> list[AnyEvent]:
         """The events up to any that changes the turn's course, and then those of the change."""
@@ -230,6 +236,9 @@ class Steering:
         is_of_a_call = fault.index is not None or fault.kind in _OF_NAMELESS_CALLS
         if not (fault.effect == "dropped" and is_of_a_call and self.retries < self._rules.retries):
             return False
+        prefill = self._plan.request.prefill
+        if not self._plan.tools or (prefill and invoke_opener(self._plan, None) in prefill.content):
+            return False  # no call is wanted, or the client has begun this one
         # A model that abandons a value may have tried again by itself.
         is_replaced = fault.kind is FaultKind.ABANDONED_VALUE and any(
             isinstance(event, ToolCallEnd) for event in rest
@@ -253,7 +262,10 @@ class Steering:
         self._settled, self._texts = kept[len(self._prefill) :], []
         self._parser = self._plan.parser()
         if self._settled:
-            self._parser.feed(self._settled)  # the client has had these events
+            # The client has had these events. Blank reasoning holds no draft to give again.
+            reasoning, end, rest = self._settled.partition(THINK_END)
+            is_blanked = self._plan.is_reasoning and bool(end)
+            self._parser.feed(" " * len(reasoning) + end + rest if is_blanked else self._settled)
         return self._write(added[max(0, len(self._prefill) - len(kept)) :])
 
     def _skip_repeats(self, events: list[AnyEvent], index: int, offset: int) -> list[AnyEvent]:

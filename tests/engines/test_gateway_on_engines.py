@@ -16,11 +16,7 @@ QUESTION = {
 
 @pytest.fixture(scope="module", params=[[], ["--tokenizer", tokenizer_path()]], ids=["text", "ids"])
 def served(engine, request):
-    flags = request.param
-    if engine.name == "sglang" and not flags:
-        # SGLang's refusal gives the prompt's length, but that of its stand-in does not.
-        flags = ["--max-tokens", 500]
-    with gateway("--backend", engine.url, "--keep-alive", 2, *flags) as running:
+    with gateway("--backend", engine.url, "--keep-alive", 2, *request.param) as running:
         yield running
 
 
@@ -47,8 +43,6 @@ def test_a_turn_with_a_call(engine, served):
 
 
 def test_a_turn_may_fill_the_context(engine, served):
-    if "--max-tokens" in served.process.args:
-        pytest.skip("the stand-in does not say how much of the context is left")
     engine.say(Reply("On and on", then="loop"))
     reply = served.client.chat.completions.create(
         model="a:name that it does not list", messages=[{"role": "user", "content": "word " * 2000}]

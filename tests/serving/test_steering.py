@@ -69,6 +69,22 @@ def test_the_budget_ends_the_reasoning(first):
     assert turn.legs[1].segments[-1] == ("</think>", True)
 
 
+@pytest.mark.parametrize("draft", [block(FORECAST), OPEN_BLOCK + FORECAST.partition("Rome")[0]])
+@pytest.mark.parametrize("choice", ["auto", NAMED])
+def test_a_draft_that_the_budget_ends_is_reasoning(
+    draft,
+    choice,
+):
+    rest = REST_OF_LS if choice == NAMED else ""
+    turn = steer(tokens("So", draft, " no"), rest, rules={"thinking_budget": 2}, tool_choice=choice)
+    assert (turn.reasoning_content, turn.content) == ("So" + draft, "")
+    assert turn.tool_calls == ([LS] if choice == NAMED else [])
+
+
+def test_no_retry_where_no_call_is_wanted():
+    assert len(steer("</think>" + block(BROKEN), tools=None).legs) == 1
+
+
 def test_a_budget_that_is_not_spent_costs_no_second_completion():
     turn = steer(tokens("a", "</think>", *"A long answer"), rules={"thinking_budget": 3})
     assert (turn.content, len(turn.legs)) == ("A long answer", 1)
@@ -185,7 +201,7 @@ def test_no_retry_after_a_cut_or_a_call_that_was_given_again(case):
     ended = [event.index for event in events if isinstance(event, ToolCallEnd)]
     if case["id"].startswith("truncated") or (case["id"].startswith("abandoned") and ended):
         assert len(turn.legs) == 1
-    elif lost and case["finish"] == "stop":
+    elif lost and case["tools"] and case["finish"] == "stop":
         assert len(turn.legs) == 2
 
 

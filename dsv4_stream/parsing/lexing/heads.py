@@ -97,7 +97,9 @@ def next_start(text: str, position: int) -> int:
 def may_grow_from(text: str, start: int) -> bool:
     """Whether the `<` at `start` is too near the end for `next_start`, and may begin a tag."""
     length = len(text) - start
-    if length >= START_LENGTH or (length > 2 and not _THIRDS.may_be_at(text, start + 2)):
+    if length >= START_LENGTH or (
+        COMPILED and length > 2 and not _THIRDS.may_be_at(text, start + 2)
+    ):
         return False
     return length == 1 or text[start:] in STARTS
 

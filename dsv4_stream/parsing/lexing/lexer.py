@@ -33,24 +33,22 @@ class Lexer:
         self._tag_limit = tag_limit
         self._reads_wrecks = not strict
         self._last_tag: Tag | None = None
-        # What is held back is `_held`, and then the text of `_step`.
+        # What is held back is `_held`, and then the text of `step`.
         self._held = ""
-        self._step = START if tag_limit > 2 * LONGEST_TRACK else OFF_TRACK
+        self._follows_tracks = tag_limit > 2 * LONGEST_TRACK
+        self.step = START if self._follows_tracks else OFF_TRACK
         self._head: Step | None = None  # of the opener whose name or tail is under way
         self._inside_tag = False
 
     def copy(self, lexemes: list[str | Tag]) -> Lexer:
         twin: Lexer = Lexer(lexemes, self._tag_limit, not self._reads_wrecks)
         twin.offset, twin.last_text, twin.has_listed = self.offset, self.last_text, self.has_listed
-        twin._held, twin._step, twin._head = self._held, self._step, self._head
+        twin._held, twin.step, twin._head = self._held, self.step, self._head
         twin._inside_tag, twin._last_tag = self._inside_tag, self._last_tag
         return twin
 
     def held(self) -> str:
-        return self._held + self._step.text
-
-    def holds_nothing(self) -> bool:
-        return self._step is START
+        return self._held + self.step.text
 
     def feed(self, text: str) -> str:
         """List each tag that `text` completes, and the text before it.
@@ -58,24 +56,24 @@ class Lexer:
         Return the plain text after the last tag, which the caller may list or use.
         """
         self.offset += len(text)
-        step = self._step.next.get(text)
+        step = self.step.next.get(text)
         if step is None:
             return "" if self._head is not None and self._extends_name(text) else self._read(text)
         model, then = step.model, step.then
         if model is None or then is None:
-            self._step = step
+            self.step = step
         elif step.awaits_name:
-            self._held, self._head, self._step = step.text, step, then
+            self._held, self._head, self.step = step.text, step, then
         elif model.kind is Kind.THINK_END and not self.reads_control_tags:
             return self._read(text)
         else:
             self._list_followed(step, model, self.offset - len(then.text))
-            self._step = then
+            self.step = then
         return ""
 
     def _extends_name(self, text: str) -> bool:
         is_long = len(self._held) + len(text) + LONGEST_TRACK >= self._tag_limit
-        if self._step.text or is_long or _MAY_END_A_NAME.may_be_in(text):
+        if self.step.text or is_long or _MAY_END_A_NAME.may_be_in(text):
             return False
         self._held += text
         return True
@@ -94,7 +92,7 @@ class Lexer:
 
     def _read(self, text: str) -> str:
         """The general rules."""
-        joined = text if self._step is START else self._leave_track() + text
+        joined, self._head = self._held + self.step.text + text, None
         if self._inside_tag:
             is_short = len(joined) < self._tag_limit
             if is_short and ">" not in text and "<" not in text and text.isprintable():
@@ -112,37 +110,35 @@ class Lexer:
             end = last
         if end > done and (joined[end - 1] == "\n" or joined[end - 1] == "\r"):
             end = _lead_start(joined, done, end)
-        self._hold("" if end == len(joined) else joined[end:])
+        held = "" if end == len(joined) else joined[end:]
+        step = BEGINNINGS.get(held) if held else START
+        if step is None or not self._follows_tracks:
+            self._held, self.step = held, OFF_TRACK
+        else:
+            self._held, self.step = "", step
         if end > done:
             self.last_text = joined if end - done == len(joined) else joined[done:end]
             return self.last_text
         return ""
 
-    def _leave_track(self) -> str:
-        held = self._held + self._step.text if self._held else self._step.text
-        self._held, self._step, self._head = held, OFF_TRACK, None
+    def _take_held(self) -> str:
+        held = self.held()
+        self._held, self.step, self._head, self._inside_tag = "", OFF_TRACK, None, False
         return held
-
-    def _hold(self, text: str) -> None:
-        step = BEGINNINGS.get(text) if text else START
-        if step is None or self._tag_limit <= 2 * LONGEST_TRACK:
-            self._held, self._step = text, OFF_TRACK
-        else:
-            self._held, self._step = "", step
 
     def stop(self) -> None:
         """End the input where the model chose to: an unfinished tag only lacks its `>`."""
-        text = self._leave_track()
+        text = self._take_held()
         if text.strip("\r\n"):
             done, end = self._list_tags(text, len(text), True)
-            self._held = ""
             if end > done:
                 self._lexemes.append(text[done:end])
-        self._end_with(Kind.STOP)
+            text = ""
+        self._end_with(Kind.STOP, text)
 
     def cut(self) -> None:
         """End the input where it was cut off: nothing can be said of an unfinished tag."""
-        self._end_with(Kind.CUT)
+        self._end_with(Kind.CUT, self._take_held())
 
     def looks_finished(self) -> bool:
         """Whether the input ends as a turn with calls can end."""
@@ -210,13 +206,11 @@ class Lexer:
     def _fits(self, found: str) -> bool:
         return found in LITERAL_TAGS or (len(found) == self._tag_limit and found.endswith(">"))
 
-    def _end_with(self, kind: Kind) -> None:
-        held = self._leave_track()
+    def _end_with(self, kind: Kind, held: str) -> None:
         fragment = held.lstrip("\r\n")
         tag = Tag(kind, fragment, "")
         tag.marked = fragment != "" and heads.MARKED.match(fragment) is not None
         self._list(tag, held.removesuffix(fragment), self.offset)
-        self._hold("")
 
 
 def _lead_start(text: str, floor: int, end: int) -> int:

@@ -53,7 +53,7 @@ class Tape:
         return self.cursor - 1
 
     def tag(self, index: int) -> Tag:
-        lexeme = self.at(index)
+        lexeme = self.at(index) if self.base else self.lexemes[index]
         assert isinstance(lexeme, Tag)
         return lexeme
 

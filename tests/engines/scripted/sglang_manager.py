@@ -12,7 +12,11 @@ from types import SimpleNamespace
 from fastapi import HTTPException
 from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject
 from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
-from sglang.srt.managers.utils import get_input_length_error, get_request_length_limits
+from sglang.srt.managers.utils import (
+    get_context_length_sentence,
+    get_input_length_error,
+    get_request_length_limits,
+)
 from sglang.srt.runtime_context import get_context
 from sglang.srt.sampling.sampling_params import SamplingParams
 from transformers import AutoConfig, AutoTokenizer
@@ -73,7 +77,8 @@ class ScriptedManager:
         if sampling.max_new_tokens is None:
             sampling.max_new_tokens = longest - prompt_length
         if prompt_length + sampling.max_new_tokens > longest:
-            raise ValueError("Requested token count exceeds the model's maximum context length.")
+            counts = f"{prompt_length} tokens from the input messages"  # as SGLang gives them
+            raise ValueError(f"{get_context_length_sentence(longest)} Too many with {counts}.")
         return sampling
 
     def _grammar(self, sampling):
