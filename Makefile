@@ -9,7 +9,7 @@ PURE := PYTHONPATH=$(abspath $(VENV))/pure
 SOURCES := pyproject.toml setup.py $(shell find dsv4_stream -name __pycache__ -prune -o -print)
 LLAMA_SERVER ?= $(abspath $(ENGINES))/llama/bin/llama-server
 
-.PHONY: demo test lint pytest test-long test-agents test-engines fuzz bench bench-load docs clean
+.PHONY: demo test lint pytest pytest-compiled pytest-pure test-long test-agents test-engines fuzz bench bench-load docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/dsv4-stream demo
@@ -23,9 +23,14 @@ lint: $(VENV)/installed $(VENV)/group-lint
 	$(BIN)/lint-imports --no-cache
 
 # Against the installed package, not the checkout: first compiled, then pure Python.
-pytest: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
-	$(BIN)/pytest --numprocesses auto $(TESTS)
-	$(PURE) $(BIN)/pytest --numprocesses auto $(TESTS)
+pytest: pytest-compiled pytest-pure
+
+pytest-compiled: $(VENV)/installed $(VENV)/group-test
+	$(BIN)/pytest $(ON_ALL_CORES) $(TESTS)
+
+pytest-pure: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
+	$(PURE) $(BIN)/pytest $(ON_ALL_CORES) $(TESTS)
+ON_ALL_CORES := --numprocesses auto --dist loadfile
 
 test-long:
 	HYPOTHESIS_PROFILE=long $(MAKE) pytest

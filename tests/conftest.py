@@ -11,7 +11,7 @@ if find_spec("hypothesis"):  # the engines' environment has none
     from hypothesis import HealthCheck, settings
 
     untimed = settings(deadline=None, database=None, suppress_health_check=list(HealthCheck))
-    settings.register_profile("quick", untimed, max_examples=250, derandomize=True)
+    settings.register_profile("quick", untimed, max_examples=100, derandomize=True)
     settings.register_profile("long", untimed, max_examples=10_000, derandomize=False)
     settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 

@@ -157,7 +157,8 @@ def probe_reply(prompt):
         "What time": block(invoke("get_server_time")),
         "9.11": block(invoke("record_answer", parameter("answer", "9.9"))),
     }
-    return "Let me see.</think>" + next(text for cue, text in replies.items() if cue in question)
+    # The question that forces a call has no cue: the gateway opens that call after the reasoning.
+    return "Let me see.</think>" + next((replies[cue] for cue in replies if cue in question), "")
 
 
 @pytest.mark.parametrize("flags", [[], ["--live-arguments"]], ids=["whole calls", "live"])
