@@ -20,6 +20,7 @@ COMPILED_MODULES = [
     "serving/meter.py",
     "serving/steering.py",
     "chat/response.py",
+    "serving/history.py",
     "responses/items.py",
     "responses/response.py",
     "serving/frames.py",

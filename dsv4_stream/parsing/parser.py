@@ -164,7 +164,7 @@ class StreamParser(Feeder):
 
     def fork(self) -> StreamParser:
         """An independent parser in the same state. Its cost does not grow with the turn."""
-        twin: StreamParser = object.__new__(StreamParser)
+        twin: StreamParser = StreamParser.__new__(StreamParser)
         twin._turn = turn = self._turn.copy()
         twin._lexer = self._lexer.copy(turn.tape.lexemes)
         twin._stop_filter = None if self._stop_filter is None else self._stop_filter.copy()

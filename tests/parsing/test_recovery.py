@@ -427,6 +427,11 @@ def test_tools_of_any_shape(tools, value):
     assert outcome(events)["tool_calls"] == [{"name": "f", "arguments": {"a": value}}]
 
 
+def test_wrapped_arguments_that_repeat_a_key():
+    wrapped = parameter("input", '{"command": "ls", "command": "rm"}', "false")
+    assert commands(parse(block(invoke("shell", wrapped)))) == []
+
+
 def test_an_aborted_call_keeps_its_index_and_its_source():
     broken = invoke("shell", "please\n")
     events = parse(block(broken, LS))

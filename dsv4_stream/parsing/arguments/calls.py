@@ -115,7 +115,7 @@ class Call:
 
     def end_parameter(self, opener: Tag, text: str, nested: str) -> None:
         """`nested` is the value as JSON, if it was written as parameters."""
-        if self.broken is not None:
+        if self._is_broken():
             return
         name = opener.name
         value = nested or (
@@ -143,10 +143,14 @@ class Call:
 
     def settle(self) -> None:
         """The invoke is over: unwrap and announce whatever had to wait."""
-        if self._withheld and self.broken is None:
+        if self._withheld and not self._is_broken():
             self._unwrap()
             if self.broken is None:
                 self._announce_withheld()
+
+    def _is_broken(self) -> bool:
+        """For a first look. After one at the attribute, mypyc takes it that it cannot change."""
+        return self.broken is not None
 
     def _schema(self) -> Schema | None:
         return None if self._tools is None else self._tools.find(self.opener.name)

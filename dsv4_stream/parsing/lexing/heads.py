@@ -111,7 +111,7 @@ def start_of_growing_head(text: str, with_wrecks: bool) -> int:
     is_growing = start >= 0 and text[start : start + START_LENGTH] in STARTS
     if not is_growing or (len(text) - start > START_LENGTH and not _may_grow(text[start:])):
         start = len(text)
-    if with_wrecks and text.find("｜", floor) >= 0:
+    if with_wrecks and not text.endswith(">") and text.find("｜", floor) >= 0:
         for match in _GROWING_WRECK.finditer(text, floor, partial=True):
             if match.partial:
                 return min(start, match.start())

@@ -45,11 +45,11 @@ _WRAPPER_STEMS: Final = tuple([word[-5:].removesuffix("s") for word in words_of(
 
 def read_tag(text: str, overlong: bool) -> Tag | None:
     """The tag at the start of `text`, which runs to a `>`, a line break or the next `<`."""
-    kind = LITERAL_TAGS.get(text)
-    if kind is None:
-        return _read_any_spelling(text, overlong)
-    tag = Tag(kind, text, "")
-    tag.marked = False
+    known = _TAGS_WITHOUT_ATTRIBUTES.get(text)
+    if known is None:
+        return _read_official_opener(text) or _read_any_spelling(text, overlong)
+    tag = Tag(known.kind, text, known.spelling)
+    tag.marked = known.spelling != ""
     return tag
 
 
@@ -84,6 +84,23 @@ def syntax_fault(tag: Tag) -> FaultKind:
     if not tag.text.endswith(">"):
         return FaultKind.RUNAWAY_NAME
     return FaultKind.ATTRIBUTE_SYNTAX if tag.name else FaultKind.UNREADABLE_CALL
+
+
+def _read_official_opener(text: str) -> Tag | None:
+    """A well-formed invoke or parameter opener: the common case, read cheaply."""
+    parts = text.split('"')
+    if len(parts) == 5 and parts[2] == " string=" and parts[3] in ("true", "false"):
+        kind, string = Kind.PARAMETER, parts[3]
+    elif len(parts) == 3:
+        kind, string = Kind.INVOKE, ""
+    else:
+        return None
+    spelling = _OFFICIAL_OPENERS.get(parts[0], "")
+    if SPELLINGS.get(spelling) is not kind or parts[-1] != ">":
+        return None
+    tag = Tag(kind, text, spelling)
+    tag.name, tag.string = parts[1], string
+    return tag
 
 
 def _read_any_spelling(text: str, overlong: bool) -> Tag | None:
@@ -165,3 +182,15 @@ def _read_attributes(text: str) -> dict[str, str]:
         attributes[attribute[1]] = attribute[2] or attribute[3] or ""
         position = attribute.end()
     return attributes
+
+
+_OFFICIAL_OPENERS: Final = {f"<{spelling} name=": spelling for spelling in SPELLINGS}
+_TAGS_WITHOUT_ATTRIBUTES: Final = {
+    **{text: Tag(kind, text, "") for text, kind in LITERAL_TAGS.items()},
+    **{
+        text: tag
+        for spelling in SPELLINGS
+        for text in (f"<{spelling}>", f"</{spelling}>")
+        if (tag := _read_any_spelling(text, False)) is not None and tag.is_readable()
+    },
+}
