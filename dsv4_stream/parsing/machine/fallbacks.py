@@ -56,7 +56,7 @@ class Search:
 
     def __init__(self, turn: Turn) -> None:
         self.index = turn.value.start
-        self.is_doubtful = False  # the value may as well end elsewhere
+        self.is_unsure = False  # the value may as well end elsewhere
         self.quotes_call = False
         self.fresh_block = -1  # where the model began again, if that block ends the turn
         self._turn = turn
@@ -151,8 +151,8 @@ class Search:
         if not is_exact or self._in_block or following is None:
             return False
         # The opener that it pairs with is only mentioned, unless the value has a closer too.
-        self.is_doubtful = self._opener.offset in self._turn.survey.partnered
-        return not self.is_doubtful
+        self.is_unsure = self._opener.offset in self._turn.survey.partnered
+        return not self.is_unsure
 
     def _is_last(self, tag: Tag, following: Tag | None) -> bool:
         """A look-alike just before the value's own closer may be data or a second try."""
@@ -160,7 +160,7 @@ class Search:
             return True
         after = self._turn.tape.tag_after(self._turn.tape.next_tag(self.index))
         is_last = not (closes_value(following, after) or is_botched_closer(following))
-        self.is_doubtful = self.is_doubtful or not is_last
+        self.is_unsure = self.is_unsure or not is_last
         return is_last
 
     def _follows_wreck(self) -> bool:

@@ -41,7 +41,7 @@ def _without_markup(turn: Turn, text: str, index: int) -> str:
     return text
 
 
-def end_at_fallback(turn: Turn, index: int, is_doubtful: bool) -> State:
+def end_at_fallback(turn: Turn, index: int, is_unsure: bool) -> State:
     value, tape = turn.value, turn.tape
     tag = tape.tag(index)
     text = value.head + tape.source(value.start, index)
@@ -49,21 +49,21 @@ def end_at_fallback(turn: Turn, index: int, is_doubtful: bool) -> State:
     has_closer = is_botched or fallbacks.closes_value(tag, tape.tag_after(index))
     if has_closer:
         text += tag.lead
-        is_doubtful = is_doubtful or not _has_sure_edge(turn, text, tag)
+        is_unsure = is_unsure or not _has_sure_edge(turn, text, tag)
         if is_botched or tag.spelling != value.opener.spelling:
             turn.fault(FaultKind.BOTCHED_CLOSER if is_botched else _name_closer(tag), tag)
     elif debris.ends_in_closer_wreck(text):
         end = debris.start_of_closer_wreck(text)
         # A whole look-alike that was passed over is paired, and so may be data.
-        is_doubtful = is_doubtful or end < 0 or "<" + text[end + 2 :].rstrip("> \n") in text[:end]
-        if not is_doubtful:
+        is_unsure = is_unsure or end < 0 or "<" + text[end + 2 :].rstrip("> \n") in text[:end]
+        if not is_unsure:
             turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + end, text[end:])
             text = text[:end]
     else:
         # A tag with another job has a line break of its own.
         text += tag.lead.removesuffix("\n").removesuffix("\r")
-        is_doubtful = is_doubtful or debris.may_end_in_closer(text, value.opener.name)
-        is_doubtful = is_doubtful or (value.opener.string == "false" and not text.strip())
+        is_unsure = is_unsure or debris.may_end_in_closer(text, value.opener.name)
+        is_unsure = is_unsure or (value.opener.string == "false" and not text.strip())
         is_glued = tag.kind is Kind.PARAMETER and not (tag.lead or text.rstrip(" \t")[-1:] == "\n")
         kind = FaultKind.SWALLOWED_PARAMETER if is_glued else FaultKind.MISSING_CLOSER
         turn.output.fault(kind, value.opener.end + len(text), "")
@@ -72,7 +72,7 @@ def end_at_fallback(turn: Turn, index: int, is_doubtful: bool) -> State:
         turn.call.mark_broken(FaultKind.ABANDONED_VALUE, tag.offset, tag.text)
     elif value.opener.string != "true" and nesting.is_nested(turn, index):
         turn.call.mark_broken(FaultKind.NESTED_PARAMETERS, tag.offset, tag.text)
-    elif is_doubtful or (not is_exact and debris.has_loose_marker(text)):
+    elif is_unsure or (not is_exact and debris.has_loose_marker(text)):
         turn.call.mark_broken(FaultKind.BOTCHED_CLOSER, tag.offset, tag.text)
     return _take(turn, text, index + has_closer)
 

@@ -105,7 +105,7 @@ def stop(turn: Turn, tag: Tag) -> State:
 def _fall_back(turn: Turn) -> State:
     search, tape = fallbacks.Search(turn), turn.tape
     if not turn.strict and search.finds_end():
-        return endings.end_at_fallback(turn, search.index, search.is_doubtful)
+        return endings.end_at_fallback(turn, search.index, search.is_unsure)
     # Half a command must not run.
     last = tape.index() if turn.strict else search.index
     kind = FaultKind.ABANDONED_VALUE if search.quotes_call else FaultKind.MISSING_CLOSER
