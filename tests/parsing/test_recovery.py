@@ -227,6 +227,11 @@ CASES = {
             "an opener and the marker": f"OPEN = '{COMMAND}'\nMARK = '§'\n",
         }.items()
     },
+    "a long token in the wrapper": (
+        block(invoke("finish")).replace(">\n", "<｜tool▁calls▁begin｜>", 1),
+        "",
+        [None],
+    ),
     "the marker in prose": ("The § token.", dsml("The § token."), []),
     "two foreign calls, one with its arguments as text": (
         FOREIGN + '\n<tool_call>{"name": "shell", "arguments": "{\\"command\\": \\"rm\\"}"}'

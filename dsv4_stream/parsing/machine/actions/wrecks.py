@@ -6,17 +6,13 @@ tag that the grammar allows there. If there is none it is read again as it is.
 
 from __future__ import annotations
 
-from typing import Final
-
-from dsv4_stream.dialects import DSML
+from dsv4_stream.dialects import ASSISTANT, DSML
 from dsv4_stream.events import FaultKind
 from dsv4_stream.parsing.lexing import debris, nearest
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import invokes
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
-
-_LONGEST_JUNK: Final = 16
 
 
 def gather(turn: Turn, _lexeme: object) -> State:
@@ -157,8 +153,8 @@ def _pass(turn: Turn, offset: int) -> str:
 
 
 def _is_junk(text: str) -> bool:
-    """Whether it is no more than a stray token."""
-    return len(text.split()) == 1 and len(text.rstrip()) <= _LONGEST_JUNK
+    """Whether it is no more than a stray token. A header with more may begin an invented turn."""
+    return len(text.split()) == 1 and (ASSISTANT not in text or text.rstrip() == ASSISTANT)
 
 
 def _has_letter(text: str) -> bool:
