@@ -21,6 +21,21 @@ def pytest_report_header():
 
 
 @pytest.fixture(scope="session")
+def backend():
+    from servers import Backend  # here, since most tests need neither a server nor its clients
+
+    with Backend() as server:
+        yield server
+
+
+@pytest.fixture(autouse=True)
+def _fresh_script(request):
+    """Servers are shared, so no test may inherit the script of the one before it."""
+    if "backend" in request.fixturenames:
+        request.getfixturevalue("backend").reset()
+
+
+@pytest.fixture(scope="session")
 def vocabulary():
     return dsv4_stream.Vocabulary.from_file(tokenizer_path())
 

@@ -111,8 +111,11 @@ class Backend(ThreadingHTTPServer):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.models = [{"id": "served", "object": "model", **model}]
-        self.say("Hm.</think>Hello.")
+        self.reset()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def reset(self):
+        self.say("Hm.</think>Hello.")
 
     def follow(self, script):
         self.script, self.requests, self.hung_up = script, [], threading.Event()

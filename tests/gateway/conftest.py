@@ -1,11 +1,5 @@
 import pytest
-from servers import KEYS, Backend, gateway
-
-
-@pytest.fixture(scope="session")
-def backend():
-    with Backend() as server:
-        yield server
+from servers import KEYS, gateway
 
 
 @pytest.fixture(scope="session")

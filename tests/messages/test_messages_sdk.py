@@ -4,7 +4,7 @@ import anthropic
 import pytest
 from anthropic.types import Message
 from messages_support import MESSAGES_TOOLS, checked_events, closed_blocks
-from servers import Backend, both_ways, gateway, slowly
+from servers import both_ways, gateway, slowly
 from support import EOS, block, invoke, parameter
 
 TURN = "Hm.\u2028</think>Both." + block(
@@ -13,12 +13,6 @@ TURN = "Hm.\u2028</think>Both." + block(
 )
 USER = {"role": "user", "content": "Hi"}
 BODY = {"model": "m", "max_tokens": 500, "thinking": {"type": "adaptive"}, "tools": MESSAGES_TOOLS}
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with Backend() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")

@@ -7,17 +7,11 @@ import pytest
 from openai.types.responses import Response
 from pydantic import BaseModel
 from responses_support import FUNCTIONS, PATCH, TEAM, check, outcome_of
-from servers import Backend, both_ways, frames, gateway
+from servers import both_ways, frames, gateway
 from support import EOS, block, invoke, parameter
 
 QUESTION = {"role": "user", "content": "Go."}
 LS = invoke("shell", parameter("command", "ls"))
-
-
-@pytest.fixture(scope="module")
-def backend():
-    with Backend() as server:
-        yield server
 
 
 @pytest.fixture(scope="module")
