@@ -6,7 +6,6 @@ import os
 import signal
 import socket
 import sys
-import time
 from contextlib import suppress
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
@@ -45,9 +44,60 @@ def streams_within_file_limit() -> int:
 
 def serve(gateway: Gateway, listener: socket.socket) -> None:
     """Serve in this process, until SIGTERM or Ctrl-C."""
+    _run(gateway, listener, new_event_loop(), handle_signals=True)
+
+
+def serve_in_workers(gateway: Gateway, listener: socket.socket, count: int) -> None:
+    """Keep `count` forked processes serving, until SIGTERM or Ctrl-C."""
+    # A signal marks a pipe that all watch. Passed on or raised, it could get lost in a fork.
+    stop, mark = os.pipe()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: os.write(mark, b"."))
+    fork = multiprocessing.get_context("fork")
+    workers: list[BaseProcess] = []
+    while True:
+        while len(workers) < count:
+            workers.append(fork.Process(target=_work, args=(gateway, listener, stop)))
+            workers[-1].start()
+        wait([stop, *[worker.sentinel for worker in workers]])
+        if wait([stop], timeout=1):  # one that dies at once should not spin
+            break
+        for dead in [worker for worker in workers if not worker.is_alive()]:
+            log.error("worker %s ended with status %s; starting another", dead.pid, dead.exitcode)
+            metrics.forget_worker(dead.pid)
+            workers.remove(dead)
+    listener.close()
+    for worker in workers:
+        worker.join()
+
+
+def _work(gateway: Gateway, listener: socket.socket, stop: int) -> None:
+    """Serve until `stop` is marked, the parent is gone, or SIGTERM comes."""
     loop = new_event_loop()
-    if parent := multiprocessing.parent_process():
-        loop.add_reader(parent.sentinel, _leave_as_orphan, loop, parent.sentinel)
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    pipes = [stop, parent.sentinel]
+
+    def leave() -> None:
+        """Only once: a service manager signals every process, and twice would drop the replies."""
+        if pipes:
+            while pipes:
+                loop.remove_reader(pipes.pop())
+            raise web.GracefulExit
+
+    for pipe in pipes:
+        loop.add_reader(pipe, leave)
+    loop.add_signal_handler(signal.SIGTERM, leave)
+    _run(gateway, listener, loop, handle_signals=False)
+
+
+def _run(
+    gateway: Gateway,
+    listener: socket.socket,
+    loop: asyncio.AbstractEventLoop,
+    *,
+    handle_signals: bool,
+) -> None:
     web.run_app(
         gateway.application(),
         sock=listener,
@@ -55,47 +105,8 @@ def serve(gateway: Gateway, listener: socket.socket) -> None:
         loop=loop,
         print=None,
         access_log=None,  # some clients put their key into the URL
+        handle_signals=handle_signals,
         handler_cancellation=True,  # a client that leaves cancels the backend's request
         keepalive_timeout=_IDLE_SECONDS,
         shutdown_timeout=gateway.shutdown_timeout + _SECONDS_FOR_LAST_FRAMES,
     )
-
-
-def _leave_as_orphan(loop: asyncio.AbstractEventLoop, sentinel: int) -> None:
-    loop.remove_reader(sentinel)
-    signal.raise_signal(signal.SIGTERM)
-
-
-def serve_in_workers(gateway: Gateway, listener: socket.socket, count: int) -> None:
-    """Keep `count` forked processes serving, until SIGTERM or Ctrl-C."""
-
-    def start() -> BaseProcess:
-        worker = multiprocessing.get_context("fork").Process(target=_work, args=(gateway, listener))
-        worker.start()
-        return worker
-
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    workers: list[BaseProcess] = []
-    with suppress(KeyboardInterrupt):
-        while True:
-            while len(workers) < count:
-                workers.append(start())
-            wait([worker.sentinel for worker in workers])
-            time.sleep(1)  # one that dies at once should not spin
-            for dead in [worker for worker in workers if not worker.is_alive()]:
-                log.error(
-                    "worker %s ended with status %s; starting another", dead.pid, dead.exitcode
-                )
-                metrics.forget_worker(dead.pid)
-                workers.remove(dead)
-    listener.close()
-    for worker in workers:
-        worker.terminate()
-    for worker in workers:
-        worker.join()
-
-
-def _work(gateway: Gateway, listener: socket.socket) -> None:
-    # Ctrl-C reaches the parent alone. Told twice, a worker would drop its replies.
-    os.setpgrp()
-    serve(gateway, listener)

@@ -4,11 +4,15 @@ import http.client
 import itertools
 import json
 import socket
+import subprocess
+import sys
 import threading
 import time
+from contextlib import suppress
 from urllib.parse import urlsplit
 
 import openai
+import psutil
 import pytest
 from servers import (
     QUESTION,
@@ -101,6 +105,7 @@ def test_comments_cover_a_backend_that_has_sent_no_headers_yet(served, backend):
 
 @pytest.mark.parametrize("workers", [1, 2])
 def test_a_reply_under_way_survives_the_signal_to_stop(backend, workers):
+    """It goes to every process, as from systemd."""
     released = threading.Event()
 
     def script(_):
@@ -116,8 +121,26 @@ def test_a_reply_under_way_survives_the_signal_to_stop(backend, workers):
     backend.follow(script)
     with gateway("--backend", backend.url, "--workers", workers) as served:
         _, response = send(served, {**QUESTION, "stream": True})
+        children = psutil.Process(served.process.pid).children()
         served.process.terminate()
         wait_until(refuses_connections)
+        for child in children:
+            with suppress(psutil.NoSuchProcess):
+                child.terminate()
+        time.sleep(0.1)  # for a worker to act on it
         released.set()
         assert response.read().endswith(b"data: [DONE]\n\n")
         assert served.process.wait(20) == 0
+
+
+def test_a_signal_while_the_workers_start_stops_them_all(backend, tmp_path):
+    options = ["--backend", backend.url, "--port", "0", "--workers", "8"]
+    command = [sys.executable, "-m", "dsv4_stream", "serve", *options]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, cwd=tmp_path) as process:
+        try:
+            assert b"serving" in process.stderr.readline()
+            wait_until(psutil.Process(process.pid).children)
+            process.terminate()
+            assert (process.communicate(timeout=30)[1], process.returncode) == (b"", 0)
+        finally:
+            process.kill()
