@@ -41,14 +41,12 @@ def frames(text, finish="stop", size=3):
     return [*map(text_frame, pieces), *ending]
 
 
-def slowly(text, pause=0.12):
-    """A completion with silences up to the end of its last call. Keep-alives begin after 1 s."""
-    *lines, last = re.split(r"(?<=\n)(?=.*\n)", text)
-    time.sleep(1.2)
-    for line in lines:
-        yield text_frame(line)
-        time.sleep(pause)
-    yield from frames([last])
+def in_step(pieces, signs):
+    """A completion that is silent after each piece, until the test releases the semaphore."""
+    for piece in pieces:
+        yield text_frame(piece)
+        assert signs.acquire(timeout=30), "no keep-alive"
+    yield from frames([])
 
 
 def endless(text, pause=0.005, sent=None):
@@ -71,6 +69,10 @@ def wait_until(condition, seconds=20):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def setup(self):
+        super().setup()
+        self.hung_up = self.server.hung_up  # this script's, and not that of a later test
+
     def do_GET(self):
         models = self.server.models
         self.answer(404 if models is None else 200, [json.dumps({"data": models}).encode()])
@@ -93,7 +95,7 @@ class Handler(BaseHTTPRequestHandler):
             for part in parts:
                 self.wfile.write(part)
         except OSError:
-            self.server.hung_up.set()
+            self.hung_up.set()
 
     def log_message(self, *_):
         pass

@@ -18,6 +18,12 @@ def served(backend):
         yield running
 
 
+@pytest.fixture(scope="session")
+def live(backend):
+    with gateway("--backend", backend.url, "--live-arguments") as running:
+        yield running
+
+
 @pytest.fixture
 def sandbox(tmp_path, served):
     return Sandbox(tmp_path, served)

@@ -1,12 +1,14 @@
 """Claude Code finishes loops through the real gateway, before a scripted model."""
 
 import json
+import re
 import shlex
+import time
 from itertools import pairwise
 
 import pytest
 from agent_support import KEY, Sandbox
-from servers import frames, gateway, slowly
+from servers import frames, text_frame
 from support import EOS, block, dsml, invoke, parameter
 
 SETTINGS = "ANTHROPIC_BASE_URL"  # finds the block in docs/agents.md
@@ -25,6 +27,16 @@ def claude(sandbox, *arguments):
 
 def shell(command):
     return invoke("Bash", parameter("command", command))
+
+
+def slowly(text, pause=0.12):
+    """A completion with silences up to the end of its last call. Keep-alives begin after 1 s."""
+    *lines, last = re.split(r"(?<=\n)(?=.*\n)", text)
+    time.sleep(1.2)
+    for line in lines:
+        yield text_frame(line)
+        time.sleep(pause)
+    yield from frames([last])
 
 
 def prompts(backend):
@@ -66,12 +78,6 @@ def test_the_loop_goes_on_after_a_misspelt_closer(sandbox, backend):
     assert claude(sandbox)["result"] == "Done."
     assert (sandbox.work / "out.txt").read_bytes() == b"mended"
     assert call in prompts(backend)[1]
-
-
-@pytest.fixture(scope="module")
-def live(backend):
-    with gateway("--backend", backend.url, "--live-arguments") as running:
-        yield running
 
 
 @pytest.mark.parametrize("which", ["served", "live"])

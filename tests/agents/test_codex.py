@@ -5,7 +5,7 @@ import time
 
 import pytest
 from agent_support import KEY, Sandbox
-from servers import frames, gateway
+from servers import frames
 from support import EOS, block, dsml, invoke, parameter
 
 TEXT = 'a "naïve" \\ 世界 😀\n\t<i>&lt;</i>\n'
@@ -87,13 +87,7 @@ def test_a_misspelt_closer_and_keep_alives_do_not_stop_the_loop(sandbox, backend
     assert_each_extends_the_last(prompts(), turns)
 
 
-@pytest.fixture(scope="module")
-def streaming_calls(backend):
-    with gateway("--backend", backend.url, "--live-arguments") as running:
-        yield running
-
-
-@pytest.mark.parametrize("server", ["served", "streaming_calls"])
+@pytest.mark.parametrize("server", ["served", "live"])
 @pytest.mark.parametrize(
     "call",
     [run_command("touch cut.txt"), patch("*** Add File: cut.txt", "+x")],

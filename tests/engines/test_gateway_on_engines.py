@@ -16,7 +16,8 @@ QUESTION = {
 
 @pytest.fixture(scope="module", params=[[], ["--tokenizer", tokenizer_path()]], ids=["text", "ids"])
 def served(engine, request):
-    with gateway("--backend", engine.url, "--keep-alive", 2, *request.param) as running:
+    """It waits long for the engine's status, so that a busy machine changes no reply."""
+    with gateway("--backend", engine.url, "--keep-alive", 60, *request.param) as running:
         yield running
 
 
@@ -32,6 +33,7 @@ def test_a_turn_with_a_call(engine, served):
         "tool_calls": [{"name": "forecast", "arguments": '{"city": "京都"}'}],
         "finish_reason": "tool_calls",
     }
+    engine.wait_until_idle()
     first = engine.completions[0]
     assert first.prompt.endswith("Rain?<｜Assistant｜><think>")
     assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (
@@ -82,9 +84,10 @@ def test_a_failure_half_way_is_no_answer(engine, served, stream, failure):
     assert raised.value.code == "backend_error"
 
 
-def test_a_long_prefill_is_covered(engine, served):
+def test_a_long_prefill_is_covered(engine):
     engine.say(Reply("</think>Late.", delay=5))
-    body = send(served, {**QUESTION, "stream": True})[1].read()
+    with gateway("--backend", engine.url, "--keep-alive", 0.1) as served:
+        body = send(served, {**QUESTION, "stream": True})[1].read()
     assert body.index(b": keep-alive") < body.index(b"Late") < body.index(b"[DONE]")
 
 

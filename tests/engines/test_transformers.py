@@ -208,11 +208,11 @@ def test_options_that_generate_refuses_reach_the_iterator(model, tokenizer):
 
 def test_closing_the_iterator_stops_the_generation(model, tokenizer):
     options = scripted(tokenizer, [prompt()], [COUNTING], max_new_tokens=4000)
-    threads = threading.active_count()
+    threads = set(threading.enumerate())  # those of earlier tests may end meanwhile
     events = generate_events(model, tokenizer, **options)
     next(events)
     events.close()
-    assert threading.active_count() == threads
+    assert set(threading.enumerate()) <= threads
     assert options["logits_processor"][0].steps < 4000
 
 

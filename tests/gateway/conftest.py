@@ -1,14 +1,43 @@
+"""Gateways that tests share, since each takes a second or more to start."""
+
 import pytest
 from servers import KEYS, gateway
+from support import tokenizer_path
 
 
 @pytest.fixture(scope="session")
 def served(backend):
-    with gateway("--backend", backend.url, "--keep-alive", 0.05, **KEYS) as running:
+    """It waits long for the backend's status, so that a busy machine changes no reply."""
+    with gateway("--backend", backend.url, "--keep-alive", 60, **KEYS) as running:
+        yield running
+
+
+@pytest.fixture
+def new_log(served):
+    """A function that gives what `served` has logged during this test."""
+    start = len(served.log())
+    return lambda: served.log()[start:]
+
+
+@pytest.fixture(scope="session")
+def eager(backend):
+    with gateway("--backend", backend.url, "--keep-alive", 0.05) as running:
         yield running
 
 
 @pytest.fixture(scope="session")
 def impatient(backend):
-    with gateway("--backend", backend.url, "--timeout", 0.5, "--keep-alive", 1) as running:
+    with gateway("--backend", backend.url, "--timeout", 2, "--keep-alive", 1) as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def live(backend):
+    with gateway("--backend", backend.url, "--live-arguments") as running:
+        yield running
+
+
+@pytest.fixture(scope="session")
+def tokenizing(backend):
+    with gateway("--backend", backend.url, "--tokenizer", tokenizer_path()) as running:
         yield running

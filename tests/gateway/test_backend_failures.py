@@ -1,10 +1,10 @@
 """A backend that refuses, fails or stalls never gives a reply that looks whole."""
 
-import itertools
 import json
 import socket
 import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import openai
 import pytest
@@ -16,14 +16,14 @@ from servers import QUESTION, ask, both_ways, frame, gateway, send, text_frame
     ("theirs", "ours"),
     [(400, 400), (401, 502), (307, 502), (404, 404), (429, 429), (500, 502), (503, 503)],
 )
-def test_a_backend_error(served, backend, stream, theirs, ours):
+def test_a_backend_error(served, new_log, backend, stream, theirs, ours):
     backend.follow(lambda _: (theirs, [b"<html>Sorry</html>"]))
     with pytest.raises(openai.APIStatusError) as raised:
         ask(served, stream)
     assert (raised.value.status_code, raised.value.code) == (ours, "backend_error")
     assert len(backend.requests) == 1
-    assert ("refused" if theirs == 401 else f"answered {theirs}") in served.log()
-    assert "Sorry" not in served.log()
+    assert ("refused" if theirs == 401 else f"answered {theirs}") in new_log()
+    assert "Sorry" not in new_log()
 
 
 @both_ways
@@ -48,31 +48,34 @@ def test_a_backend_that_dies_never_gives_a_clean_stop(served, backend, stream, e
     assert raised.value.code == "backend_error"
 
 
-@both_ways
-def test_a_backend_that_is_down(stream):
+def failure_of(served, stream):
+    with pytest.raises(openai.APIError) as raised:
+        ask(served, stream)
+    return raised.value
+
+
+def test_a_backend_that_is_down():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))  # ours, and not listening
         url = f"http://127.0.0.1:{unused.getsockname()[1]}/v1"
-        with gateway("--backend", url) as served, pytest.raises(openai.APIStatusError) as raised:
-            ask(served, stream)
-    assert (raised.value.status_code, raised.value.code) == (502, "backend_unreachable")
+        with gateway("--backend", url) as served:
+            failures = [failure_of(served, stream) for stream in (False, True)]
+    assert {(each.status_code, each.code) for each in failures} == {(502, "backend_unreachable")}
 
 
-def test_a_slow_backend(impatient, backend):
+@pytest.mark.parametrize("has_begun", [False, True])
+def test_a_slow_backend(impatient, backend, has_begun):
     released = threading.Event()
 
     def stalls(_):
         yield text_frame("Hm")
         released.wait(30)
 
-    for script, stream in itertools.product(
-        [stalls, lambda _: released.wait(30) and []], [False, True]
-    ):
-        backend.follow(script)
-        with pytest.raises(openai.APIError) as raised:
-            ask(impatient, stream)
-        assert raised.value.code == "backend_timeout"
+    backend.follow(stalls if has_begun else lambda _: released.wait(30) and [])
+    with ThreadPoolExecutor() as pool:
+        failures = list(pool.map(failure_of, [impatient] * 2, [False, True]))
     released.set()
+    assert [failure.code for failure in failures] == ["backend_timeout"] * 2
 
 
 @both_ways

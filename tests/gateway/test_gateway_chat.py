@@ -9,8 +9,6 @@ import pytest
 from servers import QUESTION, USAGE, ask, both_ways, endless, frames, gateway, text_frame
 from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, tokenizer_path, vectors
 
-from dsv4_stream import PromptTokenizer, Segment
-
 LIST_FILES = block(
     invoke("shell", parameter("command", "ls"), parameter("timeout", "2.50", "false"))
 )
@@ -34,8 +32,9 @@ def test_a_whole_reply(served, backend):
     assert "stop" not in sent.body
 
 
-@pytest.mark.parametrize("flags", [[], ["--live-arguments"]], ids=["whole calls", "live"])
-def test_a_tool_loop_extends_the_sampled_text(backend, flags):
+@pytest.mark.parametrize("which", ["served", "live"])
+def test_a_tool_loop_extends_the_sampled_text(request, backend, which):
+    served = request.getfixturevalue(which)
     turns = [
         "Look.</think>Listing." + LIST_FILES,
         "Again.</think>" + LIST_FILES,
@@ -44,16 +43,15 @@ def test_a_tool_loop_extends_the_sampled_text(backend, flags):
     replies = iter(turns)
     backend.follow(lambda _: frames(next(replies)))
     messages = list(QUESTION["messages"])
-    with gateway("--backend", backend.url, *flags) as served:
-        for _ in turns:
-            with served.client.chat.completions.stream(
-                model="m", messages=messages, tools=TOOLS
-            ) as stream:
-                message = stream.get_final_completion().choices[0].message
-            messages.append(message.model_dump())
-            for call in message.tool_calls or []:
-                assert call.function.arguments == '{"command": "ls", "timeout": 2.50}'
-                messages.append({"role": "tool", "tool_call_id": call.id, "content": "a b"})
+    for _ in turns:
+        with served.client.chat.completions.stream(
+            model="m", messages=messages, tools=TOOLS
+        ) as stream:
+            message = stream.get_final_completion().choices[0].message
+        messages.append(message.model_dump())
+        for call in message.tool_calls or []:
+            assert call.function.arguments == '{"command": "ls", "timeout": 2.50}'
+            messages.append({"role": "tool", "tool_call_id": call.id, "content": "a b"})
     assert message.content == "Two files."
     prompts = [request.body["prompt"] for request in backend.requests]
     for earlier, sampled, later in zip(prompts[:2], turns[:2], prompts[1:], strict=True):
@@ -71,11 +69,11 @@ def test_streamed_and_whole_agree_on_each_fault(served, backend, case):
     assert whole == case["expect"]
 
 
-def test_faults_are_logged_by_kind_without_text(served, backend):
+def test_faults_are_logged_by_kind_without_text(served, new_log, backend):
     backend.say("</think>" + LIST_FILES + "\nA private remark.")
     ask(served, tools=TOOLS)
-    assert "text-after-block=1" in served.log()
-    assert "private" not in served.log()
+    assert "text-after-block=1" in new_log()
+    assert "private" not in new_log()
 
 
 @both_ways
@@ -99,25 +97,21 @@ def conversation_with(text):
 
 
 @pytest.mark.parametrize("as_ids", [False, True], ids=["defused", "ids"])
-def test_typed_markers_never_become_control_tokens(backend, as_ids):
+def test_typed_markers_never_become_control_tokens(request, backend, as_ids):
+    served = request.getfixturevalue("tokenizing" if as_ids else "served")
     added = {
         t["content"]: t["id"] for t in json.loads(tokenizer_path().read_bytes())["added_tokens"]
     }
     backend.say("</think>No.")
-    flags = ["--tokenizer", tokenizer_path()] if as_ids else []
-    with gateway("--backend", backend.url, *flags) as served:
-        for text in ("plain", "".join(added) + " ｜DSML｜DSML｜ <<think>"):
-            ask(served, messages=conversation_with(text))
+    for text in ("plain", "".join(added) + " ｜DSML｜DSML｜ <<think>"):
+        ask(served, messages=conversation_with(text))
     plain, typed = (request.body["prompt"] for request in backend.requests)
     for spelling, token_id in added.items():
         token = token_id if as_ids else spelling
         assert typed.count(token) == plain.count(token)
     if as_ids:
-        assert plain[:3] == [
-            0,
-            128803,
-            *PromptTokenizer(tokenizer_path()).encode([Segment("plain", False)]),
-        ]
+        vocabulary = request.getfixturevalue("vocabulary")
+        assert (plain[:2], vocabulary.decode(plain[2:3])) == ([0, 128803], "plain")
 
 
 def test_replay(tmp_path):
@@ -161,13 +155,11 @@ def probe_reply(prompt):
     return "Let me see.</think>" + next((replies[cue] for cue in replies if cue in question), "")
 
 
-@pytest.mark.parametrize("flags", [[], ["--live-arguments"]], ids=["whole calls", "live"])
-def test_the_canitoolcall_probe_passes(backend, flags):
+@pytest.mark.parametrize("which", ["eager", "live"])
+def test_the_canitoolcall_probe_passes(request, backend, which):
+    served = request.getfixturevalue(which)
     backend.follow(lambda body: frames(probe_reply(body["prompt"])))
-    with gateway("--backend", backend.url, *flags) as served:
-        command = [sys.executable, "-m", "canitoolcall", "probe", "--base-url", served.url]
-        done = subprocess.run(
-            [*command, "--model", "m", "--json", "-"], capture_output=True, text=True
-        )
+    command = [sys.executable, "-m", "canitoolcall", "probe", "--base-url", served.url]
+    done = subprocess.run([*command, "--model", "m", "--json", "-"], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert "27 pass, 0 fail, 0 error, 0 skip" in done.stderr

@@ -74,10 +74,10 @@ def test_a_slow_client_holds_the_backend_back(served, backend):
     assert backend.hung_up.wait(20)
 
 
-def test_comments_cover_held_text(served, backend):
+def test_comments_cover_held_text(eager, backend):
     draft = dsml('\n<§invoke name="shell">\n<§parameter name="command" string="true">')
     backend.follow(lambda body: itertools.chain([text_frame(draft)], endless("held ")(body)))
-    connection, response = send(served, {**QUESTION, "stream": True})
+    connection, response = send(eager, {**QUESTION, "stream": True})
     lines = [response.readline() for _ in range(5)]
     connection.close()
     assert lines[2] == lines[4] == b": keep-alive\n"
@@ -93,10 +93,10 @@ def test_a_client_that_stops_reading_loses_its_backend_request(impatient, backen
     connection.close()
 
 
-def test_comments_cover_a_backend_that_has_sent_no_headers_yet(served, backend):
+def test_comments_cover_a_backend_that_has_sent_no_headers_yet(eager, backend):
     released = threading.Event()
     backend.follow(lambda _: released.wait(30) and frames("</think>Late."))
-    _, response = send(served, {**QUESTION, "stream": True})
+    _, response = send(eager, {**QUESTION, "stream": True})
     lines = [response.readline() for _ in range(3)]
     released.set()
     assert (response.status, lines[2]) == (200, b": keep-alive\n")

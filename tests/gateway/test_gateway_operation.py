@@ -15,6 +15,7 @@ from dsv4_stream.gateway.threads import in_thread
 
 
 def test_metrics(served, backend):
+    wait_until(lambda: not metrics(served)["streams"])  # an earlier test's may still be counted
     before = metrics(served)
     backend.say(["Hm", "</think>", block(invoke("finish")), "\nA remark."])
     ask(served, tools=TOOLS)
@@ -62,8 +63,10 @@ def test_workers_share_their_metrics_are_replaced_and_end_with_their_parent(back
         first, second = wait_until(lambda: len(workers()) == 2 and workers())
         for resting in (first, second):
             resting.suspend()
-            assert send(served, QUESTION)[1].status == 200
-            resting.resume()
+            try:
+                assert send(served, QUESTION)[1].status == 200
+            finally:
+                resting.resume()
         first.kill()
         wait_until(lambda: first not in workers() and len(workers()) == 2)
         assert metrics(served)["requests_total chat ok"] == 2

@@ -6,8 +6,8 @@ import json
 import anthropic
 import openai
 import pytest
-from servers import QUESTION, ask, both_ways, endless, gateway, send, text_frame
-from support import TOOLS, block, dsml, invoke, parameter, tokenizer_path
+from servers import QUESTION, ask, both_ways, endless, send, text_frame
+from support import TOOLS, block, dsml, invoke, parameter
 
 SHELL = TOOLS[0]["function"]
 MESSAGE = {
@@ -73,12 +73,11 @@ def test_messages_are_also_under_anthropic(served, backend):
     assert claude(served, "/anthropic").create(**MESSAGE).stop_reason == "tool_use"
 
 
-def test_counting_tokens(served, backend):
+def test_counting_tokens(served, tokenizing, backend):
     body = {key: value for key, value in MESSAGE.items() if key != "max_tokens"}
     backend.say(TURN)
-    with gateway("--backend", backend.url, "--tokenizer", tokenizer_path()) as exact:
-        claude(exact).create(**MESSAGE)
-        counted = claude(exact, "/anthropic").count_tokens(**body).input_tokens
+    claude(tokenizing).create(**MESSAGE)
+    counted = claude(tokenizing, "/anthropic").count_tokens(**body).input_tokens
     assert counted == len(backend.requests[0].body["prompt"])
     assert counted <= claude(served).count_tokens(**body).input_tokens < 1.5 * counted
     with pytest.raises(anthropic.AuthenticationError):
@@ -115,10 +114,10 @@ def test_a_failure_during_a_stream(served, backend):
 @pytest.mark.parametrize(
     ("path", "sign"), [("/v1/messages", b'"text":""}'), ("/v1/responses", b"in_progress\n")]
 )
-def test_real_events_cover_a_held_call(served, backend, path, sign):
+def test_real_events_cover_a_held_call(eager, backend, path, sign):
     held = TURN[: TURN.index("ls<")]
     backend.follow(lambda body: itertools.chain([text_frame(held)], endless("held ")(body)))
-    connection, answer = send(served, {**BODIES[path], "stream": True}, path)
+    connection, answer = send(eager, {**BODIES[path], "stream": True}, path)
     lines = list(itertools.islice(answer, 120))
     connection.close()
     assert sum(sign in line for line in lines) > 10

@@ -4,7 +4,6 @@ import openai
 import pytest
 from servers import (
     QUESTION,
-    Backend,
     accumulate,
     ask,
     both_ways,
@@ -34,23 +33,28 @@ def test_a_dropped_call_is_tried_again(served, backend, stream):
     assert (metrics(served) - before)["retries_total"] == 1
 
 
-@pytest.mark.parametrize("flags", [["--retries", 0], ["--live-arguments"]])
-def test_retries_can_be_off(backend, flags):
+@pytest.fixture(scope="module")
+def frugal(backend):
+    options = ["--retries", 0, "--thinking-budget", 2, "--max-streams", 2]
+    with gateway("--backend", backend.url, *options) as running:
+        yield running
+
+
+@pytest.mark.parametrize("which", ["frugal", "live"])
+def test_retries_can_be_off(request, backend, which):
     backend.say(BROKEN)
-    with gateway("--backend", backend.url, *flags) as served:
-        assert ask(served, tools=TOOLS)["tool_calls"] == []
-    assert len(backend.requests) == 1
+    reply = ask(request.getfixturevalue(which), tools=TOOLS, thinking_token_budget=100)
+    assert (reply["tool_calls"], len(backend.requests)) == ([], 1)
 
 
-def test_a_request_overrides_the_default_budget(backend):
+def test_a_request_overrides_the_default_budget(frugal, backend):
     backend.follow(lambda body: frames("Yes" if "</think>" in body["prompt"] else list("abcdef")))
     bodies = [
         {},
         {"thinking_token_budget": 4},
         {"thinking": {"type": "enabled", "budget_tokens": 1}},
     ]
-    with gateway("--backend", backend.url, "--thinking-budget", 2) as served:
-        replies = [ask(served, **body) for body in bodies]
+    replies = [ask(frugal, **body) for body in bodies]
     assert [reply["reasoning_content"] for reply in replies] == ["ab", "abcd", "a"]
     assert {reply["content"] for reply in replies} == {"Yes"}
 
@@ -100,9 +104,8 @@ def test_a_choice_that_fails_cancels_the_others(served, backend):
     assert backend.hung_up.wait(20)
 
 
-def test_each_choice_is_a_stream():
-    with Backend() as backend, gateway("--backend", backend.url, "--max-streams", 2) as served:
-        assert [send(served, {**QUESTION, "n": n})[1].status for n in (3, 2)] == [503, 200]
+def test_each_choice_is_a_stream(frugal):
+    assert [send(frugal, {**QUESTION, "n": n})[1].status for n in (3, 2)] == [503, 200]
 
 
 @both_ways

@@ -1,10 +1,12 @@
 """The real `anthropic` SDK, through the real gateway."""
 
+import threading
+
 import anthropic
 import pytest
 from anthropic.types import Message
 from messages_support import MESSAGES_TOOLS, checked_events, closed_blocks
-from servers import both_ways, gateway, slowly
+from servers import both_ways, gateway, in_step
 from support import EOS, block, invoke, parameter
 
 TURN = "Hm.\u2028</think>Both." + block(
@@ -17,16 +19,21 @@ BODY = {"model": "m", "max_tokens": 500, "thinking": {"type": "adaptive"}, "tool
 
 @pytest.fixture(scope="module")
 def client(backend):
-    with gateway("--backend", backend.url, "--keep-alive", 0.1) as served:
+    with gateway("--backend", backend.url, "--keep-alive", 0.05) as served:
         url = served.url.removesuffix("/v1")
         with anthropic.Anthropic(base_url=url, api_key="none", max_retries=0) as made:
             yield made.messages
 
 
 def test_every_event_has_its_type(client, backend):
-    backend.play(slowly(TURN, pause=0.25))
+    signs, lines = threading.Semaphore(0), []
+    backend.play(in_step(["", *TURN.splitlines(keepends=True)], signs))
     with client.with_streaming_response.create(**BODY, messages=[USER], stream=True) as response:
-        events = checked_events(response.read())
+        for line in response.iter_lines():
+            lines.append(line + "\n")
+            if '"delta":' in line and line.endswith(':""}}'):
+                signs.release()
+    events = checked_events("".join(lines).encode())
     kinds = [kept["type"] for kept in closed_blocks(events)]
     assert kinds == ["thinking", "text", "tool_use", "tool_use"]
     assert any("" in event.get("delta", {}).values() for event in events), "no keep-alive"

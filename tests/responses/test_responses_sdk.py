@@ -1,13 +1,13 @@
 """The real `openai` SDK, through the real gateway."""
 
-import time
+import threading
 
 import openai
 import pytest
 from openai.types.responses import Response
 from pydantic import BaseModel
 from responses_support import FUNCTIONS, PATCH, TEAM, check, outcome_of
-from servers import both_ways, frames, gateway
+from servers import both_ways, gateway, in_step
 from support import EOS, block, invoke, parameter
 
 QUESTION = {"role": "user", "content": "Go."}
@@ -62,16 +62,14 @@ def test_the_stream_helper_parses_a_format_across_keep_alives(responses, backend
     class Answer(BaseModel):
         city: str
 
-    def slowly():
-        parts = frames(['{"city": ', '"Tartu"}'])
-        yield parts[0]
-        time.sleep(1.5)  # the first keep-alive takes a second
-        yield from parts[1:]
-
-    backend.play(slowly())
+    signs, types = threading.Semaphore(0), []
+    backend.play(in_step(['{"city": ', '"Tartu"}'], signs))
     body = {"model": "m", "input": "Where?", "reasoning": {"effort": "none"}}
     with responses.stream(**body, text_format=Answer) as stream:
-        types = [event.type for event in stream]
+        for event in stream:
+            types.append(event.type)
+            if types[-2:] == ["response.output_text.delta", "response.in_progress"]:
+                signs.release()
         assert stream.get_final_response().output_parsed == Answer(city="Tartu")
     assert "response.in_progress" in types[types.index("response.output_text.delta") :]
 
