@@ -22,7 +22,6 @@ from support import (
     outcome,
     parameter,
     run,
-    tokenizer_path,
 )
 
 import dsv4_stream
@@ -34,7 +33,6 @@ from dsv4_stream import (
     ParameterDelta,
     ParameterEnd,
     ParameterStart,
-    PromptTokenizer,
     ReasoningDelta,
     ReasoningEnd,
     Segment,
@@ -51,11 +49,6 @@ from dsv4_stream import (
 USER = {"role": "user", "content": "Hi"}
 CALL = block(invoke("shell", parameter("command", "ls"), parameter("timeout", 3, "false")))
 THINK_END_ID, EOS_ID = 128822, 1
-
-
-@pytest.fixture(scope="module")
-def prompt_tokenizer():
-    return PromptTokenizer(tokenizer_path())
 
 
 def test_the_events_of_a_turn():

@@ -1,58 +1,14 @@
 """The rules of recovery on input that the vectors do not hold."""
 
-import json
-
 import pytest
-from laws import check_events
-from support import (
-    EOS,
-    TOOLS,
-    block,
-    dsml,
-    fault_kinds,
-    invoke,
-    merged,
-    outcome,
-    parameter,
-    run,
-    splits,
-)
+from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
+from support import EOS, block, dsml, invoke, outcome, parameter
 
-from dsv4_stream import (
-    Fault,
-    FaultKind,
-    Limits,
-    ParameterDelta,
-    ParameterEnd,
-    ParameterStart,
-    ToolCallAbort,
-    ToolCallEnd,
-    ToolCallStart,
-)
+from dsv4_stream import Limits
 
-LS = invoke("shell", parameter("command", "ls"))
-RM = invoke("shell", parameter("command", "rm"))
-OPEN = '\n\n<§tool_calls>\n<§invoke name="shell">\n'
-COMMAND = '<§parameter name="command" string="true">'
 QUOTED_TURN = "Hm.</think>" + block(RM)
 FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
 ANT = '<invoke name="compile">\n</invoke>'
-
-
-def parse(text, mode="chat", finish="stop", tools=TOOLS, **options):
-    text = dsml(text)
-    whole = run(text, mode, finish, tools=tools, **options)
-    check_events(whole)
-    for chunks in splits(text):
-        assert repr(merged(run(chunks, mode, finish, tools=tools, **options))) == repr(
-            merged(whole)
-        )
-    return whole
-
-
-def commands(events):
-    return [call["arguments"].get("command") for call in outcome(events)["tool_calls"]]
-
 
 CASES = {
     "CRLF throughout": ("Hi." + block(LS).replace("\n", "\r\n"), "Hi.", ["ls"]),
@@ -331,21 +287,6 @@ def test_a_misspelt_closer_in_a_call_in_the_reasoning():
     assert (outcome(events)["reasoning_content"], commands(events)) == ("Go.", ["ls"])
 
 
-@pytest.mark.parametrize(
-    "attributes",
-    [
-        'name="command" string=true|false',
-        "name=\"command\" string='true|false'",
-        'name="command" string="true""',
-        'name="command" string"true"',
-        'string name="command"',
-    ],
-)
-def test_junk_for_a_string_attribute(attributes):
-    events = parse(OPEN + f"<§parameter {attributes}>12</§parameter>\n</§invoke>\n</§tool_calls>")
-    assert (commands(events), fault_kinds(events)) == (["12"], ["missing-string-attr"])
-
-
 def test_an_indented_parameter_ends_a_value_without_closer():
     text = OPEN + COMMAND + "ls\n  " + parameter("timeout", 3, "false") + "</§invoke>"
     assert outcome(parse(text))["tool_calls"][0]["arguments"] == {"command": "ls\n  ", "timeout": 3}
@@ -369,152 +310,6 @@ def test_a_cut_draft_leaks_nothing(tail):
 )
 def test_an_unknown_ending(text, reason):
     assert parse(text, finish=None)[-1].reason == reason
-
-
-@pytest.mark.parametrize(
-    ("written", "value"),
-    [
-        ("NaN", "NaN"),
-        (" -Infinity ", "-Infinity"),
-        ("(1, None)", [1, None]),
-        ("1,000", "1,000"),
-        ("[1e999, True]", "[1e999, True]"),
-        (r"{'a': '\d\n'}", {"a": "\\d\n"}),
-        (r"['\ud800']", r"['\ud800']"),
-        ("{1, 2}", "{1, 2}"),
-        ("1if True else 2", "1if True else 2"),
-        ('["a\nb"]', ["a\nb"]),
-        ('1, "x": 2', '1, "x": 2'),
-        ("", ""),
-        *[
-            (text, text)
-            for text in ("[" * 129 + "]" * 129, "(" * 9999, "-" * 9999 + "1", "()" * 9999)
-        ],
-    ],
-    ids=lambda value: repr(value)[:24],
-)
-def test_a_value_that_is_not_json(written, value):
-    events = parse(block(invoke("f", parameter("a", written, "false"))))
-    assert outcome(events)["tool_calls"][0]["arguments"] == {"a": value}
-    assert fault_kinds(events) == ["bad-json-value"]
-
-
-@pytest.mark.parametrize(
-    ("second", "is_call"), [(' {"b":2, "a":1}', True), ('{"a": true, "b": 2}', False)]
-)
-def test_a_repeated_value_is_compared_as_json(second, is_call):
-    twice = [parameter("x", value, "false") for value in ('{"a": 1, "b": 2}', second)]
-    assert bool(outcome(parse(block(invoke("f", *twice))))["tool_calls"]) == is_call
-
-
-def declared(schema, **more):
-    parameters = {"properties": {"a": schema}, **more}
-    return [{"type": "function", "function": {"name": "f", "parameters": parameters}}]
-
-
-@pytest.mark.parametrize(
-    ("tools", "value"),
-    [
-        (declared({"type": ["string", "null"]}), "12"),
-        (declared({"type": ["string", "integer"]}), 12),
-        (declared({"anyOf": [{"type": "string"}, {"type": "null"}]}), "12"),
-        (declared({"enum": ["12", "13"]}), "12"),
-        (declared({"$ref": "#/$defs/a"}, **{"$defs": {"a": {"type": "string"}}}), "12"),
-        (declared({"$ref": "#/properties/a"}), 12),
-        (declared(True, required="a"), 12),
-        (declared({"type": {"odd": []}, "anyOf": 3}, required=[["a"]]), 12),
-        ([{"name": "f", "input_schema": {"properties": {"a": {"type": "string"}}}}], "12"),
-        ([None, "f", {}, {"function": None}, {"function": {"name": []}}, {"name": "f"}], 12),
-    ],
-)
-def test_tools_of_any_shape(tools, value):
-    events = parse('<§invoke name="f">\n<§parameter name="a">12</§parameter>', tools=tools)
-    assert outcome(events)["tool_calls"] == [{"name": "f", "arguments": {"a": value}}]
-
-
-def test_wrapped_arguments_that_repeat_a_key():
-    wrapped = parameter("input", '{"command": "ls", "command": "rm"}', "false")
-    assert commands(parse(block(invoke("shell", wrapped)))) == []
-
-
-def test_an_aborted_call_keeps_its_index_and_its_source():
-    broken = invoke("shell", "please\n")
-    events = parse(block(broken, LS))
-    assert events[1:3] == [
-        Fault(FaultKind.UNREADABLE_CALL, 20, "\n" + broken[:-1]),
-        ToolCallAbort(0),
-    ]
-    assert events[-2] == ToolCallEnd(1, "shell", json.dumps({"command": "ls"}))
-
-
-def faults(events):
-    return [(e.kind.value, e.effect, e.index) for e in events if isinstance(e, Fault)]
-
-
-@pytest.mark.parametrize(
-    ("text", "options", "expected"),
-    [
-        (block(LS, RM.replace("parameter>", ">")), {}, [("misspelt-closer", "repaired", 1)]),
-        (block(LS, invoke("shell", "please\n")), {}, [("unreadable-call", "dropped", 1)]),
-        (block(LS, RM), {"max_calls": 1}, [("surplus-call", "dropped", None)]),
-        (
-            block(LS.replace("\n</", "</§>\n" + parameter("timeout", 3, "false") + "</")),
-            {},
-            [("misspelt-closer", "repaired", 0)],
-        ),
-        (
-            block(LS, RM.replace("invoke n", "function n")),
-            {"max_calls": 1},
-            [("wrong-tag-word", "repaired", None), ("surplus-call", "dropped", None)],
-        ),
-        (block(LS) + "Done.", {}, [("text-after-block", "dropped", None)]),
-        (invoke("shell"), {}, [("unvouched-call", "shown", None)]),
-        (
-            invoke("shell", parameter("a", 1), parameter("a", 2)),
-            {},
-            [("duplicate-param", "shown", None)],
-        ),
-        (invoke("shell") + "is an example.", {}, []),
-    ],
-)
-def test_a_fault_says_what_became_of_it(text, options, expected):
-    events = parse(text, **options)
-    assert faults(events) == expected
-    for fault in (event for event in events if isinstance(event, Fault)):
-        assert ("no call in it was run" in fault.message) == (fault.effect != "repaired")
-
-
-def test_a_call_whose_deltas_held_debris_comes_again():
-    events = merged(parse(block(LS.replace(dsml("</§parameter>"), "</_parameter>"))))
-    assert [event for event in events if not isinstance(event, Fault)][2:-1] == [
-        ParameterDelta(0, "ls</_parameter>"),
-        ToolCallAbort(0),
-        ToolCallStart(1, "shell"),
-        ParameterStart(1, "command", False),
-        ParameterEnd(1, "command", '"ls"'),
-        ToolCallEnd(1, "shell", '{"command": "ls"}'),
-    ]
-
-
-@pytest.mark.parametrize("string", ["true", "false"])
-def test_parameters_nested_in_an_object(string):
-    inner = parameter("b", "\n" + parameter("c", "[1]", "false"), "false") + parameter("d", "x")
-    text = block(invoke("f", parameter("a", "\n" + inner, string)))
-    (call,) = outcome(parse(text, tools=declared({"type": "object"})))["tool_calls"]
-    assert call["arguments"] == {"a": {"b": {"c": [1]}, "d": "x"}}
-
-
-@pytest.mark.parametrize(("value", "expected"), [("3", []), (" True", [{"a": " True"}])])
-def test_a_damaged_string_attribute_is_not_guessed(value, expected):
-    text = block(invoke("f", parameter("a", value, "maybe")))
-    calls = outcome(parse(text, tools=declared({"type": ["string", "integer"]})))["tool_calls"]
-    assert [call["arguments"] for call in calls] == expected
-
-
-def test_a_python_literal_past_the_limit_stays_text():
-    written = "[" + "None, " * 17_000 + "]"
-    events = run(block(invoke("f", parameter("a", written, "false"))))
-    assert outcome(events)["tool_calls"][0]["arguments"] == {"a": written}
 
 
 def test_limits():
