@@ -18,6 +18,7 @@ COMPILED_MODULES = [
     "parsing/**/*.py",
     "prompt/*.py",
     "serving/meter.py",
+    "serving/retries.py",
     "serving/steering.py",
     "chat/response.py",
     "serving/history.py",

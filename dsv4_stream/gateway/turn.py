@@ -70,7 +70,9 @@ class Turn:
             more = await in_thread(size, lambda: write_prompt(leg.segments, self._tokenizer))
             prompt = prompt.then(more)
         if "seed" in sampling:
-            sampling["seed"] += self._steering.retries  # or a third try would repeat the second
+            sampling["seed"] += (
+                self._steering.retries.count
+            )  # or a third try would repeat the second
         if "min_tokens" in sampling:
             sampling["min_tokens"] = max(sampling["min_tokens"] - self._steering.meter.sampled, 0)
         return self._order._replace(
@@ -99,13 +101,14 @@ class Turn:
 
     def _report(self) -> None:
         steering, usage = self._steering, self.usage()
+        retries = steering.retries.count
         faults = Counter(kind.value for kind in steering.faults)
         if faults:
-            retries = f"; retries: {steering.retries}" if steering.retries else ""
-            log.warning("faults: %s%s", " ".join(f"{k}={n}" for k, n in faults.items()), retries)
+            tail = f"; retries: {retries}" if retries else ""
+            log.warning("faults: %s%s", " ".join(f"{k}={n}" for k, n in faults.items()), tail)
         for kind, count in faults.items():
             metrics.faults.labels(kind).inc(count)
-        metrics.retries.inc(steering.retries)
+        metrics.retries.inc(retries)
         if usage.completion_tokens:
             metrics.tokens.labels("prompt").inc(usage.prompt_tokens)
             metrics.tokens.labels("cached").inc(usage.cached_tokens)

@@ -23,26 +23,19 @@ from dsv4_stream.events import (
     AnyEvent,
     Fault,
     FaultKind,
-    Finish,
     ReasoningEnd,
     ToolCallAbort,
-    ToolCallEnd,
     ToolCallStart,
 )
 from dsv4_stream.parsing.open_turn import find_open_turn
 from dsv4_stream.segments import Segment
 from dsv4_stream.serving.chunks import Chunk, sampled_segments
-from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar, invoke_opener
+from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar
 from dsv4_stream.serving.logprobs import LogprobSorter
 from dsv4_stream.serving.meter import UNLIMITED, Meter
 from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.retries import Retries
 
-# A call is dropped as one of these, with no index, if not even its name can be read.
-_OF_NAMELESS_CALLS: Final = (
-    FaultKind.ATTRIBUTE_SYNTAX,
-    FaultKind.RUNAWAY_NAME,
-    FaultKind.UNREADABLE_CALL,
-)
 _CLOSERS: Final = ("", THINK_END, EOS)
 # A block's closer and EOS. A completion that gets to its own end reports its cached tokens.
 _TOKENS_AFTER_LAST_CALL: Final = 12
@@ -73,7 +66,7 @@ class Steering:
         self.meter = meter
         self.logprobs = None if plan.request.logprobs is None else LogprobSorter()
         self.faults: list[FaultKind] = []
-        self.retries = 0
+        self.retries = Retries(plan, rules.retries)
         self.wants_no_more = False  # of this completion, not even its usage
         self._plan = plan
         self._rules = rules
@@ -93,8 +86,6 @@ class Steering:
         self._answer_grammar = self._enforced(answer_grammar(plan))
         self._grammar = None if plan.is_reasoning else self._answer_grammar
         self._steers_answer = plan.is_reasoning and bool(plan.opener or self._answer_grammar)
-        self._last_call = ToolCallStart(-1, "")
-        self._retried: tuple[int, int] | None = None  # a call's index and offset, until it begins
         self._unsent = self._spend_budget()  # one of 0 is spent before any completion
 
     @property
@@ -207,11 +198,11 @@ class Steering:
 
     def _review(self, events: list[AnyEvent]) -> list[AnyEvent]:
         """The events up to any that changes the turn's course, and then those of the change."""
-        if self._retried is not None:
-            events = self._skip_repeats(events, *self._retried)
+        if self.retries.is_pending:
+            events = self.retries.skip_repeats(events)
         for at, event in enumerate(events):
             if isinstance(event, ToolCallStart):
-                self._last_call = event
+                self.retries.last_call = event
             elif isinstance(event, ReasoningEnd):
                 self.meter.end_reasoning()
                 self._budget_end = UNLIMITED
@@ -220,7 +211,7 @@ class Steering:
                     return events[: at + 1] + self._open_answer(event.offset)
             elif isinstance(event, Fault):
                 self.faults.append(event.kind)
-                if self._deserves_retry(event, events[at:]):
+                if self.retries.is_deserved(event, events[at:]) and self._can_go_on():
                     return events[: at + 1] + self._retry(event)
                 if self._steers_answer and event.kind is FaultKind.UNCLOSED_REASONING:
                     return events[:at] + self._review([ReasoningEnd(event.offset)])
@@ -232,28 +223,16 @@ class Steering:
         opener = "".join([segment.text for segment in self._plan.opener])
         return self._go_on_from(reasoning + THINK_END, opener)
 
-    def _deserves_retry(self, fault: Fault, rest: list[AnyEvent]) -> bool:
-        is_of_a_call = fault.index is not None or fault.kind in _OF_NAMELESS_CALLS
-        if not (fault.effect == "dropped" and is_of_a_call and self.retries < self._rules.retries):
-            return False
-        prefill = self._plan.request.prefill
-        if not self._plan.tools or (prefill and invoke_opener(self._plan, None) in prefill.content):
-            return False  # no call is wanted, or the client has begun this one
-        # A model that abandons a value may have tried again by itself.
-        is_replaced = fault.kind is FaultKind.ABANDONED_VALUE and any(
-            isinstance(event, ToolCallEnd) for event in rest
-        )
-        return not is_replaced and self._ending != "length" and self._tokens_left() > 0
+    def _can_go_on(self) -> bool:
+        return self._ending != "length" and self._tokens_left() > 0
 
     def _retry(self, fault: Fault) -> list[AnyEvent]:
-        plan, call, is_named = self._plan, self._last_call, fault.index is not None
-        self.retries += 1
-        self._retried = (call.index if is_named else call.index + 1, fault.offset)
+        opener = self.retries.begin(fault)
         self._spare_tokens = _TOKENS_AFTER_LAST_CALL
-        is_declared = is_named and any(tool.shown.name == call.name for tool in plan.tools)
-        opener = invoke_opener(plan, call.name if is_declared else None)
-        self._grammar = self._enforced(calls_grammar(plan, opener))
-        aborted: list[AnyEvent] = [ToolCallAbort(call.index)] if is_named else []
+        self._grammar = self._enforced(calls_grammar(self._plan, opener))
+        aborted: list[AnyEvent] = []
+        if fault.index is not None:
+            aborted.append(ToolCallAbort(self.retries.last_call.index))
         return aborted + self._go_on_from(self._turn_so_far()[: fault.offset], "\n" + opener)
 
     def _go_on_from(self, kept: str, added: str) -> list[AnyEvent]:
@@ -267,18 +246,6 @@ class Steering:
             is_blanked = self._plan.is_reasoning and bool(end)
             self._parser.feed(" " * len(reasoning) + end + rest if is_blanked else self._settled)
         return self._write(added[max(0, len(self._prefill) - len(kept)) :])
-
-    def _skip_repeats(self, events: list[AnyEvent], index: int, offset: int) -> list[AnyEvent]:
-        """The new parser may still hold what the old one gave out before the retried call."""
-        for at, event in enumerate(events):
-            if (
-                (isinstance(event, ToolCallStart) and event.index >= index)
-                or (isinstance(event, Fault) and event.offset >= offset)
-                or isinstance(event, Finish)
-            ):
-                self._retried = None
-                return events[at:]
-        return []
 
     def _turn_so_far(self) -> str:
         return self._prefill + self._settled + "".join(self._texts)
