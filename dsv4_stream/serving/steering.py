@@ -18,7 +18,7 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Final, Literal, NamedTuple, final
 
-from dsv4_stream.dialects import EOS, THINK_END
+from dsv4_stream.dialects import DSML, EOS, THINK_END
 from dsv4_stream.events import (
     AnyEvent,
     Fault,
@@ -37,6 +37,7 @@ from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.retries import Retries
 
 _CLOSERS: Final = ("", THINK_END, EOS)
+_MARKER_STARTS: Final = [each[:end] for each in (THINK_END, DSML) for end in range(1, len(each))]
 # A block's closer and EOS. A completion that gets to its own end reports its cached tokens.
 _TOKENS_AFTER_LAST_CALL: Final = 12
 
@@ -102,7 +103,8 @@ class Steering:
         grammar, self._grammar = self._grammar, None  # it cannot be taken up half way
         self._stop = ()
         if self._is_first_leg and (grammar is None or grammar.kind == "schema"):
-            self._stop = [THINK_END] if self._steers_answer else self._plan.request.stop
+            stops = [stop for stop in self._plan.request.stop if not _can_cut_a_marker(stop)]
+            self._stop = [THINK_END] if self._steers_answer else stops
         self._is_first_leg = False
         return Leg(sampled_segments(self._settled), self._tokens_left(), self._stop, grammar)
 
@@ -252,3 +254,8 @@ class Steering:
 
     def _enforced(self, grammar: Grammar | None) -> Grammar | None:
         return grammar if grammar is not None and grammar.kind in self._rules.grammars else None
+
+
+def _can_cut_a_marker(stop: str) -> bool:
+    """An engine cuts its text right after a stop, and no model can go on from half a token."""
+    return any(start.endswith(stop) or stop.endswith(start) for start in _MARKER_STARTS)

@@ -113,6 +113,12 @@ def test_a_forced_call_follows_real_reasoning(size, first, choice, opened):
     assert turn.legs[0].stop == ["</think>"]
 
 
+@pytest.mark.parametrize("stop", ["<", "</", "\n<", "think", "DSML"])
+def test_the_engine_is_offered_no_stop_that_could_cut_a_control_token(stop):
+    turn = steer(f"Hm.\n</think>One{stop} two", stop=[stop, "END"])
+    assert (turn.legs[0].stop, turn.reasoning_content, turn.content) == (["END"], "Hm.\n", "One")
+
+
 def test_reasoning_that_is_cut_gets_no_call():
     turn = steer("Hm", ending="length", tool_choice="required")
     assert (turn.reasoning_content, turn.finish_reason, len(turn.legs)) == ("Hm", "length", 1)
