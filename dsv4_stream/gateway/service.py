@@ -24,6 +24,7 @@ from dsv4_stream.serving.steering import Rules, Steering
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
 _MOST_JSON_VALUES = 1_000_000
 _JSON_STRING = re.compile(rb'"[^"]*"')
+_ANY_SEED = -1  # as in vLLM and llama-server
 
 
 class Choice(NamedTuple):
@@ -139,8 +140,9 @@ def _sampling(plan: Plan, choice: int) -> dict[str, Any]:
     """The defaults are DeepSeek's. Left unset, each engine would use values of its own."""
     top_p = 0.95 if plan.tools and plan.request.thinking else 1.0
     sampling = {"temperature": 1.0, "top_p": top_p, "top_k": -1, "min_p": 0.0, **plan.sampling}
-    if "seed" in sampling:
-        sampling["seed"] += choice
+    seed = sampling.pop("seed", _ANY_SEED)
+    if seed != _ANY_SEED:
+        sampling["seed"] = seed + choice
     return sampling
 
 

@@ -93,6 +93,11 @@ def test_several_choices(served, backend):
     assert len({chunk["id"] for chunk in chunks}) == 1
 
 
+def test_a_seed_of_minus_one_fixes_no_choice(served, backend):
+    served.client.chat.completions.create(**QUESTION, n=2, seed=-1)
+    assert ["seed" in request.body for request in backend.requests] == [False, False]
+
+
 def test_a_choice_that_fails_cancels_the_others(served, backend):
     def script(body):
         if body["seed"] == 0:
