@@ -26,7 +26,11 @@ class HistoryReader:
         self._tools = {tool.name: tool.shown for tool in tools}
         self._transcript = Transcript()
 
-    def read(self, system: Content, turns: list[Turn]) -> list[Message]:
+    def read(self, system: Content, turns: list[Turn]) -> tuple[list[Message], Message | None]:
+        """The history, and the prefill if the last turn is the assistant's."""
+        prefill = None
+        if turns[-1].role == "assistant":  # it is no answer yet, so it excuses no attachment
+            turns, prefill = turns[:-1], self._answer(_blocks(turns[-1].content))
         texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
         if instructions := _paragraphs(texts):
             self._transcript.add(Message("system", instructions))
@@ -41,7 +45,7 @@ class HistoryReader:
             else:
                 place = f"messages[{index}].content"
                 self._add(index, Message("user", self._texts(turn.content, place)))
-        return self._transcript.messages()
+        return self._transcript.messages(), prefill
 
     def _add(self, index: int, message: Message) -> None:
         message.index = index
@@ -55,7 +59,7 @@ class HistoryReader:
         return Message("assistant", text, reasoning, calls or None)
 
     def _add_results(self, index: int, blocks: list[Block]) -> None:
-        """A file beside a result is not refused: the agent put it there, not the user."""
+        """A file beside a result, even before it, is the agent's, and so is given no place."""
         for are_results, run in groupby(blocks, lambda block: block.type == "tool_result"):
             if are_results:
                 for result in run:
@@ -72,7 +76,7 @@ class HistoryReader:
         if isinstance(content, str):
             return content
         blocks = enumerate(content or ())
-        return "\n\n".join([self._text(b, place and f"{place}[{i}].type") for i, b in blocks])
+        return "\n\n".join([self._text(b, place and f"{place}[{i}]") for i, b in blocks])
 
     def _text(self, block: Block, place: str = "") -> str:
         if block.type == "text":
@@ -85,9 +89,10 @@ class HistoryReader:
         if block.type == "search_result":
             return _paragraphs([block.title, source.url, self._texts(block.content)])
         if source.type in ("text", "content"):
-            text = self._texts(source.content or source.data)
+            text = self._texts(source.content or source.data, place and f"{place}.source.content")
             return _paragraphs([block.title, block.context, text])
-        return self._transcript.attachment(_ATTACHMENTS.get(block.type, block.type), place)
+        kind = _ATTACHMENTS.get(block.type, block.type)
+        return self._transcript.attachment(kind, place and f"{place}.type")
 
 
 def _read_call(block: Block) -> ToolCall:

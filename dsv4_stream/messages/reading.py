@@ -16,8 +16,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     listed = body.tools or []
     offered = _read_tools(listed, dialect)
     left_out = [tool for tool in listed if tool.type != "custom"]
-    messages = HistoryReader(offered).read(body.system, body.messages)
-    prefill = messages.pop() if body.messages[-1].role == "assistant" else None
+    messages, prefill = HistoryReader(offered).read(body.system, body.messages)
     effort = body.output_config.effort
     wanted = body.output_config.format or body.output_format
     last = f"messages[{len(body.messages) - 1}]"

@@ -12,6 +12,10 @@ USER = {"role": "user", "content": "Hi"}
 THINKING = {"type": "adaptive"}
 IMAGE = {"type": "image", "source": {"type": "base64", "media_type": "image/png", "data": "AA=="}}
 PDF = {"type": "document", "source": {"type": "base64", "data": "AA=="}}
+NESTED = {
+    "type": "document",
+    "source": {"type": "content", "content": [{"type": "text", "text": "a"}, IMAGE]},
+}
 WEB_SEARCH = {"type": "web_search_20250305", "name": "web_search", "max_uses": 8}
 
 
@@ -112,12 +116,11 @@ def test_a_last_assistant_message_is_a_prefill():
 
 def test_results_show_errors_documents_and_what_cannot_be_shown():
     document = {"type": "document", "title": "T", "source": {"type": "text", "data": "words"}}
-    nested = {"type": "document", "source": {"type": "content", "content": [text("a"), IMAGE]}}
     found = {"type": "search_result", "title": "T", "source": "kb/1", "content": [text("words")]}
     assert shown_as_result(text("no"), is_error=True) == "Error: no"
     assert shown_as_result(text("no"), status="failed") == "Error: no"
     assert shown_as_result(IMAGE, PDF) == "[Unsupported Image]\n\n[Unsupported Document]"
-    assert shown_as_result(document, nested) == "T\n\nwords\n\na\n\n[Unsupported Image]"
+    assert shown_as_result(document, NESTED) == "T\n\nwords\n\na\n\n[Unsupported Image]"
     assert shown_as_result(found) == "T\n\nkb/1\n\nwords"
     assert shown_as_result() == ""
 
@@ -194,6 +197,8 @@ def test_parallel_calls_can_be_turned_off():
         ({"messages": [said("user", {"text": "x"})]}, "messages[0].content[0].type"),
         ({"messages": [said("user", {"type": ["text"]})]}, "messages[0].content[0].type"),
         ({"messages": [said("user", text("See"), IMAGE)]}, "messages[0].content[1].type"),
+        ({"messages": [said("user", IMAGE), said("assistant")]}, "messages[0].content[0].type"),
+        ({"messages": [said("user", NESTED)]}, "messages[0].content[0].source.content[1].type"),
         ({"messages": [USER, calling()]}, "messages[1].content"),
         ({"system": 3}, "system"),
         ({"max_tokens": 0}, "max_tokens"),
