@@ -24,7 +24,7 @@ _SECONDS_BETWEEN_PROGRESS = 0.2
 def run(options: argparse.Namespace) -> int:
     if options.tools == options.file == "-":
         raise InputError("--tools: standard input is already the completion; name a file")
-    tools = read_tools(options.tools) if options.tools else None
+    tools = None if options.tools is None else read_tools(options.tools)
     if options.jsonl:
         return _parse_log(options, tools)
     output = options.format or ("view" if sys.stdout.isatty() else "message")

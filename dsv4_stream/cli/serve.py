@@ -82,7 +82,7 @@ def _service(options: argparse.Namespace) -> Service:
         max_tokens=options.max_tokens,
         thinking_budget=options.thinking_budget,
         retries=options.retries,
-        tokenizer=_tokenizer(options) if options.tokenizer else None,
+        tokenizer=None if options.tokenizer is None else _tokenizer(options),
         is_reasoner=options.profile is not None,
         reasoning_key=options.reasoning_key,
         live_arguments=options.live_arguments,

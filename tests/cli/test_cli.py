@@ -212,6 +212,8 @@ def test_encode_options():
     ("arguments", "stdin", "said"),
     [
         (["parse", "missing"], b"", "missing: No such file"),
+        (["parse", "--tools", ""], b"", "No such file or directory: ''"),
+        (["serve", "--replay", "-", "--tokenizer", ""], b'"a"', "directory"),
         (["parse", "."], b"", ".: Is a directory"),
         (["parse"], b"caf\xe9 x", "standard input, byte 3: is not UTF-8"),
         (["parse", "--strict"], b"Hm</think></think>", "think-tags at character 10"),
