@@ -27,6 +27,7 @@ from dsv4_stream.events import (
     ToolCallAbort,
     ToolCallStart,
 )
+from dsv4_stream.json_text import mend_surrogates
 from dsv4_stream.parsing.open_turn import find_open_turn
 from dsv4_stream.segments import Segment
 from dsv4_stream.serving.chunks import Chunk, sampled_segments
@@ -222,7 +223,7 @@ class Steering:
     def _open_answer(self, offset: int) -> list[AnyEvent]:
         self._steers_answer, self._grammar = False, self._answer_grammar
         reasoning = self._turn_so_far()[:offset].removesuffix(THINK_END)
-        opener = "".join([segment.text for segment in self._plan.opener])
+        opener = mend_surrogates("".join([segment.text for segment in self._plan.opener]))
         return self._go_on_from(reasoning + THINK_END, opener)
 
     def _can_go_on(self) -> bool:

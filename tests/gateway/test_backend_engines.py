@@ -5,8 +5,8 @@ from contextlib import ExitStack
 
 import openai
 import pytest
-from servers import QUESTION, Backend, ask, frame, gateway, text_frame, wait_until
-from support import TOOLS, tokenizer_path
+from servers import QUESTION, Backend, ask, frame, gateway, send, text_frame, wait_until
+from support import TOOLS, dsml, tokenizer_path
 
 from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
 
@@ -49,6 +49,20 @@ def test_options_are_spelt_as_the_engine_does(engines):
     assert sent(*engines["sglang"], top_k=0)["top_k"] == -1
     assert sent(*engines["vllm"], repeat_penalty=1.1)["repetition_penalty"] == 1.1
     assert sent(*engines["llama"], repetition_penalty=1.1)["repeat_penalty"] == 1.1
+
+
+def test_half_a_surrogate_pair_is_mended_outside_the_prompt_too(engines):
+    cut = "f\ud83d"
+    function = {"name": cut, "strict": True, "parameters": {"description": cut}}
+    choice = {"type": "function", "function": {"name": cut}}
+    tools = [{"type": "function", "function": function}]
+    backend, served = engines["vllm"]
+    backend.play("Hm.</think>", dsml("</§invoke>\n</§tool_calls>"))
+    body = {**QUESTION, "tools": tools, "tool_choice": choice, "cache_salt": cut}
+    assert send(served, body)[1].status == 200
+    options = backend.requests[1].body
+    assert options["cache_salt"] == "f\ufffd"
+    assert str({"description": "f\ufffd"}) in str(options["response_format"])
 
 
 def test_an_option_that_the_engine_lacks_is_logged_once(engines):

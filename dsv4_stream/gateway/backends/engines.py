@@ -5,11 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from pydantic_core import to_json
-
 from dsv4_stream.dialects import BOS
 from dsv4_stream.gateway.backends.interface import Order
 from dsv4_stream.gateway.log import request_id, warn_once
+from dsv4_stream.json_text import mend_surrogates, to_json
 from dsv4_stream.serving.grammar import Json
 
 _ALWAYS_SENT = {
@@ -63,7 +62,8 @@ class Engine:
         prompt = order.prompt.json
         if self.adds_bos and prompt.startswith(_TEXT_FROM_BOS):
             prompt = b'[%d,"%b]' % (_BOS_ID, prompt.removeprefix(_TEXT_FROM_BOS))
-        return b'{"prompt":%b,%b' % (prompt, to_json(options)[1:])
+        # A schema is mended as its copy in the prompt is.
+        return b'{"prompt":%b,%b' % (prompt, mend_surrogates(to_json(options))[1:].encode())
 
     def _spell(self, sampling: Mapping[str, Any]) -> dict[str, Any]:
         spelt = {}
