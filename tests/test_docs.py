@@ -10,7 +10,7 @@ import pytest
 from support import ROOT, TOOLS, dsml, fault_kinds, outcome, run, tokenizer_path
 
 import dsv4_stream
-from dsv4_stream import FaultKind, chat, messages
+from dsv4_stream import FaultKind, chat, messages, responses
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
@@ -78,7 +78,7 @@ def test_every_public_name_is_documented():
     everything = "".join(TEXTS.values())
     assert [
         n
-        for n in dsv4_stream.__all__ + chat.__all__ + messages.__all__
+        for n in dsv4_stream.__all__ + chat.__all__ + messages.__all__ + responses.__all__
         if not re.search(rf"\b{n}\b", everything)
     ] == []
 
