@@ -135,9 +135,8 @@ class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
     def _is_reasoning(self, ids: list[int]) -> bool:
         parser = StreamParser.after(ids[: self._prompt_length], vocabulary=self._vocabulary)
         parser.feed_ids(ids[self._prompt_length :])
-        parser.feed(
-            ".\n."
-        )  # a block that seems to end the turn may yet be followed by more reasoning
+        # A block that seems to end the turn may yet be followed by more reasoning.
+        parser.feed(".\n.")
         return parser.in_reasoning
 
 

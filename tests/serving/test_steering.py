@@ -71,10 +71,7 @@ def test_the_budget_ends_the_reasoning(first):
 
 @pytest.mark.parametrize("draft", [block(FORECAST), OPEN_BLOCK + FORECAST.partition("Rome")[0]])
 @pytest.mark.parametrize("choice", ["auto", NAMED])
-def test_a_draft_that_the_budget_ends_is_reasoning(
-    draft,
-    choice,
-):
+def test_a_draft_that_the_budget_ends_is_reasoning(draft, choice):
     rest = REST_OF_LS if choice == NAMED else ""
     turn = steer(tokens("So", draft, " no"), rest, rules={"thinking_budget": 2}, tool_choice=choice)
     assert (turn.reasoning_content, turn.content) == ("So" + draft, "")
