@@ -69,6 +69,7 @@ class HttpBackend:
             finally:
                 if self._listing is not None:
                     self._listing.cancel()
+                    await asyncio.wait([self._listing])  # or it would read from a closed session
 
     async def models(self) -> list[dict[str, Any]]:
         await asyncio.shield(self._start_listing())
