@@ -7,6 +7,8 @@ from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
 
+SECOND_CODES: Final = 64  # how many second characters `Pairs` tells apart
+
 
 @final
 @mypyc_attr(serializable=True)
@@ -28,6 +30,25 @@ class Characters:
             if low_bytes[ord(text[index]) & 255]:
                 return True
         return False
+
+
+@final
+@mypyc_attr(serializable=True)
+class Pairs:
+    """A quick no for most pairs of characters, by a few bits of each."""
+
+    def __init__(self, pairs: Iterable[str]) -> None:
+        slots = bytearray(128 * SECOND_CODES)
+        for pair in pairs:
+            slots[_slot(pair, 0)] = 1
+        self._slots = bytes(slots)
+
+    def may_be_at(self, text: str, index: int) -> bool:
+        return self._slots[_slot(text, index)] != 0
+
+
+def _slot(text: str, index: int) -> int:
+    return (ord(text[index]) & 127) * SECOND_CODES + (ord(text[index + 1]) & (SECOND_CODES - 1))
 
 
 COMPILED: Final = not hasattr(Characters.may_be_in, "__code__")

@@ -1,1 +1,1 @@
-"""Raw model output to events. `machine.py` is the place to start reading."""
+"""Raw model output to events. `machine/table.py` is the place to start reading."""

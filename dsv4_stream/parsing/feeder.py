@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any, Final, Literal
 
 from dsv4_stream._mypyc import mypyc_attr
@@ -25,15 +26,23 @@ from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
 from dsv4_stream.segments import Segment
 
-# Where plain text goes. For the last three the machine would only wrap it in a delta.
+# Where plain text goes. For the last four the machine would only wrap it in a delta.
 _CAREFULLY: Final = 0  # through every check: the turn is over, or has a limit
 _TO_MACHINE: Final = 1
 _TO_REASONING: Final = 2
 _TO_CONTENT: Final = 3
-_TO_VALUE: Final = 4
+_TO_STOPS: Final = 4  # content, past the stop strings
+_TO_VALUE: Final = 5
+_FLOWS: Final = dict.fromkeys(State, _TO_MACHINE) | {
+    State.EOS: _CAREFULLY,
+    State.THINKING: _TO_REASONING,
+    State.CONTENT: _TO_CONTENT,
+    State.PARAMETER: _TO_VALUE,
+}
 
 # What may begin a tag, a line or a span of code.
 _EVENTFUL: Final = Characters("<｜\r\n`")
+_new: Final[Callable[[type], Any]] = object.__new__
 
 
 @mypyc_attr(serializable=True)
@@ -86,14 +95,19 @@ class Feeder:
                 line = self._turn.prose.line
                 line.see(text)
                 self._is_calm = lexer.step is START and line.is_under_way()
-        if flow == _TO_REASONING:
-            return [ReasoningDelta(text)]
-        if flow == _TO_CONTENT:
-            return [ContentDelta(text)] if self._stop_filter is None else self._sift(text)
-        turn = self._turn
-        turn.tape.lexemes.append(text)
-        turn.tape.cursor += 1
-        return [ParameterDelta(turn.call.index, text)]
+        if flow > _TO_CONTENT:
+            if flow == _TO_STOPS:
+                return self._sift(text)
+            turn = self._turn
+            turn.tape.lexemes.append(text)
+            turn.tape.cursor += 1
+            return [ParameterDelta(turn.call.index, text)]
+        if COMPILED:
+            return [ReasoningDelta(text) if flow == _TO_REASONING else ContentDelta(text)]
+        # In Python, the call of `__init__` would take a tenth of the time.
+        delta = _new(ReasoningDelta if flow == _TO_REASONING else ContentDelta)
+        delta.text = text
+        return [delta]
 
     def _sift(self, text: str) -> list[AnyEvent]:
         stop_filter = self._stop_filter
@@ -176,22 +190,21 @@ class Feeder:
         return events if self._recorder is None else self._recorder.take_marks(events)
 
     def _find_flow(self) -> int:
-        turn, state = self._turn, self._turn.state
-        if state is State.EOS or self._limit is not None:
-            return _CAREFULLY
-        if state is State.PARAMETER:
+        turn = self._turn
+        flow = _FLOWS[turn.state] if self._limit is None else _CAREFULLY
+        if flow == _TO_VALUE:
             value = turn.value
             if not value.streams or value.held_from >= 0 or turn.draft is not None:
                 return _TO_MACHINE
             self._is_calm = self._lexer.step is START
-            return _TO_VALUE
-        if state is not State.THINKING and state is not State.CONTENT:
-            return _TO_MACHINE
-        is_watched = turn.strict or self._recorder is not None or turn.output.dropping is not None
-        if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
-            return _TO_MACHINE
-        self._is_calm = self._lexer.step is START and turn.prose.line.is_under_way()
-        return _TO_REASONING if state is State.THINKING else _TO_CONTENT
+        elif flow > _TO_MACHINE:
+            is_watched = (
+                turn.strict or self._recorder is not None or turn.output.dropping is not None
+            )
+            if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
+                return _TO_MACHINE
+            self._is_calm = self._lexer.step is START and turn.prose.line.is_under_way()
+        return _TO_STOPS if flow == _TO_CONTENT and self._stop_filter is not None else flow
 
     def _close(self) -> None:
         self._is_finished = True

@@ -5,15 +5,10 @@ from __future__ import annotations
 from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.characters import COMPILED, SECOND_CODES, Characters, Pairs
 from dsv4_stream.events import ContentDelta, ToolCallStart
 
 _NONE: Final[list[str]] = []
-_PAIR_SLOTS: Final = 128 * 64
-
-
-def _pair_slot(text: str, start: int) -> int:
-    return (ord(text[start]) & 127) * 64 + (ord(text[start + 1]) & 63)
 
 
 @final
@@ -28,17 +23,13 @@ class Stops:
         for stop in sorted(stops, key=len):
             self._by_head.setdefault(stop[:2], []).append(stop)
         self.initials = Characters([stop[0] for stop in stops])
-        # A quick no for most pairs of characters, by a few bits of each.
-        pairs = bytearray(_PAIR_SLOTS)
-        for stop in stops:
-            for second in stop[1:2] or map(chr, range(64)):
-                pairs[_pair_slot(stop[0] + second, 0)] = 1
-        self._pairs = bytes(pairs)
+        any_second = [chr(code) for code in range(SECOND_CODES)]
+        self._pairs = Pairs([stop[0] + each for stop in stops for each in stop[1:2] or any_second])
 
     def may_begin_at(self, text: str, start: int) -> bool:
         if start == len(text) - 1:
             return self.initials.may_be_at(text, start) and text[start] in self.initials.all
-        return self._pairs[_pair_slot(text, start)] != 0
+        return self._pairs.may_be_at(text, start)
 
     def beginning_like(self, text: str, start: int) -> list[str]:
         return self._by_head.get(text[start]) or self._by_head.get(text[start : start + 2]) or _NONE

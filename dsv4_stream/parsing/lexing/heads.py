@@ -6,7 +6,7 @@ from typing import Final
 
 import regex
 
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.characters import COMPILED, Pairs
 from dsv4_stream.dialects import DSML
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import (
@@ -64,9 +64,8 @@ def _as_tree(texts: list[str]) -> str:
 
 _WHOLE_STARTS: Final = [start for start in STARTS if len(start) == START_LENGTH]
 _START: Final = re.compile(_as_tree(_WHOLE_STARTS))
-_SECONDS: Final = Characters([start[1] for start in _WHOLE_STARTS])
-_THIRDS: Final = Characters([start[2] for start in _WHOLE_STARTS])
-_FOURTHS: Final = Characters([start[3] for start in _WHOLE_STARTS])
+_MIDDLES: Final = Pairs([start[2:4] for start in _WHOLE_STARTS])
+_ENDS: Final = Pairs([start[3:5] for start in _WHOLE_STARTS])
 
 # A tag ends at its `>`, and holds no second `<`, nor a line break after its head.
 _REST: Final = r"(?:(?<=>)|[^<>\r\n]*>?)"
@@ -84,24 +83,13 @@ def next_start(text: str, position: int) -> int:
     start = text.find("<", position)
     while 0 <= start <= len(text) - START_LENGTH:
         if (
-            _SECONDS.may_be_at(text, start + 1)
-            and _THIRDS.may_be_at(text, start + 2)
-            and _FOURTHS.may_be_at(text, start + 3)
+            _MIDDLES.may_be_at(text, start + 2)
+            and _ENDS.may_be_at(text, start + 3)
             and text[start : start + START_LENGTH] in STARTS
         ):
             return start
         start = text.find("<", start + 1)
     return -1
-
-
-def may_grow_from(text: str, start: int) -> bool:
-    """Whether the `<` at `start` is too near the end for `next_start`, and may begin a tag."""
-    length = len(text) - start
-    if length >= START_LENGTH or (
-        COMPILED and length > 2 and not _THIRDS.may_be_at(text, start + 2)
-    ):
-        return False
-    return length == 1 or text[start:] in STARTS
 
 
 def start_of_growing_head(text: str, with_wrecks: bool) -> int:

@@ -5,16 +5,23 @@ from __future__ import annotations
 from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.characters import Characters
+from dsv4_stream.characters import COMPILED, Characters
 from dsv4_stream.dialects import DSML
 from dsv4_stream.parsing.lexing import heads
-from dsv4_stream.parsing.lexing.heads import START_LENGTH
+from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
-from dsv4_stream.parsing.lexing.tracks import BEGINNINGS, LONGEST_TRACK, OFF_TRACK, START, Step
+from dsv4_stream.parsing.lexing.tracks import (
+    BEGINNINGS,
+    LONGEST_TRACK,
+    OFF_TRACK,
+    START,
+    Step,
+)
 from dsv4_stream.parsing.lexing.words import CONTROL_TAGS, LITERAL_TAGS
 
-_MAY_END_A_NAME: Final = Characters('"<>\r\n')
+_ENDS_OF_A_NAME: Final = Characters('"<>\r\n')
+_THINK_END: Final = Kind.THINK_END  # before Python 3.12, a member of an enum is slow to find
 _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kind.EOS)
 
 
@@ -23,7 +30,9 @@ _ENDS_OF_A_TURN: Final = (Kind.INVOKE_END, Kind.WRAPPER_END, Kind.THINK_END, Kin
 class Lexer:
     """Appends lexemes to a list, holding back whatever may still become part of a tag."""
 
-    def __init__(self, lexemes: list[str | Tag], tag_limit: int, strict: bool) -> None:
+    def __init__(
+        self, lexemes: list[str | Tag], tag_limit: int, strict: bool, takes_shortcuts: bool = True
+    ) -> None:
         self.offset = 0  # characters received
         self.last_text = ""  # the latest that was passed on
         self.has_listed = False  # for the caller to reset
@@ -35,13 +44,13 @@ class Lexer:
         self._last_tag: Tag | None = None
         # What is held back is `_held`, and then the text of `step`.
         self._held = ""
-        self._follows_tracks = tag_limit > 2 * LONGEST_TRACK
+        self._follows_tracks = takes_shortcuts and tag_limit > 2 * LONGEST_TRACK
         self.step = START if self._follows_tracks else OFF_TRACK
         self._head: Step | None = None  # of the opener whose name or tail is under way
         self._inside_tag = False
 
     def copy(self, lexemes: list[str | Tag]) -> Lexer:
-        twin: Lexer = Lexer(lexemes, self._tag_limit, not self._reads_wrecks)
+        twin: Lexer = Lexer(lexemes, self._tag_limit, not self._reads_wrecks, self._follows_tracks)
         twin.offset, twin.last_text, twin.has_listed = self.offset, self.last_text, self.has_listed
         twin._held, twin.step, twin._head = self._held, self.step, self._head
         twin._inside_tag, twin._last_tag = self._inside_tag, self._last_tag
@@ -58,22 +67,46 @@ class Lexer:
         self.offset += len(text)
         step = self.step.next.get(text)
         if step is None:
+            if self.step.is_beginning and len(text) <= LONGEST_TRACK:
+                return self._skim(text)
             return "" if self._head is not None and self._extends_name(text) else self._read(text)
         model, then = step.model, step.then
         if model is None or then is None:
             self.step = step
         elif step.awaits_name:
             self._held, self._head, self.step = step.text, step, then
-        elif model.kind is Kind.THINK_END and not self.reads_control_tags:
+        elif not self.reads_control_tags and model.kind is _THINK_END:
             return self._read(text)
         else:
             self._list_followed(step, model, self.offset - len(then.text))
             self.step = then
         return ""
 
+    def _skim(self, text: str) -> str:
+        """Code is full of line breaks and `<`s that begin no tag. Pass them on without a search."""
+        step = then = self.step
+        if COMPILED:
+            for index in range(len(text)):
+                code = ord(text[index])
+                then = then.after[code if code < 128 else ord("?")]
+        else:
+            for code in text.encode("ascii", "replace"):
+                then = then.after[code]
+        if then is OFF_TRACK or "｜" in text:
+            return self._read(text)
+        if step is not START:
+            text = step.text + text
+        if then is not START:
+            text = text[: len(text) - len(then.text)]
+        self.step = then
+        if text:
+            self.last_text = text
+        return text
+
     def _extends_name(self, text: str) -> bool:
         is_long = len(self._held) + len(text) + LONGEST_TRACK >= self._tag_limit
-        if self.step.text or is_long or _MAY_END_A_NAME.may_be_in(text):
+        may_end = _ENDS_OF_A_NAME.may_be_in(text) if COMPILED else not text.isidentifier()
+        if self.step.text or is_long or may_end:
             return False
         self._held += text
         return True
@@ -106,7 +139,7 @@ class Lexer:
         ):
             limit = heads.start_of_growing_head(joined, self._reads_wrecks)
             done, end = self._list_tags(joined, limit, False)
-        elif last >= 0 and heads.may_grow_from(joined, last):
+        elif last >= 0 and end - last < START_LENGTH and joined[last:] in STARTS:
             end = last
         if end > done and (joined[end - 1] == "\n" or joined[end - 1] == "\r"):
             end = _lead_start(joined, done, end)
@@ -152,7 +185,7 @@ class Lexer:
         tag.end = end
         tag.offset = offset = end - len(tag.text)
         tag.start = offset - len(lead)
-        if tag.kind is Kind.THINK_END:
+        if tag.kind is _THINK_END:
             tag.glued = not lead and not self.last_text[-1:].isspace()
         self._lexemes.append(tag)
         self._last_tag = tag
@@ -168,14 +201,15 @@ class Lexer:
                 position = start + 1
                 continue
             position = match.end()
-            done = self._list_headless(text, done, start)
+            if start - done >= len(DSML):
+                done = self._list_headless(text, done, start)
             found = text[start:position]
             overlong = position - start >= self._tag_limit and not self._fits(found)
             if position == len(text) and not (final or overlong or found.endswith(">")):
                 self._inside_tag = True
                 return done, start
             tag = read_tag(found[: self._tag_limit] if overlong else found, overlong)
-            if tag is not None and self._heeds(tag):
+            if tag is not None and (tag.marked or self._heeds(tag)):
                 done = self._list_after_text(tag, text, done, start)
         return self._list_headless(text, done, limit), max(done, limit)
 

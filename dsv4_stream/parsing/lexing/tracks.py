@@ -10,11 +10,13 @@ from __future__ import annotations
 from typing import Final, final
 
 from dsv4_stream.dialects import THINK_END
+from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.lexing.words import SPELLINGS
 
 LONGEST_TRACK: Final = 32
+_SHORT_STARTS: Final = ["", *[s for s in STARTS if len(s) < START_LENGTH and s.isascii()]]
 _LEADS: Final = ("", "\n", "\n\n")
 _TAILS: Final = {
     Kind.INVOKE: ['">'],
@@ -31,6 +33,8 @@ class Step:
         self.text = text
         self.next: dict[str, Step] = {}  # by each text that stays on a track
         self.lead = ""
+        self.is_beginning = False
+        self.after: list[Step] = []  # what is held after each ASCII character; `?` is any other
         # At the end of a track:
         self.model: Tag | None = None  # a tag like the one that ends or, before a name, begins
         self.then: Step | None = None  # the next tag's line breaks so far, or the start of the tail
@@ -67,7 +71,7 @@ def _lay_to_end(track: int, lead: str, text: str, model: str) -> None:
         last.model, last.then = read_tag(model, False), find_step((_HEAD, next_lead))
 
 
-def _lay_all() -> None:
+def _lay_tags() -> None:
     for spelling, kind in SPELLINGS.items():
         whole = [f"</{spelling}>", THINK_END] + [f"<{spelling}>"] * (kind is Kind.WRAPPER)
         head = f'<{spelling} name="'
@@ -81,10 +85,30 @@ def _lay_all() -> None:
                 last.then, last.awaits_name = find_step((kind, "")), True
 
 
-_lay_all()
-START: Final = find_step((_HEAD, ""))
-OFF_TRACK: Final = find_step((-1, ""))
-# What the general rules may hold back, and is the beginning of a track.
+def _link_beginnings() -> None:
+    """Most characters show a beginning to be text. Some lengthen it, or are another."""
+    for start in _SHORT_STARTS:
+        for lead in _LEADS:
+            step = BEGINNINGS[lead + start]
+            step.is_beginning = True
+            step.after = after = [START] * 128
+            open_lead = "" if start else lead
+            after[ord("\n")] = BEGINNINGS[(open_lead + "\n")[-2:]]
+            after[ord("<")] = BEGINNINGS[open_lead + "<"]
+            after[ord("\r")] = OFF_TRACK
+            after[ord("?")] = OFF_TRACK if start else START
+    for longer in STARTS:
+        for lead in _LEADS if longer.isascii() else ():
+            after = BEGINNINGS[lead + longer[:-1]].after
+            after[ord(longer[-1])] = BEGINNINGS.get(lead + longer, OFF_TRACK)
+    OFF_TRACK.after = [OFF_TRACK] * 128
+
+
+# What is held back because it is too short to tell from a tag: line breaks, `<`, `</t` and so on.
 BEGINNINGS: Final = {
-    lead + start: find_step((_HEAD, lead + start)) for lead in _LEADS for start in ("", "<", "</")
+    lead + start: find_step((_HEAD, lead + start)) for lead in _LEADS for start in _SHORT_STARTS
 }
+START: Final = BEGINNINGS[""]
+OFF_TRACK: Final = find_step((-1, ""))
+_lay_tags()
+_link_beginnings()

@@ -58,19 +58,21 @@ class Line:
         if "\n" not in text:
             self._extend(text)
             return
-        start, end = 0, text.find("\n")
-        while end >= 0:
-            if end > start:
-                self._extend(text[start:end])
-            self._end_line()
-            start = end + 1
-            end = text.find("\n", start)
-        self._extend(text[start:])
+        if self._run_length or "`" in text or "~" in text:
+            for line in text.split("\n")[:-1]:
+                self._extend(line)
+                self._end_line()
+        else:
+            self._end_line()  # none of the lines that end here can be a fence
+        self._extend(text[text.rfind("\n") + 1 :])
 
     def _extend(self, text: str) -> None:
         if "`" in text:
             self._backticks += text.count("`")
         if self._phase == _TEXT or not text:
+            return
+        if text[0].isalpha():
+            self._phase = _TEXT
             return
         if self._phase < _IN_RUN:
             text = self._skip_margin(text)
