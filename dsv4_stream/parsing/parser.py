@@ -27,6 +27,7 @@ from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
 _DEFAULT_LIMITS: Final = Limits()
+_EOS: Final = State.EOS
 
 
 @final
@@ -130,14 +131,22 @@ class StreamParser(Feeder):
         if tokens is None:
             raise ValueError("feed_ids needs a parser made with vocabulary=Vocabulary...")
         listed: list[Any] = ids if isinstance(ids, list) else as_list(ids)
+        if len(listed) == 1:
+            return self._feed_id(tokens, listed[0])
+        counts_each = self._stop_filter is not None or self._recorder is not None
+        if self._is_calm and not (counts_each or self._undecoded):
+            text = tokens.text_without_markup(listed)
+            if text:
+                self._ids_fed += len(listed)
+                return self.feed(text)
         known = tokens.count_known(listed)
         if known < len(listed):
             trial = self.fork()  # so that an unknown id leaves this parser as it was
             trial.feed_ids(listed[:known])
             if not trial.done:
                 tokens.bytes_of(listed[known])
-        events = self._feed_id(tokens, listed[0]) if known else self.feed("")
-        for index in range(1, known):
+        events = self.feed("")
+        for index in range(known):
             events += self._feed_id(tokens, listed[index])
         return events
 
@@ -189,16 +198,18 @@ class StreamParser(Feeder):
 
     def _feed_id(self, tokens: Tokens, token_id: object) -> list[AnyEvent]:
         turn, lexer = self._turn, self._lexer
-        if turn.state is State.EOS:
+        if turn.state is _EOS:
             return self.feed("")
-        self._ids_fed += 1
         text = None if self._undecoded else tokens.ordinary_text(token_id)
         is_control = ends_input = False
         if text is None:
+            if turn.is_over() and not tokens.count_known([token_id]):
+                return []
             text, is_control = self._decode(tokens.bytes_of(token_id)), tokens.is_control(token_id)
             # Spelt out, EOS would be data in a value. A strict parser needs it spelt elsewhere.
             if is_control and (not turn.strict or turn.state is State.PARAMETER):
                 text, ends_input = text.removesuffix(EOS), text.endswith(EOS)
+        self._ids_fed += 1
         if self._recorder is not None:
             end = lexer.offset + len(text) + (1 if self._undecoded else 0)
             self._recorder.tokens.recent.append((lexer.offset, end))

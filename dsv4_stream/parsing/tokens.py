@@ -25,6 +25,16 @@ class Tokens:
             return self._texts[token_id]
         return None
 
+    def text_without_markup(self, ids: list[Any]) -> str:
+        """The text of ordinary tokens in which no tag can begin; else nothing."""
+        joined = ""
+        for each in ids:
+            text = self.ordinary_text(each)
+            if text is None:
+                return ""
+            joined += text
+        return "" if "<" in joined or "｜" in joined else joined
+
     def count_known(self, ids: list[Any]) -> int:
         """How many ids there are before the first that is not in the vocabulary."""
         known = 0

@@ -7,6 +7,7 @@ import pydoc
 import subprocess
 import sys
 from itertools import pairwise
+from operator import attrgetter
 
 import pytest
 from hypothesis import given
@@ -100,6 +101,19 @@ def test_spans_tile_the_ids_and_agree_with_the_events(turn, cuts, tools, stop, v
         for call in ended:
             strings = [v for v in json.loads(call.arguments).values() if isinstance(v, str)]
             assert covers("value", "".join(strings), call.index)
+
+
+@given(turn=any_turns, size=st.integers(2, 5), tools=tool_lists, stop=stops)
+def test_ids_in_groups_give_what_they_give_alone(turn, size, tools, stop, vocabulary):
+    mode, text = turn
+    ids, options = encode(f"A few plain words first. {text}"), {"tools": tools, "stop": stop}
+    grouped, alone = (StreamParser(mode, vocabulary=vocabulary, **options) for _ in range(2))
+    signals = attrgetter("reasoning_tokens", "answer_tokens", "done", "in_markup")
+    for start in range(0, len(ids), size):
+        group = ids[start : start + size]
+        expected = [event for each in group for event in alone.feed_ids([each])]
+        assert merged(grouped.feed_ids(group)) == merged(expected)
+        assert signals(grouped) == signals(alone)
 
 
 @given(turn=any_turns, other=any_turns, tools=tool_lists, stop=stops)
