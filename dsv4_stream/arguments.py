@@ -2,8 +2,9 @@
 
 from typing import final
 
+from dsv4_stream.characters import COMPILED
 from dsv4_stream.events import Event, ParameterDelta, ParameterEnd, ParameterStart, ToolCallEnd
-from dsv4_stream.json_text import escape, quote
+from dsv4_stream.json_text import ESCAPED, quote
 
 
 @final
@@ -21,7 +22,8 @@ class ArgumentSpeller:
     def spell(self, event: Event) -> str:
         """What `event` adds to the arguments of the open call, if anything."""
         if isinstance(event, ParameterDelta):
-            return escape(event.text) if self._in_string else ""
+            text = event.text if self._in_string else ""
+            return text if COMPILED and not ESCAPED.may_be_in(text) else quote(text)[1:-1]
         if isinstance(event, ParameterStart):
             key = self._separator + quote(event.name)
             self._separator, self._in_string = ", ", event.is_string

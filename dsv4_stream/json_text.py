@@ -1,22 +1,21 @@
 """JSON as text: reading it, the format's spelling, and objects taken apart as they are spelt."""
 
 import json
-import re
 from collections.abc import Callable
 from json.encoder import encode_basestring
 from typing import Any, Final
 
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.characters import Characters
 
 quote: Final[Callable[[str], str]] = encode_basestring
 to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode
 
-_DECODER: Final = json.JSONDecoder()
+# The value at a position, and where it ends.
+_scan: Final[Callable[[str, int], tuple[Any, int]]] = vars(json.JSONDecoder())["scan_once"]
 _NEED_ESCAPES: Final = ["\\", '"', *map(chr, range(32))]  # the backslash first
-_ESCAPED: Final = Characters(_NEED_ESCAPES)
+ESCAPED: Final = Characters([*_NEED_ESCAPES, "\x7f"])  # the last only where the JSON is ASCII
 _ESCAPES: Final = [(each.encode(), quote(each)[1:-1].encode()) for each in _NEED_ESCAPES]
 _LONG: Final = 2000
-_SPACE: Final = re.compile(r"[ \t\r\n]*")
 
 
 def load_json(document: str | bytes, allow_nan: bool = True) -> Any:
@@ -27,20 +26,29 @@ def load_json(document: str | bytes, allow_nan: bool = True) -> Any:
         raise ValueError("the JSON is nested too deeply") from None
 
 
+def read_value(text: str) -> Any:
+    """`json.loads`, less its own work, which is most of that for a short text."""
+    try:
+        value, end = _scan(text, _skip_space(text, 0))
+    except StopIteration:
+        raise ValueError("expected a JSON value") from None
+    if _skip_space(text, end) < len(text):
+        raise ValueError("more follows the JSON value")
+    return value
+
+
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"JSON has no {name}")
 
 
 def mend_surrogates(text: str) -> str:
     """`text` with U+FFFD for each half of a surrogate pair, which JSON can spell and UTF-8 not."""
-    if text.isascii():
-        return text
-    return text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
-
-
-def escape(text: str) -> str:
-    """`text` as it stands between the quotes of a JSON string."""
-    return text if COMPILED and not _ESCAPED.may_be_in(text) else quote(text)[1:-1]
+    if not text.isascii():
+        try:
+            text.encode("utf-16")
+        except UnicodeEncodeError:
+            return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+    return text
 
 
 def quote_value(text: str) -> str:
@@ -58,7 +66,8 @@ def join_members(members: dict[str, str]) -> str:
     """The object whose values are the given JSON texts."""
     parts = ["{"]
     for key, value in members.items():
-        parts += [", " if len(parts) > 1 else "", quote(key), ": ", value]
+        parts.append(f"{', ' if len(parts) > 1 else ''}{quote(key)}: ")
+        parts.append(value)
     parts.append("}")
     return "".join(parts)  # once, since a value may be a whole file
 
@@ -68,14 +77,15 @@ def split_members(text: str) -> list[tuple[str, str]]:
     members: list[tuple[str, str]] = []
     position = _skip_space(text, text.index("{") + 1)
     while text.startswith('"', position):
-        key, position = _DECODER.raw_decode(text, position)
+        key, position = _scan(text, position)
         start = text.index(":", position) + 1
-        end = _skip_space(text, _DECODER.raw_decode(text, _skip_space(text, start))[1])
+        end = _skip_space(text, _scan(text, _skip_space(text, start))[1])
         members.append((key, text[start:end]))
         position = _skip_space(text, end + 1)
     return members
 
 
 def _skip_space(text: str, position: int) -> int:
-    space = _SPACE.match(text, position)
-    return space.end() if space else position
+    while position < len(text) and text[position] in " \t\r\n":
+        position += 1
+    return position

@@ -19,7 +19,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.serving.chunks import Logprob
-from dsv4_stream.serving.frames import around, compact, quote_ascii, read_frames
+from dsv4_stream.serving.frames import Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
 from dsv4_stream.serving.usage import Usage
@@ -75,19 +75,30 @@ class ChunkWriter:
         # Both keys are in every text delta, because clients read them without asking.
         self._reasoning_head = f'{self._head}"content":null,"{reasoning_key}":'
         self._content_head = f'{self._head}"{reasoning_key}":null,"content":'
-        self._unsent = f'{self._content_head}"","role":"assistant"{_DELTA_END}'
+        self._reasoning = Template(self._reasoning_head, _DELTA_END)
+        self._content = self._arguments = Template(self._content_head, _DELTA_END)
+        self._has_begun = False
         self._calls_sent = 0
-        self._arguments_head = ""
         self._speller = ArgumentSpeller()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. `Finish` also writes `[DONE]`."""
-        frames = self._unsent
-        if frames:
-            self._unsent = ""
-        elif isinstance(events, list) and len(events) <= 1:
-            return self._frame(events[0]).encode() if events else b""
-        return (frames + "".join([self._frame(event) for event in events])).encode()
+        if not (self._has_begun and type(events) is list and len(events) <= 1):
+            return self._write_each(events)
+        if not events:
+            return b""
+        event = events[0]  # nearly every token makes one event, or none
+        if isinstance(event, ReasoningDelta):
+            if self._logprobs is None:
+                return self._reasoning.fill(event.text)
+            return self._with_logprobs(self._reasoning_head, event).fill(event.text)
+        if isinstance(event, ContentDelta):
+            if self._logprobs is None:
+                return self._content.fill(event.text)
+            return self._with_logprobs(self._content_head, event).fill(event.text)
+        if not self._holds_call and (arguments := self._speller.spell(event)):
+            return self._arguments.fill(arguments)
+        return self._frame(event).encode()
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The `chat.completion.chunk` objects for `events`."""
@@ -123,25 +134,26 @@ class ChunkWriter:
         """The frame that ends a stream which failed, as it would have with this HTTP status."""
         return f"{_DATA}{compact(error_body(status, code, message))}\n\n".encode()
 
+    def _write_each(self, events: Iterable[Event]) -> bytes:
+        frames: list[bytes] = []
+        if not self._has_begun:
+            self._has_begun = True
+            frames.append(f'{self._content_head}"","role":"assistant"{_DELTA_END}'.encode())
+        for event in events:
+            frames.append(self.sse([event]))
+        return b"".join(frames)
+
     def _frame(self, event: Event) -> str:
-        if isinstance(event, ReasoningDelta):
-            end = _DELTA_END if self._logprobs is None else self._end_with_logprobs(event)
-            return around(self._reasoning_head, event.text, end)
-        if isinstance(event, ContentDelta):
-            end = _DELTA_END if self._logprobs is None else self._end_with_logprobs(event)
-            return around(self._content_head, event.text, end)
+        """That of an event which is no delta, if it has one."""
         if isinstance(event, ToolCallStart):
             self._holds_call = self._whole_calls or event.name in self._custom_tools
             return "" if self._holds_call else self._open_call(event.name, self._speller.open())
-        if self._holds_call:
-            if isinstance(event, ToolCallEnd):
-                return self._open_call(event.name, event.arguments)
-        elif arguments := self._speller.spell(event):
-            return around(self._arguments_head, arguments, _ARGUMENTS_END)
+        if isinstance(event, ToolCallEnd):
+            return self._open_call(event.name, event.arguments)
         return self._finish(event) if isinstance(event, Finish) else ""
 
-    def _end_with_logprobs(self, event: Event) -> str:
-        return _DELTA_END.replace("null", compact(self._take_logprobs([event])), 1)
+    def _with_logprobs(self, head: str, event: Event) -> Template:
+        return Template(head, _DELTA_END.replace("null", compact(self._take_logprobs([event])), 1))
 
     def _take_logprobs(self, events: list[Event]) -> dict[str, Any] | None:
         if self._logprobs is None:
@@ -161,7 +173,7 @@ class ChunkWriter:
         index = self._calls_sent
         self._calls_sent += 1
         head = f'{self._head}"tool_calls":[{{"index":{index},'
-        self._arguments_head = head + '"function":{"arguments":'
+        self._arguments = Template(head + '"function":{"arguments":', _ARGUMENTS_END)
         if name in self._custom_tools:
             return f"{head}{compact(self._call(index, name, arguments))[1:]}]{_DELTA_END}"
         return (

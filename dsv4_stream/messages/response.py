@@ -20,7 +20,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.frames import around, compact, load_arguments, read_frames
+from dsv4_stream.serving.frames import Template, compact, load_arguments, quote_ascii, read_frames
 from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -32,6 +32,9 @@ _UNENDED_CALL: Final = 3
 _ENDED_CALL: Final = 4
 
 _DELTA_END: Final = "}}\n\n"
+_NO_DELTA: Final = Template("", "")
+_PING: Final = 'event: ping\ndata: {"type":"ping"}\n\n'
+_STOP: Final = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
 
@@ -58,14 +61,14 @@ class MessageWriter:
         self._open = _NONE
         self._index = -1
         self._calls_sent = 0
-        self._delta_head = ""
+        self._delta = _NO_DELTA
         self._speller = ArgumentSpeller()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. The first call also writes `message_start`."""
         if self._has_begun and isinstance(events, list) and len(events) <= 1:
-            return self._frames(events[0]).encode() if events else b""
-        return (self._begin() + "".join([self._frames(event) for event in events])).encode()
+            return self._frames(events[0]) if events else b""
+        return self._begin() + b"".join([self._frames(event) for event in events])
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The stream's events for `events`, as objects."""
@@ -88,87 +91,85 @@ class MessageWriter:
         frames = self._begin()
         if self._open == _NONE:
             frames += self._start_thinking() if self._thinking else self._start_text()
-        return (frames + self._delta("")).encode()
+        return frames + self._delta.fill("")
 
     def error(self, status: int, code: str, message: str) -> bytes:
         """The event that ends a stream which failed. Only a call that ended is closed first."""
-        frames = self._stop() if self._open == _ENDED_CALL else ""
+        frames = self._stop() if self._open == _ENDED_CALL else b""
         self._has_ended = True
-        return (frames + _frame("error", error_body(status, code, message))).encode()
+        return frames + _frame("error", error_body(status, code, message))
 
-    def _frames(self, event: Event) -> str:
+    def _frames(self, event: Event) -> bytes:
         if isinstance(event, ReasoningDelta):
             if self._open == _THINKING:
-                return self._delta(event.text)
-            return self._start_thinking() + self._delta(event.text)
+                return self._delta.fill(event.text)
+            return self._start_thinking() + self._delta.fill(event.text)
         if isinstance(event, ContentDelta):
             if self._open == _TEXT:
-                return self._delta(event.text)
-            return self._start_text() + self._delta(event.text)
+                return self._delta.fill(event.text)
+            return self._start_text() + self._delta.fill(event.text)
         if isinstance(event, ToolCallEnd):
-            start = self._start_call(event.name) if self._whole_calls else ""
+            start = self._start_call(event.name) if self._whole_calls else b""
             rest = event.arguments if self._whole_calls else self._speller.spell(event)
             self._open = _ENDED_CALL
-            return start + self._delta(rest)
+            return start + self._delta.fill(rest)
         if isinstance(event, Finish):
             return self._finish(event)
         if self._whole_calls:
-            return ""
+            return b""
         if isinstance(event, ToolCallStart):
-            return self._start_call(event.name) + self._delta(self._speller.open())
+            return self._start_call(event.name) + self._delta.fill(self._speller.open())
         arguments = self._speller.spell(event)
-        return self._delta(arguments) if arguments else ""
+        return self._delta.fill(arguments) if arguments else b""
 
-    def _delta(self, text: str) -> str:
-        return around(self._delta_head, text, _DELTA_END)
-
-    def _begin(self) -> str:
+    def _begin(self) -> bytes:
         if self._has_begun:
-            return ""
+            return b""
         self._has_begun = True
         return _frame("message_start", {"message": self._envelope()})
 
-    def _start_thinking(self) -> str:
-        block = {"type": "thinking", "thinking": "", "signature": ""}
+    def _start_thinking(self) -> bytes:
+        block = '"type":"thinking","thinking":"","signature":""'
         return self._start(_THINKING, block, "thinking_delta", "thinking")
 
-    def _start_text(self) -> str:
-        return self._start(_TEXT, {"type": "text", "text": ""}, "text_delta", "text")
+    def _start_text(self) -> bytes:
+        return self._start(_TEXT, '"type":"text","text":""', "text_delta", "text")
 
-    def _start_call(self, name: str) -> str:
-        return self._start(_UNENDED_CALL, self._call(name, {}), "input_json_delta", "partial_json")
+    def _start_call(self, name: str) -> bytes:
+        block = f'"type":"tool_use","id":"{self._next_call_id()}","name":{quote_ascii(name)}'
+        return self._start(_UNENDED_CALL, block + ',"input":{}', "input_json_delta", "partial_json")
 
-    def _start(self, kind: int, block: Mapping[str, Any], delta_type: str, key: str) -> str:
-        frames = self._stop()
+    def _start(self, kind: int, members: str, delta_type: str, key: str) -> bytes:
+        stop = self._stop()
         self._open = kind
         self._index += 1
         self._aim_deltas(delta_type, key)
-        frames += f'{self._head("content_block_start")},"content_block":{compact(block)}}}\n\n'
-        return frames + _frame("ping", {}) if self._index == 0 else frames
+        start = f'{self._head("content_block_start")},"content_block":{{{members}}}}}\n\n'
+        return stop + (start + _PING if self._index == 0 else start).encode()
 
-    def _stop(self) -> str:
+    def _stop(self) -> bytes:
         """Clients take a call's `content_block_stop` as leave to run it, and some mend its JSON."""
         kind, self._open = self._open, _NONE
         if kind in (_NONE, _UNENDED_CALL):
-            return ""
-        stop = self._head("content_block_stop") + "}\n\n"
+            return b""
+        stop = (self._head("content_block_stop") + "}\n\n").encode()
         if kind == _THINKING:
             self._aim_deltas("signature_delta", "signature")
-            return self._delta(self._id) + stop
+            return self._delta.fill(self._id, stop)
         return stop
 
     def _aim_deltas(self, delta_type: str, key: str) -> None:
         head = self._head("content_block_delta")
-        self._delta_head = f'{head},"delta":{{"type":"{delta_type}","{key}":'
+        self._delta = Template(f'{head},"delta":{{"type":"{delta_type}","{key}":', _DELTA_END)
 
     def _head(self, name: str) -> str:
         """How a frame about the open block begins. `_frame` would take several times as long."""
         return f'event: {name}\ndata: {{"type":"{name}","index":{self._index}'
 
-    def _finish(self, event: Finish) -> str:
+    def _finish(self, event: Finish) -> bytes:
         self._has_ended = True
         delta = _frame("message_delta", {"delta": _ending(event), "usage": self._usage()})
-        return self._stop() + delta + _frame("message_stop", {})
+        return self._stop() + delta + _STOP
 
     def _envelope(self) -> dict[str, Any]:
         return {
@@ -187,12 +188,12 @@ class MessageWriter:
             return {"type": "thinking", "thinking": block.text, "signature": self._id}
         if isinstance(block, TextBlock):
             return {"type": "text", "text": block.text}
-        return self._call(block.name, load_arguments(block.arguments))
+        call = {"id": self._next_call_id(), "name": block.name}
+        return {"type": "tool_use", **call, "input": load_arguments(block.arguments)}
 
-    def _call(self, name: str, arguments: object) -> dict[str, Any]:
-        call_id = f"toolu_{str(self._calls_sent).zfill(2)}_{self._unique}"
+    def _next_call_id(self) -> str:
         self._calls_sent += 1
-        return {"type": "tool_use", "id": call_id, "name": name, "input": arguments}
+        return f"toolu_{str(self._calls_sent - 1).zfill(2)}_{self._unique}"
 
     def _usage(self) -> dict[str, Any]:
         usage = read_usage(self.usage)
@@ -205,8 +206,8 @@ class MessageWriter:
         }
 
 
-def _frame(name: str, fields: dict[str, Any]) -> str:
-    return f"event: {name}\ndata: {compact({'type': name, **fields})}\n\n"
+def _frame(name: str, fields: dict[str, Any]) -> bytes:
+    return f"event: {name}\ndata: {compact({'type': name, **fields})}\n\n".encode()
 
 
 def _ending(finish: Finish) -> dict[str, Any]:

@@ -21,7 +21,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.frames import around, compact, read_frames
+from dsv4_stream.serving.frames import Template, compact, read_frames
 from dsv4_stream.serving.tools import OfferedTool, by_model_name
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -34,7 +34,7 @@ _ARGUMENTS: Final = 3
 _FINAL_ANSWER: Final = '"role":"assistant","phase":"final_answer"'
 _COMMENTARY: Final = '"role":"assistant","phase":"commentary"'
 # Looking these up is faster than spelling a sequence number for each token.
-_LAST_DIGITS: Final = [f'{digits:02d},"delta":' for digits in range(100)]
+_LAST_DIGITS: Final = [f"{digits:02d}}}\n\n".encode() for digits in range(100)]
 
 
 @final
@@ -84,14 +84,14 @@ class ResponseWriter:
         self._carries = _NOTHING
         self._pieces: list[str] = []
         self._delta_head = ""
-        self._hundreds = -1
-        self._hundreds_head = ""  # `_delta_head`, and a number without its last two digits
+        self._template = Template("", "")  # of a delta, up to the last two digits of its number
+        self._template_end = 0  # the first number that it does not fit
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. The first use also begins the stream."""
         if self._sequence and isinstance(events, list) and len(events) <= 1:
-            return self._frame(events[0]).encode() if events else b""
-        return (self._begin() + "".join([self._frame(event) for event in events])).encode()
+            return self._frame(events[0]) if events else b""
+        return self._begin() + b"".join([self._frame(event) for event in events])
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The same events as dicts."""
@@ -112,7 +112,7 @@ class ResponseWriter:
         """An event that changes nothing. Codex does not count a comment as a sign of life."""
         if self._is_over:
             return b""
-        return (self._begin() or self._announce("in_progress")).encode()
+        return self._begin() or self._announce("in_progress")
 
     def error(self, status: int, code: str, message: str) -> bytes:
         """End the stream with a failure that would have had this HTTP status.
@@ -122,9 +122,9 @@ class ResponseWriter:
         if self._is_over:
             return b""
         error = {"code": _error_code(status, code), "message": message}
-        return (self._begin() + self._end("failed", error)).encode()
+        return self._begin() + self._end("failed", error)
 
-    def _frame(self, event: Event) -> str:
+    def _frame(self, event: Event) -> bytes:
         if isinstance(event, ReasoningDelta):
             if self._carries == _REASONING:
                 return self._delta(event.text)
@@ -141,48 +141,48 @@ class ResponseWriter:
             return self._whole_call(event)
         if isinstance(event, ReasoningEnd):
             return self._close()
-        return self._finish(event) if isinstance(event, Finish) else ""
+        return self._finish(event) if isinstance(event, Finish) else b""
 
-    def _delta(self, text: str) -> str:
+    def _delta(self, text: str) -> bytes:
         self._pieces.append(text)
         number = self._sequence
         self._sequence = number + 1
-        if number < 100:
-            return around(self._delta_head, text, "}\n\n", f'{number},"delta":')
-        if number // 100 != self._hundreds:
-            self._hundreds = number // 100
-            self._hundreds_head = f"{self._delta_head}{self._hundreds}"
-        return around(self._hundreds_head, text, "}\n\n", _LAST_DIGITS[number % 100])
+        if number >= self._template_end:
+            hundreds = number // 100
+            self._template = Template(self._delta_head, f',"sequence_number":{hundreds or ""}')
+            self._template_end = (hundreds + 1) * 100
+        last = _LAST_DIGITS[number - self._template_end + 100]
+        return self._template.fill(text, last if number >= 10 else last[1:])
 
-    def _open_reasoning(self) -> str:
+    def _open_reasoning(self) -> bytes:
         if self._as_summary:
             return self._open(items.SUMMARY, _REASONING, '"content":null')
         return self._open(items.REASONING, _REASONING, '"summary":[]')
 
-    def _open_message(self) -> str:
+    def _open_message(self) -> bytes:
         return self._open(items.MESSAGE, _CONTENT, _FINAL_ANSWER)
 
-    def _open_call(self, name: str) -> str:
+    def _open_call(self, name: str) -> bytes:
         tool = self._tools.get(name)
         call_id = f'"call_id":"call_{len(self._items)}_{self._unique}",'
         members = call_id + items.call_members(name, tool)
         return self._open(items.call_kind(tool), _ARGUMENTS, members)
 
-    def _start_call(self, name: str) -> str:
+    def _start_call(self, name: str) -> bytes:
         if self._carries == _CONTENT:
             self._items[-1].members = _COMMENTARY
         if self._whole_calls or items.call_kind(self._tools.get(name)) is not items.FUNCTION_CALL:
             return self._close()
         return self._open_call(name) + self._delta(self._speller.open())
 
-    def _stream_call(self, event: Event) -> str:
+    def _stream_call(self, event: Event) -> bytes:
         if isinstance(event, ToolCallAbort):
             return self._close("incomplete")
         piece = self._speller.spell(event)
-        frames = self._delta(piece) if piece else ""
+        frames = self._delta(piece) if piece else b""
         return frames + self._close() if isinstance(event, ToolCallEnd) else frames
 
-    def _whole_call(self, call: ToolCallEnd) -> str:
+    def _whole_call(self, call: ToolCallEnd) -> bytes:
         frames = self._open_call(call.name)
         item = self._items[-1]
         text = items.call_text(item.kind, call.arguments)
@@ -192,37 +192,37 @@ class ResponseWriter:
             item.pieces.append(text)
         return frames + self._close()
 
-    def _open(self, kind: Kind, carries: int, members: str) -> str:
+    def _open(self, kind: Kind, carries: int, members: str) -> bytes:
         frames = self._close()
         item = Item(kind, len(self._items), self._unique, members)
         self._items.append(item)
         self._carries, self._pieces = carries, item.pieces
         name, place = item.delta()
-        self._delta_head = f'{_head(name)}{place},"sequence_number":'
-        self._hundreds = -1
+        self._delta_head = f'{_head(name)}{place},"delta":'
+        self._template_end = 0
         return frames + self._write(item.open())
 
-    def _close(self, status: str = "completed") -> str:
+    def _close(self, status: str = "completed") -> bytes:
         if self._carries == _NOTHING:
-            return ""
+            return b""
         self._carries = _NOTHING
         return self._write(self._items[-1].close(status))
 
-    def _begin(self) -> str:
-        return "" if self._sequence else self._announce("created") + self._announce("in_progress")
+    def _begin(self) -> bytes:
+        return b"" if self._sequence else self._announce("created") + self._announce("in_progress")
 
-    def _finish(self, event: Finish) -> str:
+    def _finish(self, event: Finish) -> bytes:
         status = "incomplete" if event.reason == "length" else "completed"
         return self._close(status) + self._end(status, None)
 
-    def _end(self, status: str, error: dict[str, str] | None) -> str:
+    def _end(self, status: str, error: dict[str, str] | None) -> bytes:
         details = {"reason": "max_output_tokens"} if status == "incomplete" else None
         usage = None if self.usage is None else _spell_usage(read_usage(self.usage))
         state = {"status": status, "error": error, "incomplete_details": details, "usage": usage}
         self._state, self._is_over = _members(state), True
         return self._announce(status)
 
-    def _announce(self, name: str) -> str:
+    def _announce(self, name: str) -> bytes:
         return self._write([(name, f'"response":{self._snapshot()}')])
 
     def _snapshot(self) -> str:
@@ -230,12 +230,12 @@ class ResponseWriter:
         kept = [item.json() for item in self._items if not (self._is_over and item.is_cut_call())]
         return f'{{{self._fixed},{self._state},"output":[{",".join(kept)}]}}'
 
-    def _write(self, notices: list[Notice]) -> str:
+    def _write(self, notices: list[Notice]) -> bytes:
         frames: list[str] = []
         for name, members in notices:
             frames.append(f'{_head(name)}{members},"sequence_number":{self._sequence}}}\n\n')
             self._sequence += 1
-        return "".join(frames)
+        return "".join(frames).encode()
 
 
 def _head(name: str) -> str:

@@ -4,20 +4,29 @@ import json
 import math
 from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
-from typing import Any, Final
+from typing import Any, Final, final
 
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.characters import COMPILED
+from dsv4_stream.json_text import ESCAPED
 
-_ESCAPED: Final = Characters(['"', "\\", "\x7f", *map(chr, range(32))])
 quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
 compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode
 
 
-def around(head: str, text: str, end: str, rest_of_head: str = "") -> str:
-    """A frame that has `text` as a JSON string. Most tokens need no escape."""
-    if COMPILED and text.isascii() and not _ESCAPED.may_be_in(text):
-        return f'{head}{rest_of_head}"{text}"{end}'
-    return f"{head}{rest_of_head}{quote_ascii(text)}{end}"
+@final
+class Template:
+    """A frame with a gap for one JSON string."""
+
+    def __init__(self, head: str, end: str) -> None:
+        self._head, self._end = head, end
+        self._before, self._after = (head + '"').encode(), ('"' + end).encode()
+
+    def fill(self, text: str, rest: bytes = b"") -> bytes:
+        """The frame, and then `rest`. Most tokens need no escape."""
+        if COMPILED and text.isascii() and not ESCAPED.may_be_in(text):
+            return b"%b%b%b%b" % (self._before, text.encode(), self._after, rest)
+        frame = f"{self._head}{quote_ascii(text)}{self._end}".encode()
+        return frame + rest if rest else frame
 
 
 def read_frames(frames: bytes) -> list[dict[str, Any]]:
