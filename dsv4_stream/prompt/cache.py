@@ -5,9 +5,12 @@ from __future__ import annotations
 import sys
 import threading
 from collections.abc import Callable
-from typing import Final, final
+from typing import Any, Final, final
 
-_ENTRY_OVERHEAD: Final = 100  # bytes, for its slot in a dict and the header of its ids
+_ENTRY_OVERHEAD: Final = 100  # bytes, for its slot in a dict
+
+Ids = tuple[int, ...]
+Tokenize = Callable[[list[str]], list[Ids]]
 
 
 @final
@@ -21,44 +24,55 @@ class IdCache:
 
     def __init__(self, size: int) -> None:
         self.size = size
-        self._young: dict[str, bytes] = {}
-        self._old: dict[str, bytes] = {}
+        self._young: dict[str, Ids] = {}
+        self._old: dict[str, Ids] = {}
         self._young_size = 0
         self._lock = threading.Lock()
 
     def __reduce__(self) -> tuple[object, ...]:
         return IdCache, (self.size,)
 
-    def find(
-        self, texts: list[str], tokenize: Callable[[list[str]], list[bytes]]
-    ) -> dict[str, bytes]:
-        """The packed ids of each text. Those that are missing come from one call of `tokenize`."""
-        young, old = self._young, self._old
-        found: dict[str, bytes] = {}
-        fresh: dict[str, bytes] = {}
-        missing: list[str] = []
-        for text in dict.fromkeys(texts):
-            if (ids := young.get(text)) is not None:
-                found[text] = ids
-            elif (ids := old.get(text)) is not None:
-                fresh[text] = ids
-            else:
-                missing.append(text)
-        if missing:
-            fresh.update(zip(missing, tokenize(missing), strict=True))
-        if fresh and self.size:
-            self._keep(fresh)
-        found.update(fresh)
+    def find(self, segments: list[Any], controls: dict[str, Ids], tokenize: Tokenize) -> list[Ids]:
+        """The ids of each segment. Those that are missing come from one call of `tokenize`."""
+        young = self._young
+        found: list[Any] = []
+        misses: list[int] = []
+        for segment in segments:
+            text = segment[0]
+            ids = controls[text] if segment[1] else young.get(text)
+            if ids is None:
+                misses.append(len(found))
+            found.append(ids)
+        if misses:
+            fresh = self._fetch([segments[index][0] for index in misses], tokenize)
+            for index in misses:
+                found[index] = fresh[segments[index][0]]
         return found
 
-    def _keep(self, entries: dict[str, bytes]) -> None:
+    def _fetch(self, texts: list[str], tokenize: Tokenize) -> dict[str, Ids]:
+        old = self._old
+        fresh = {text: old[text] for text in texts if text in old}
+        if missing := [text for text in dict.fromkeys(texts) if text not in fresh]:
+            fresh.update(zip(missing, tokenize(missing), strict=True))
+        if self.size:
+            self._keep(fresh)
+        return fresh
+
+    def _keep(self, entries: dict[str, Ids]) -> None:
         room = self.size // 2
         with self._lock:
             for text, ids in entries.items():
-                size = sys.getsizeof(text) + len(ids) + _ENTRY_OVERHEAD
+                size = sys.getsizeof(text) + sys.getsizeof(ids) + _ENTRY_OVERHEAD
                 if size > room or text in self._young:
                     continue
                 if self._young_size + size > room:
                     self._old, self._young, self._young_size = self._young, {}, 0
                 self._young[text] = ids
                 self._young_size += size
+
+
+def join_ids(parts: list[Ids]) -> list[int]:
+    ids: list[int] = []
+    for part in parts:
+        ids.extend(part)
+    return ids

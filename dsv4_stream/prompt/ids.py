@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 import os
-from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from dsv4_stream.dialects import ThinkingMode
 from dsv4_stream.prompt.bridge import History, stand_in_history
-from dsv4_stream.prompt.cache import IdCache
+from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.origins import label_tokens, token_ends
@@ -22,8 +21,8 @@ from dsv4_stream.segments import Segment
 if TYPE_CHECKING:
     from typing_extensions import Unpack
 
-# Ids are kept packed, at a ninth of the memory that a list of them takes.
-_ID_SIZE = array("I").itemsize
+# One object for each id seen, so that a cached id takes 8 bytes, and none is made to return it.
+_NUMBERS: dict[int, int] = {}
 
 
 @dataclass(frozen=True)
@@ -66,7 +65,7 @@ class PromptTokenizer:
             problem = f"{type(error).__name__}: {error}"
             raise ValueError(f"not a Hugging Face tokenizer.json ({problem})") from error
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
-        self._controls = {text: _pack([token_id]) for text, token_id in control_ids.items()}
+        self._controls: dict[str, Ids] = {text: (each,) for text, each in control_ids.items()}
         self._history = History(control_ids)
         self._cache = IdCache(int(cache_bytes))
 
@@ -82,7 +81,7 @@ class PromptTokenizer:
             raise TypeError(
                 "pass the result of encode_segments: a str cannot tell text from markers"
             )
-        return _unpack(self._encode_each(list(segments)))
+        return join_ids(self._encode_each(list(segments)))
 
     def render(
         self, messages: Objects, thinking_mode: ThinkingMode, **options: Unpack[Options]
@@ -90,14 +89,14 @@ class PromptTokenizer:
         """The ids of a conversation, with a loss mask. `options` are those of `encode_segments`."""
         layout = lay_out(*read_conversation(messages, thinking_mode, **options), notes_origins=True)
         segments = to_segments(layout.fragments)
-        packed = self._encode_each(segments)
-        ids = _unpack(packed)
+        parts = self._encode_each(segments)
+        ids = join_ids(parts)
 
         def token_sizes(start: int, end: int) -> list[int]:
             # Byte-level BPE spells a token with one character for each byte.
             return [len(self._plain.id_to_token(each)) for each in ids[start:end]]
 
-        counts = [len(each) // _ID_SIZE for each in packed]
+        counts = [len(part) for part in parts]
         ends = token_ends(layout.origins, layout.fragments, segments, counts, token_sizes)
         return RenderedPrompt(ids, *label_tokens(layout.origins, ends))
 
@@ -130,27 +129,18 @@ class PromptTokenizer:
         ids += self.encode(to_segments(layout.fragments))
         return ids
 
-    def _encode_each(self, segments: list[Segment]) -> list[bytes]:
-        texts = [text for text, is_control in segments if not is_control]
-        found, controls = self._cache.find(texts, self._tokenize), self._controls
+    def _encode_each(self, segments: list[Segment]) -> list[Ids]:
         try:
-            return [controls[text] if is_control else found[text] for text, is_control in segments]
+            return self._cache.find(segments, self._controls, self._tokenize)
         except KeyError as error:
             problem = f"the tokenizer has no token {error.args[0]}: is it for this dialect?"
             raise ValueError(problem) from None
 
-    def _tokenize(self, texts: list[str]) -> list[bytes]:
+    def _tokenize(self, texts: list[str]) -> list[Ids]:
         # In 0.23, only a batch lets other threads run, and only the fast one skips offsets.
         encode = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
-        return [_pack(each.ids) for each in encode(texts, add_special_tokens=False)]
-
-
-def _pack(ids: list[int]) -> bytes:
-    return array("I", ids).tobytes()
-
-
-def _unpack(packed: list[bytes]) -> list[int]:
-    return array("I", b"".join(packed)).tolist()
+        batch = [each.ids for each in encode(texts, add_special_tokens=False)]
+        return [tuple(map(_NUMBERS.setdefault, ids, ids)) for ids in batch]
 
 
 def _as_list(ids: Any) -> list[int]:

@@ -19,28 +19,32 @@ class Batches(list):
 
     def __call__(self, texts):
         self.append(texts)
-        return [text.encode() for text in texts]
+        return [tuple(text.encode()) for text in texts]
+
+
+def find(cache, texts, tokenize):
+    return cache.find([Segment(text, False) for text in texts], {}, tokenize)
 
 
 def test_only_new_texts_are_tokenized_and_in_one_batch():
     cache, batches = IdCache(10_000), Batches()
     for texts in ("aba", "ab", "cabd"):
-        assert cache.find(list(texts), batches) == {text: text.encode() for text in texts}
+        assert find(cache, texts, batches) == [(ord(text),) for text in texts]
     assert batches == [["a", "b"], ["c", "d"]]
 
 
 @pytest.mark.parametrize(("size", "text"), [(0, "a"), (10_000, "a" * 10_000)], ids=["off", "large"])
 def test_what_does_not_fit_is_not_kept(size, text):
     cache, batches = IdCache(size), Batches()
-    cache.find([text], batches)
-    cache.find([text], batches)
+    find(cache, [text], batches)
+    find(cache, [text], batches)
     assert batches == [[text], [text]]
 
 
 def test_a_text_in_use_outlives_the_others():
     cache, batches = IdCache(10_000), Batches()
     for number in [*range(1000), 0]:
-        cache.find(["system", str(number)], batches)
+        find(cache, ["system", str(number)], batches)
     assert sum("system" in batch for batch in batches) == 1
     assert batches[-1] == ["0"]
 
@@ -50,7 +54,7 @@ def test_memory_is_bounded(length):
     cache = IdCache(200_000)
     tracemalloc.start()
     for number in range(5000):
-        cache.find([f"{number}" + "京" * length], Batches())
+        find(cache, [f"{number}" + "京" * length], Batches())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 100_000 < peak < 220_000
