@@ -2,19 +2,16 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Mapping
 from typing import Any, Final, final
 
 from dsv4_stream.dialects import DIALECTS, Dialect
 from dsv4_stream.errors import PromptError
-from dsv4_stream.json_text import join_members, mend_surrogates, split_members
+from dsv4_stream.json_text import join_members, read_value, split_members
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fields import expect_object, inside, spell_json
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.prompt.style import Style
-
-_decode_json: Final = json.JSONDecoder().decode
 
 
 @final
@@ -62,18 +59,15 @@ class CallWriter:
     def write_parameters(self, arguments: object) -> bool:
         """Write a line for each argument. Return whether there was any."""
         values = self._values(arguments)
-        spellings: dict[str, str] | None = None
+        spellings = _spellings(arguments, values) if self._style.keep_json_spelling else {}
         for key, value in values.items():
             if isinstance(value, str):
                 line = f'{key}" string="true">' + value
             else:
-                if spellings is None:
-                    spellings = _spellings(arguments) if self._style.keep_json_spelling else {}
                 spelling = spellings.get(key) or spell_json(value, "arguments")
                 line = f'{key}" string="false">{spelling}'
             self._fragments.extend(self._tags.parameter)
-            # An escape may have hidden half a surrogate pair until now.
-            self._fragments.append(mend_surrogates(line) if self._style.serving else line)
+            self._fragments.append(line)
             self._fragments.extend(self._tags.parameter_end)
         return bool(values)
 
@@ -94,14 +88,16 @@ class CallWriter:
 def _loads(value: object) -> object:
     """The JSON that a string holds; anything else as it is."""
     try:
-        return _decode_json(value) if isinstance(value, str) else value
+        return read_value(value) if isinstance(value, str) else value
     except (ValueError, RecursionError):
         return value
 
 
-def _spellings(arguments: object) -> dict[str, str]:
-    """Each value as it is spelt in `arguments`, if they are the text of an object."""
-    if not isinstance(arguments, str) or not arguments.lstrip().startswith("{"):
+def _spellings(arguments: object, values: dict[Any, Any]) -> dict[str, str]:
+    """The `values` that are not strings, as `arguments` spells them if it is an object's text."""
+    if not isinstance(arguments, str) or all(isinstance(each, str) for each in values.values()):
+        return {}
+    if not arguments.lstrip().startswith("{"):
         return {}
     members = {key: value.removeprefix(" ") for key, value in split_members(arguments)}
     if join_members(members) == arguments:

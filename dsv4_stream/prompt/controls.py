@@ -12,6 +12,8 @@ _MARKER = re.compile(f"({dialects.DSML}|{dialects.THINK}|{dialects.THINK_END})")
 class Control(str):
     """A control token that the format wrote. The same spelling from a user is a plain `str`."""
 
+    __slots__ = ("segment",)
+
     def __init__(self, text: str) -> None:
         self.segment = Segment(text, True)
 

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from typing import Any, Final
 
+from dsv4_stream.json_text import mend_surrogates
 from dsv4_stream.prompt.controls import Control
 from dsv4_stream.segments import Segment
 
@@ -10,18 +11,22 @@ from dsv4_stream.segments import Segment
 _new_tuple: Final[Callable[..., Any]] = tuple.__new__
 
 
-def to_segments(fragments: list[str]) -> list[Segment]:
+def to_segments(fragments: list[str], mends_surrogates: bool = False) -> list[Segment]:
     """Each control token, and each run of text between two."""
     segments: list[Any] = []
-    run: list[str] = []
+    text = ""
     for fragment in fragments:
         if type(fragment) is Control:
-            if run:
-                segments.append(_new_tuple(Segment, ("".join(run), False)))
-                run = []
+            if text:
+                segments.append(_text_segment(text, mends_surrogates))
+                text = ""
             segments.append(fragment.segment)
-        elif fragment:
-            run.append(fragment)
-    if run:
-        segments.append(Segment("".join(run), False))
+        else:
+            text += fragment
+    if text:
+        segments.append(_text_segment(text, mends_surrogates))
     return segments
+
+
+def _text_segment(text: str, mends_surrogates: bool) -> Any:
+    return _new_tuple(Segment, (mend_surrogates(text) if mends_surrogates else text, False))

@@ -4,7 +4,6 @@ from typing import Any
 
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import PromptError, RequestError
-from dsv4_stream.json_text import mend_surrogates
 from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
@@ -13,7 +12,6 @@ from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.render import write_prompt
 from dsv4_stream.prompt.style import Style
-from dsv4_stream.segments import Segment
 from dsv4_stream.serving import history, thinking, tools
 from dsv4_stream.serving.request import Request
 
@@ -53,7 +51,8 @@ class Plan:
             )
         if not self.is_reasoning:
             fragments += [prefill.content, *opener]
-        self.segments = [_mend(segment) for segment in to_segments(fragments)]
+        # A tool result that was cut short may end in half a surrogate pair.
+        self.segments = to_segments(fragments, mends_surrogates=True)
 
     @property
     def prompt(self) -> str:
@@ -109,9 +108,3 @@ class Plan:
             if parse_message_from_completion_text(text, "chat", **options)["tool_calls"]:
                 raise RequestError(place, "a prefix cannot hold the markup of a call")
         return prefill
-
-
-def _mend(segment: Segment) -> Segment:
-    """A tool result that was cut short may end in half a surrogate pair."""
-    text, is_control = segment
-    return segment if is_control or text.isascii() else Segment(mend_surrogates(text), False)

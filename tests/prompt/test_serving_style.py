@@ -32,7 +32,7 @@ def write(messages, dialect="v4", mode="thinking"):
 @pytest.mark.parametrize("dialect", DIALECTS)
 @given(history=HISTORIES, mode=st.sampled_from(["thinking", "chat"]))
 def test_any_history_ends_in_the_one_open_answer(dialect, history, mode):
-    segments = to_segments(write(history, dialect, mode))
+    segments = to_segments(write(history, dialect, mode), mends_surrogates=True)
     controls = [text for text, is_control in segments if is_control]
     assert segments[-1] == ("<think>" if mode == "thinking" else "</think>", True)
     assert IMAGE not in controls
