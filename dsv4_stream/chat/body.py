@@ -3,10 +3,12 @@
 from typing import Annotated, Any, Literal
 
 from pydantic import ConfigDict, Field
+from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError as RequestError
 from dsv4_stream.serving.bodies import (
     Items,
+    Record,
     Sampling,
     Shape,
     Stops,
@@ -15,6 +17,7 @@ from dsv4_stream.serving.bodies import (
     ToolName,
     if_text,
     only,
+    record,
 )
 
 MOST_CHOICES = 16
@@ -28,30 +31,33 @@ class ContentPart(Shape):
     refusal: str = ""
 
 
-class CalledFunction(Shape):
-    name: str = ""
-    arguments: Any = None
-    input: str = ""  # of a custom tool
-    namespace: Namespace = None
+@record
+class CalledFunction(TypedDict, total=False):
+    name: str | None
+    arguments: Any
+    input: str | None  # of a custom tool
+    namespace: Namespace
 
 
-class ChatCall(Shape):
-    id: str = ""
-    function: CalledFunction | None = None
-    custom: CalledFunction | None = None
-    namespace: Namespace = None
+@record
+class ChatCall(TypedDict, total=False):
+    id: str | None
+    function: Record[CalledFunction] | None
+    custom: Record[CalledFunction] | None
+    namespace: Namespace
 
 
-class ChatMessage(Shape):
-    role: Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]
-    content: TextOrItems[ContentPart] | None = None
-    refusal: Any = ""
-    reasoning_content: str = ""
-    reasoning: str = ""
-    tool_calls: Items[ChatCall] | None = None
-    tool_call_id: str = ""
-    prefix: bool = False
-    function_call: Annotated[Any, only(because="use tool_calls instead")] = None
+@record
+class ChatMessage(TypedDict, total=False):
+    role: Required[Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]]
+    content: TextOrItems[ContentPart] | None
+    refusal: Any
+    reasoning_content: str | None
+    reasoning: str | None
+    tool_calls: Items[Record[ChatCall]] | None
+    tool_call_id: str | None
+    prefix: bool | None
+    function_call: Annotated[Any, only(None, because="use tool_calls instead")]
 
 
 class Grammar(Shape):
@@ -125,7 +131,7 @@ _NoGrammar = Annotated[Any, only(because="use response_format or strict tools in
 
 class ChatBody(Sampling):
     model: str = ""
-    messages: Annotated[Items[ChatMessage], Field(min_length=1)]
+    messages: Annotated[Items[Record[ChatMessage]], Field(min_length=1)]
     stream: bool = False
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None

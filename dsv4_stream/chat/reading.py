@@ -5,35 +5,29 @@ from collections.abc import Mapping
 from typing import Any
 
 from dsv4_stream.chat.body import (
-    CalledFunction,
     ChatBody,
-    ChatCall,
-    ChatMessage,
     ChatTool,
     ChatToolChoice,
     CustomFunction,
     Function,
     Grammar,
 )
+from dsv4_stream.chat.history import read_messages
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
 from dsv4_stream.names import namespace_of
-from dsv4_stream.prompt.messages import JSON_MODE, Message, ToolCall
+from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.history import Transcript
 from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.thinking import is_thinking
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
-
-_ATTACHMENTS = {"image_url": "Image", "image": "Image", "file": "File", "input_audio": "Audio"}
 
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(ChatBody, raw)
     offered = _read_tools(body.tools or [], dialect)
-    messages = _read_messages(body.messages, dialect, offered)
-    prefill = messages.pop() if _ends_in_prefix(body.messages) else None
+    messages, prefill = read_messages(body.messages, dialect, offered)
     options = body.chat_template_kwargs.model_dump(exclude_none=True)
     effort_place = "chat_template_kwargs.reasoning_effort"
     if body.reasoning_effort is not None:
@@ -102,10 +96,8 @@ def _function(tool: ChatTool | ChatToolChoice, place: str) -> Function:
     return function
 
 
-def _namespace(
-    outer: ChatTool | ChatToolChoice | ChatCall, inner: Function | CalledFunction
-) -> tuple[str, str]:
-    return namespace_of(vars(outer), vars(inner))
+def _namespace(tool: ChatTool | ChatToolChoice, function: Function) -> tuple[str, str]:
+    return namespace_of(vars(tool), vars(function))
 
 
 def _read_choice(choice: ChatToolChoice | None) -> ToolChoice:
@@ -125,60 +117,6 @@ def _read_choice(choice: ChatToolChoice | None) -> ToolChoice:
 def _reference(tool: ChatTool | ChatToolChoice, place: str) -> tuple[str, str]:
     function = _function(tool, place)
     return function.name, _namespace(tool, function)[0]
-
-
-def _read_messages(
-    listed: list[ChatMessage], dialect: Dialect, offered: list[OfferedTool]
-) -> list[Message]:
-    transcript = Transcript()
-    names = {(tool.name, tool.namespace): tool.shown.name for tool in offered}
-    for index, given in enumerate(listed):
-        message = Message(
-            given.role,
-            _read_content(given, index, transcript),
-            given.reasoning_content or given.reasoning,
-            call_id=given.tool_call_id,
-        )
-        message.index = index
-        if given.tool_calls and given.role == "assistant":
-            message.calls = [_read_call(call, dialect, names) for call in given.tool_calls]
-        transcript.add(message)
-    return transcript.messages()
-
-
-def _read_content(message: ChatMessage, index: int, transcript: Transcript) -> str:
-    content: Any = message.content or f"{message.refusal or ''}"
-    if isinstance(content, str):
-        return content
-    texts = []
-    for position, part in enumerate(content):
-        if part.type in ("text", "refusal"):
-            texts.append(part.text or part.refusal)
-        else:
-            place = f"messages[{index}].content[{position}].type"
-            texts.append(transcript.attachment(_ATTACHMENTS.get(part.type, part.type), place))
-    return "\n\n".join(texts)
-
-
-def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
-    function = call.custom or call.function or CalledFunction()
-    name = function.name
-    if call.namespace or function.namespace:
-        namespace = _namespace(call, function)[0]
-        unlisted = tools.model_name(dialect, name, namespace) if dialect.namespaces else name
-        name = names.get((name, namespace), unlisted)
-    if call.custom is not None:
-        return tools.custom_call(name, function.input, call.id)
-    return tools.function_call(name, function.arguments, call.id)
-
-
-def _ends_in_prefix(messages: list[ChatMessage]) -> bool:
-    last = len(messages) - 1
-    for index, message in enumerate(messages):
-        if message.prefix and (index != last or index == 0 or message.role != "assistant"):
-            problem = "only a last assistant message, after at least one other, can be a prefix"
-            raise RequestError(f"messages[{index}].prefix", problem)
-    return messages[last].prefix
 
 
 def _read_format(body: ChatBody) -> Mapping[str, Any] | None:

@@ -12,6 +12,7 @@ from pydantic import (
     ValidationError,
     WrapValidator,
     model_validator,
+    with_config,
 )
 
 from dsv4_stream.errors import RequestError
@@ -24,7 +25,10 @@ _T = TypeVar("_T")
 _ShapeT = TypeVar("_ShapeT", bound="Shape")
 
 # In place of pydantic's words, where those speak of Python.
-_PROBLEMS = {"model_type": "Input should be an object", "extra_forbidden": "is not supported"}
+_PROBLEMS = {
+    **dict.fromkeys(["model_type", "dict_type"], "Input should be an object"),
+    "extra_forbidden": "is not supported",
+}
 
 
 class Shape(BaseModel):
@@ -40,6 +44,10 @@ class Shape(BaseModel):
         if isinstance(fields, Mapping):
             return {key: value for key, value in fields.items() if value is not None}
         return fields
+
+
+# For a TypedDict, which is checked several times as fast as a `Shape`. Its fields must allow null.
+record = with_config(ConfigDict(strict=True))
 
 
 def only(*accepted: object, because: str) -> AfterValidator:
@@ -68,6 +76,8 @@ def _pass_text(value: object, check: Callable[[object], object]) -> object:
 
 # Only the first error is reported, and a million more would cost gigabytes.
 Items = Annotated[list[_T], Field(fail_fast=True)]
+# Any mapping will do for a `record`, as for a `Shape`.
+Record = Annotated[_T, Field(strict=False)]
 # A string as it is, or a list. Check for `str` before using it as a list.
 TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
 ToolName = Annotated[str, AfterValidator(_check_name)]

@@ -1,6 +1,7 @@
 """The rules that `serving/` applies to every request, as Chat Completions reaches them."""
 
 import json
+from types import MappingProxyType
 
 import pytest
 from support import TOOLS, block, dsml, invoke, outcome, parameter
@@ -110,6 +111,23 @@ def test_a_history_is_never_refused(dialect, history, written):
     made = ChatRequest.parse(body, dialect)
     assert written.encode() in made.prompt.encode()
     assert made.prompt.endswith("<think>")
+
+
+def test_an_image_is_refused_before_a_prefix_too():
+    messages = [said("user", [IMAGE]), said("assistant", "It is", prefix=True)]
+    with pytest.raises(RequestError, match=r"messages\[0\].content\[0\].type"):
+        ChatRequest.parse({"messages": messages})
+
+
+def test_a_message_may_be_any_mapping_and_any_field_null():
+    function = MappingProxyType({"name": "shell", "arguments": "{}", "input": None})
+    call = MappingProxyType({"id": "a", "function": function, "custom": None, "namespace": None})
+    unset = ["content", "refusal", "reasoning", "tool_call_id", "prefix", "function_call"]
+    answer = MappingProxyType({"role": "assistant", "tool_calls": [call], **dict.fromkeys(unset)})
+    plain = [USER, said("assistant", "", tool_calls=[{"function": dict(function)}])]
+    prompts = [ChatRequest.parse({"messages": each}).prompt for each in ([USER, answer], plain)]
+    assert prompts[0] == prompts[1]
+    assert 'invoke name="shell"' in prompts[0]
 
 
 @pytest.mark.parametrize(
