@@ -17,15 +17,18 @@ COMPILED_MODULES = [
     "names.py",
     "parsing/**/*.py",
     "prompt/*.py",
+    "serving/chunks.py",
+    "serving/frames.py",
+    "serving/history.py",
     "serving/meter.py",
     "serving/retries.py",
     "serving/steering.py",
+    "chat/history.py",
     "chat/response.py",
-    "serving/history.py",
+    "messages/response.py",
     "responses/items.py",
     "responses/response.py",
-    "serving/frames.py",
-    "messages/response.py",
+    "gateway/backends/frames.py",
 ]
 # These run once per turn. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {
@@ -116,9 +119,11 @@ def extensions(folder: str) -> list:
         [*options, *paths],
         group_name="dsv4_stream._native",
         target_dir=folder,
-        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "2"),
+        opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
         debug_level="0",
     )
+    if sys.platform == "linux":
+        built[0].extra_compile_args.append("-fno-plt")  # most of the time is calls into Python
     add_docstrings(Path(folder, "dsv4_stream", "__native__native.c"), paths)
     return built
 

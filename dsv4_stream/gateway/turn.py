@@ -70,9 +70,8 @@ class Turn:
             more = await in_thread(size, lambda: write_prompt(leg.segments, self._tokenizer))
             prompt = prompt.then(more)
         if "seed" in sampling:
-            sampling["seed"] += (
-                self._steering.retries.count
-            )  # or a third try would repeat the second
+            # Or a third try would repeat the second.
+            sampling["seed"] += self._steering.retries.count
         if "min_tokens" in sampling:
             sampling["min_tokens"] = max(sampling["min_tokens"] - self._steering.meter.sampled, 0)
         return self._order._replace(

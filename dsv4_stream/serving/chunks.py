@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Sequence
-from typing import Final, Literal, NamedTuple
+from typing import Final, Literal, NamedTuple, final
 
 from dsv4_stream.dialects import DSML, EOS, THINK_END
 from dsv4_stream.segments import Segment
@@ -20,16 +20,27 @@ class Logprob(NamedTuple):
     rivals: Sequence["Logprob"] = ()  # the likeliest tokens at its place
 
 
-class Chunk(NamedTuple):
+@final
+class Chunk:
     """The next part of a completion. Its counts are the completion's so far, where known."""
 
-    text: str = ""
-    ending: Ending | None = None
-    token_ids: list[int] | None = None
-    logprobs: Sequence[Logprob] = ()
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    cached_tokens: int | None = None
+    def __init__(
+        self,
+        text: str = "",
+        ending: Ending | None = None,
+        token_ids: list[int] | None = None,
+        logprobs: Sequence[Logprob] = (),
+        prompt_tokens: int | None = None,
+        completion_tokens: int | None = None,
+        cached_tokens: int | None = None,
+    ) -> None:
+        self.text = text
+        self.ending = ending
+        self.token_ids = token_ids
+        self.logprobs = logprobs
+        self.prompt_tokens = prompt_tokens
+        self.completion_tokens = completion_tokens
+        self.cached_tokens = cached_tokens
 
 
 def sampled_segments(text: str) -> list[Segment]:

@@ -1,60 +1,20 @@
 """The server-sent events of a completion, to chunks. This runs for every token."""
 
 from collections.abc import Sequence
-from typing import Any
-
-from pydantic import TypeAdapter
-from typing_extensions import TypedDict
+from typing import Any, Final, final
 
 from dsv4_stream.gateway.backends.failures import refusal
+from dsv4_stream.gateway.backends.fields import Frame, read_frame
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.serving.chunks import Chunk, Ending, Logprob
 
-_LONGEST_LINE = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids
-_ENDINGS: dict[str, Ending] = {"stop": "stop", "length": "length", "repetition": "length"}
-_NUMERICAL_FAILURE = "NaN happened"  # SGLang reports it as a stop string
-_LEAST_LOGPROB = -9999.0  # as at OpenAI, since JSON has no infinity
+_LONGEST_LINE: Final = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids
+_ENDINGS: Final[dict[str, Ending]] = {"stop": "stop", "length": "length", "repetition": "length"}
+_NUMERICAL_FAILURE: Final = "NaN happened"  # SGLang reports it as a stop string
+_LEAST_LOGPROB: Final = -9999.0  # as at OpenAI, since JSON has no infinity
 
 
-class _Choice(TypedDict, total=False):
-    text: str | None
-    token_ids: list[int] | None
-    logprobs: dict[str, Any] | None
-    finish_reason: str | None
-    stop_reason: object  # vLLM
-    matched_stop: object  # SGLang
-
-
-class _PromptDetails(TypedDict, total=False):
-    cached_tokens: int | None
-
-
-class _Usage(TypedDict, total=False):
-    prompt_tokens: int | None
-    completion_tokens: int | None
-    prompt_tokens_details: _PromptDetails | None
-
-
-class _Timings(TypedDict, total=False):
-    """llama-server's running usage."""
-
-    cache_n: int
-    prompt_n: int
-    predicted_n: int
-
-
-class _Frame(TypedDict, total=False):
-    choices: list[_Choice] | None
-    usage: _Usage | None
-    timings: _Timings | None
-    error: Any
-    object: Any
-
-
-# Quicker than reading all the JSON, since it builds only these fields.
-_read_frame = TypeAdapter(_Frame).validator.validate_json
-
-
+@final
 class FrameReader:
     def __init__(self, key: str | None, rivals: int) -> None:
         self._key = key
@@ -76,7 +36,7 @@ class FrameReader:
                 continue
             field, _, value = line.partition(":")
             if field == "data" and value.strip() not in ("", "[DONE]"):
-                frame = _read_frame(value)
+                frame = read_frame(value)
                 if frame.get("error") or frame.get("object") == "error":
                     raise refusal(value, self._key)
                 chunks.append(_chunk(frame, self._rivals))
@@ -84,7 +44,7 @@ class FrameReader:
                 raise refusal(value, self._key)
 
 
-def _chunk(frame: _Frame, rivals: int) -> Chunk:
+def _chunk(frame: Frame, rivals: int) -> Chunk:
     text, ending, ids = "", None, None
     logprobs: Sequence[Logprob] = ()
     if choices := frame.get("choices"):
