@@ -16,11 +16,13 @@ from dsv4_stream import PromptTokenizer
 from dsv4_stream.chat import ChatRequest
 
 LENGTH = 200
+# How long each tool result is, by the tokens that the whole request then has.
+RESULT_TOKENS = {"18k": 120, "40k": 570}
 
 
-def conversation():
+def conversation(**options):
     """An agent's history in which no text comes twice, or a cache would hit within one request."""
-    body = workloads.conversation(LENGTH)
+    body = workloads.conversation(LENGTH, **options)
     for number, message in enumerate(body["messages"]):
         for key in ("content", "reasoning_content"):
             if message.get(key):
@@ -39,8 +41,9 @@ def with_empty_cache():
 
 @pytest.mark.parametrize("side", ["dsv4_stream", "recipe"])
 @pytest.mark.parametrize("workload", ["one more round", "first sight"])
-def test_body_to_ids(measure, workload, side):
-    body = {**conversation(), "reasoning_effort": "low"}
+@pytest.mark.parametrize("size", RESULT_TOKENS)
+def test_body_to_ids(measure, size, workload, side):
+    body = {**conversation(result_tokens=RESULT_TOKENS[size]), "reasoning_effort": "low"}
     request = json.dumps(body).encode()
     previous = json.dumps({**body, "messages": body["messages"][:-4]}).encode()
     encoding = deepseek_recipe.DeepseekV4Encoding().with_tokenizer(recipe.tokenizer())
@@ -59,7 +62,7 @@ def test_body_to_ids(measure, workload, side):
 
     assert ours(make()) == theirs(None)
     timed = (make, ours) if side == "dsv4_stream" else (object, theirs)
-    measure("body to ids", workload, side, *timed, LENGTH)
+    measure("body to ids", f"{size}, {workload}", side, *timed, LENGTH)
 
 
 class PlainTokenizer:

@@ -65,10 +65,10 @@ def completion(name):
     return split(COMPLETIONS[name]())
 
 
-def conversation(length):
+def conversation(length, result_tokens=120):
     """A request body with an agent's history of `length` messages."""
     messages = [{"role": "system", "content": "You maintain the importer."}]
-    reasoning, result = sample("english.md", 60), sample("page.html", 120)
+    reasoning, result = sample("english.md", 60), sample("page.html", result_tokens)
     while len(messages) < length:
         call_id = f"call_{len(messages)}"
         arguments = json.dumps({"command": f"sed -n {len(messages)}p import.log", "timeout": 30})
