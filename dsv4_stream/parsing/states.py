@@ -11,7 +11,7 @@ class State(str, Enum):
     CONTENT = "content"
     AFTER_DEBRIS = "after_debris"  # prose, just after markup that was dropped
     AFTER_WRAPPER = "after_wrapper"  # a block, if an invoke comes next
-    AFTER_MENTION = "after_mention"  # an invoke in mid-line: a draft, if a parameter comes next
+    AFTER_MENTION = "after_mention"  # an invoke in mid-line: a draft, if its body comes next
     AFTER_HEADER = "after_header"  # an invented turn, if a think tag comes next
     TOOL_CALLS = "tool_calls"  # in a block, between invokes
     INVOKE = "invoke"  # in an invoke, between parameters

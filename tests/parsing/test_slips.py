@@ -34,6 +34,14 @@ def test_every_slip_of_a_turn(calls):
     assert verdicts["kept"] >= 0.8 * verdicts.total() > 500
 
 
+@pytest.mark.parametrize("dialect", ["v4", "v4.1"])
+@pytest.mark.parametrize("token", ["</dsml:", "<｜Assistant｜>", "!</", " `<"])
+def test_tokens_that_look_like_markup_where_no_schema_helps(token, dialect):
+    calls = [("g", {}), ("f", {"a": "x", "b": 0, "c": ""})]
+    for text in slips.slips(calls, [token], dialect):
+        check(text, calls, [tool("f"), tool("g")], dialect)
+
+
 # A value that begins with the end of a tag makes two turns one token apart, so none does.
 texts = st.lists(
     st.sampled_from(["a", "ls -l", "3", "true", "漢", " ", "\n", ".", '"x"', "`", "/", "{", "a>b"])

@@ -14,7 +14,9 @@ _WRAPPER: Final = rf"{DSML} ?{any_of(words_of(Kind.WRAPPER))}>"
 _TOKEN: Final = rf"\s*(?:(?:(?!{DSML}|</)\S){{1,128}}\s*)?"
 _ANY_TOKEN: Final = r"\s*(?:\S{1,128}\s*)?"
 _CLOSER_WRECK: Final = re.compile(rf"</(?:{DSML}(?: ?{_WORD}>?)?{_TOKEN}>?|{_TOKEN}{_WORD}>)\Z")
-_CLOSER_TAIL: Final = re.compile(rf"(?:{_WORD}>|</{DSML}[^<>]*>?\W*)\Z")
+_CLOSER_TAIL: Final = re.compile(
+    rf"(?:{_WORD}>|</{DSML}(?:[^<>]*>?\W*|(?: ?{_WORD})?{_ANY_TOKEN}>?))\Z"
+)
 _HALF_A_CLOSER: Final = re.compile(r"</[^\w\s]*\s*\Z|</\s+[^\w\s]+\Z")
 _OPENER_WRECK: Final = re.compile(
     rf"\r?\n(?:<{_ANY_TOKEN}|{_ANY_TOKEN}{DSML} ?)(?<!<{DSML})(?<!<{DSML} )"

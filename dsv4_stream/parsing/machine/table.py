@@ -113,7 +113,7 @@ TABLE: Final[dict[State, list[Rule]]] = {
     ],
     State.AFTER_MENTION: [
         on(Kind.SPACE, wait),
-        on(Kind.PARAMETER, blocks.parameter_after_mention, State.TOOL_CALLS, *PROSE),
+        on((Kind.PARAMETER, Kind.INVOKE_END), blocks.body_after_mention, State.TOOL_CALLS, *PROSE),
         on(OTHERWISE, prose.mention, *PROSE),
     ],
     State.AFTER_WRAPPER: [

@@ -34,8 +34,8 @@ def invoke_in_prose(turn: Turn, tag: Tag) -> State:
     return open_invoke(turn, tag)
 
 
-def parameter_after_mention(turn: Turn, tag: Tag) -> State:
-    """An invoke in mid-line has parameters, on lines of their own. Read it again as a draft."""
+def body_after_mention(turn: Turn, tag: Tag) -> State:
+    """An invoke in mid-line goes on, on a line of its own. Read it again as a draft."""
     if "\n" not in turn.tape.gap(tag):
         return prose.mention(turn, tag)
     index = turn.tape.after_last_tag() - 1

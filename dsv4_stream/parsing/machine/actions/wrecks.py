@@ -95,7 +95,8 @@ def _in_invoke(turn: Turn, text: str, follows: Kind) -> State | None:
         return invokes.begin_value(turn, opener, _pass(turn, opener.end))
     if call.is_empty and text.startswith("{"):
         return None
-    if follows in (Kind.PARAMETER, Kind.INVOKE_END) and _is_junk(text) and not _has_letter(text):
+    is_no_value = text.rstrip() == ASSISTANT or (len(text.split()) == 1 and not _has_letter(text))
+    if follows in (Kind.PARAMETER, Kind.INVOKE_END) and is_no_value:
         turn.output.fault(FaultKind.DAMAGED_TAG, offset, text)
         return State.INVOKE
     first = turn.tape.tag_after(turn.wreck.start - 1)
@@ -154,7 +155,8 @@ def _pass(turn: Turn, offset: int) -> str:
 
 def _is_junk(text: str) -> bool:
     """Whether it is no more than a stray token. A header with more may begin an invented turn."""
-    return len(text.split()) == 1 and (ASSISTANT not in text or text.rstrip() == ASSISTANT)
+    is_one = len(text.split()) == 1 or not _has_letter(text)
+    return is_one and (ASSISTANT not in text or text.rstrip() == ASSISTANT)
 
 
 def _has_letter(text: str) -> bool:
