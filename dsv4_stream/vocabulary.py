@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import hashlib
 import json
+import operator
 import os
 from collections.abc import Iterable, Mapping
 from pathlib import Path
@@ -37,7 +38,7 @@ class TokenTable:
         return _find_table, (self.fingerprint, self.path)
 
     def bytes_of(self, token_id: SupportsIndex) -> bytes:
-        token = self.tokens.get(token_id.__index__())
+        token = self.tokens.get(operator.index(token_id))
         if token is None:
             raise ValueError(f"unknown token id {token_id}: is this the model's own tokenizer?")
         return token

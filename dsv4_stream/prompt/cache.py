@@ -36,17 +36,16 @@ class IdCache:
         """The ids of each segment. Those that are missing come from one call of `tokenize`."""
         young = self._young
         found: list[Any] = []
-        misses: list[int] = []
-        for segment in segments:
-            text = segment[0]
-            ids = controls[text] if segment[1] else young.get(text)
+        misses: dict[int, str] = {}
+        for text, is_control in segments:
+            ids = controls[text] if is_control else young.get(text)
             if ids is None:
-                misses.append(len(found))
+                misses[len(found)] = text
             found.append(ids)
         if misses:
-            fresh = self._fetch([segments[index][0] for index in misses], tokenize)
-            for index in misses:
-                found[index] = fresh[segments[index][0]]
+            fresh = self._fetch(list(misses.values()), tokenize)
+            for index, text in misses.items():
+                found[index] = fresh[text]
         return found
 
     def _fetch(self, texts: list[str], tokenize: Tokenize) -> dict[str, Ids]:

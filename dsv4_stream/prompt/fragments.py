@@ -16,13 +16,15 @@ def to_segments(fragments: list[str], mends_surrogates: bool = False) -> list[Se
     segments: list[Any] = []
     text = ""
     for fragment in fragments:
-        if type(fragment) is Control:
+        if type(fragment) is str:
+            text += fragment
+        elif type(fragment) is Control:
             if text:
                 segments.append(_text_segment(text, mends_surrogates))
                 text = ""
             segments.append(fragment.segment)
         else:
-            text += fragment
+            text += "".join([fragment])  # a caller's subclass may have its own idea of `+`
     if text:
         segments.append(_text_segment(text, mends_surrogates))
     return segments

@@ -186,6 +186,12 @@ def test_padding_after_the_end_is_ignored(vocabulary, options):
     assert parser.feed_ids((-1, 5)) == []
 
 
+@pytest.mark.parametrize("ids", [[[500, 501]], [1.0], [500, None]])
+def test_what_is_no_id_is_a_type_error(vocabulary, ids):
+    with pytest.raises(TypeError, match="cannot be interpreted as an integer"):
+        StreamParser("chat", vocabulary=vocabulary).feed_ids(ids)
+
+
 def test_reasoning_ended_by_text_keeps_its_count(vocabulary):
     parser = StreamParser("thinking", vocabulary=vocabulary)
     parser.feed_ids(array.array("q", encode("One two three")))

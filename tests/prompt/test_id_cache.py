@@ -1,6 +1,7 @@
 """The cache of texts' ids: what it spares, what it forgets, and that no result depends on it."""
 
 import copy
+import gc
 import pickle
 import random
 import tracemalloc
@@ -52,9 +53,10 @@ def test_a_text_in_use_outlives_the_others():
 @pytest.mark.parametrize("length", [1, 1000])
 def test_memory_is_bounded(length):
     cache = IdCache(200_000)
+    gc.collect()  # or tuples come from free lists that earlier tests left, unseen
     tracemalloc.start()
     for number in range(5000):
-        find(cache, [f"{number}" + "京" * length], Batches())
+        find(cache, [f"{number:04}" + "京" * length], Batches())
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert 100_000 < peak < 220_000

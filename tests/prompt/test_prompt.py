@@ -214,3 +214,16 @@ def test_the_references_block_parser():
     assert reference.parse_tool_calls(start, text + EOS) == (len(text), closer, calls)
     with pytest.raises(FormatError):
         reference.parse_tool_calls(start, text[:-30])
+
+
+def test_a_subclass_of_str_is_only_its_text():
+    class Escaping(str):
+        def __radd__(self, other):
+            return other.replace("<", "&lt;") + str(self)
+
+    def conversation(kind):
+        return [{"role": "system", "content": kind("Hi")}, {"role": "tool", "content": kind("ok")}]
+
+    segments = encode_segments(conversation(Escaping), "chat")
+    assert segments == encode_segments(conversation(str), "chat")
+    assert {type(text) for text, is_control in segments if not is_control} == {str}
