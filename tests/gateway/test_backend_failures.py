@@ -39,6 +39,7 @@ def test_a_backend_error(served, new_log, backend, stream, theirs, ours):
         text_frame("", "abort"),
         text_frame("", "stop", matched_stop="NaN happened"),
         text_frame("a", token_ids=[[1]]),
+        text_frame("a", logprobs={"content": [{"token": "a", "logprob": 0, "bytes": 10**30}]}),
     ],
 )
 def test_a_backend_that_dies_never_gives_a_clean_stop(served, backend, stream, ending):

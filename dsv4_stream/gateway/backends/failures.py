@@ -10,7 +10,7 @@ from pydantic_core import from_json
 from dsv4_stream.gateway.backends.interface import InvalidTextError
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError, overloaded
 
-_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError)
+_UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 FAILURES = (asyncio.TimeoutError, aiohttp.ClientError, *_UNREADABLE)
 
 _LONGEST_MESSAGE = 500
