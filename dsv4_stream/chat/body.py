@@ -7,8 +7,8 @@ from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError as RequestError
 from dsv4_stream.serving.bodies import (
+    AnyMapping,
     Items,
-    Record,
     Sampling,
     Shape,
     Stops,
@@ -17,7 +17,7 @@ from dsv4_stream.serving.bodies import (
     ToolName,
     if_text,
     only,
-    record,
+    strict_fields,
 )
 
 MOST_CHOICES = 16
@@ -31,7 +31,7 @@ class ContentPart(Shape):
     refusal: str = ""
 
 
-@record
+@strict_fields
 class CalledFunction(TypedDict, total=False):
     name: str | None
     arguments: Any
@@ -39,22 +39,22 @@ class CalledFunction(TypedDict, total=False):
     namespace: Namespace
 
 
-@record
+@strict_fields
 class ChatCall(TypedDict, total=False):
     id: str | None
-    function: Record[CalledFunction] | None
-    custom: Record[CalledFunction] | None
+    function: AnyMapping[CalledFunction] | None
+    custom: AnyMapping[CalledFunction] | None
     namespace: Namespace
 
 
-@record
+@strict_fields
 class ChatMessage(TypedDict, total=False):
     role: Required[Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]]
     content: TextOrItems[ContentPart] | None
     refusal: Any
     reasoning_content: str | None
     reasoning: str | None
-    tool_calls: Items[Record[ChatCall]] | None
+    tool_calls: Items[AnyMapping[ChatCall]] | None
     tool_call_id: str | None
     prefix: bool | None
     function_call: Annotated[Any, only(None, because="use tool_calls instead")]
@@ -131,7 +131,7 @@ _NoGrammar = Annotated[Any, only(because="use response_format or strict tools in
 
 class ChatBody(Sampling):
     model: str = ""
-    messages: Annotated[Items[Record[ChatMessage]], Field(min_length=1)]
+    messages: Annotated[Items[AnyMapping[ChatMessage]], Field(min_length=1)]
     stream: bool = False
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None

@@ -19,7 +19,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.serving.chunks import Logprob
-from dsv4_stream.serving.frames import Template, compact, quote_ascii, read_frames
+from dsv4_stream.serving.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
 from dsv4_stream.serving.usage import Usage
@@ -76,7 +76,8 @@ class ChunkWriter:
         self._reasoning_head = f'{self._head}"content":null,"{reasoning_key}":'
         self._content_head = f'{self._head}"{reasoning_key}":null,"content":'
         self._reasoning = Template(self._reasoning_head, _DELTA_END)
-        self._content = self._arguments = Template(self._content_head, _DELTA_END)
+        self._content = Template(self._content_head, _DELTA_END)
+        self._arguments = UNSET
         self._has_begun = False
         self._calls_sent = 0
         self._speller = ArgumentSpeller()
@@ -144,7 +145,7 @@ class ChunkWriter:
         return b"".join(frames)
 
     def _frame(self, event: Event) -> str:
-        """That of an event which is no delta, if it has one."""
+        """The frame, if any, of a call's start or end, or of `Finish`."""
         if isinstance(event, ToolCallStart):
             self._holds_call = self._whole_calls or event.name in self._custom_tools
             return "" if self._holds_call else self._open_call(event.name, self._speller.open())

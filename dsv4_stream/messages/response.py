@@ -20,7 +20,14 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.frames import Template, compact, load_arguments, quote_ascii, read_frames
+from dsv4_stream.serving.frames import (
+    UNSET,
+    Template,
+    compact,
+    load_arguments,
+    quote_ascii,
+    read_frames,
+)
 from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -32,7 +39,6 @@ _UNENDED_CALL: Final = 3
 _ENDED_CALL: Final = 4
 
 _DELTA_END: Final = "}}\n\n"
-_NO_DELTA: Final = Template("", "")
 _PING: Final = 'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP: Final = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
@@ -61,7 +67,7 @@ class MessageWriter:
         self._open = _NONE
         self._index = -1
         self._calls_sent = 0
-        self._delta = _NO_DELTA
+        self._delta = UNSET
         self._speller = ArgumentSpeller()
 
     def sse(self, events: Iterable[Event]) -> bytes:

@@ -26,7 +26,8 @@ from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
 from dsv4_stream.segments import Segment
 
-# Where plain text goes. For the last four the machine would only wrap it in a delta.
+# Where plain text goes, in an order that is relied on. For the last four
+# the machine would only wrap it in a delta.
 _CAREFULLY: Final = 0  # through every check: the turn is over, or has a limit
 _TO_MACHINE: Final = 1
 _TO_REASONING: Final = 2

@@ -21,7 +21,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.frames import Template, compact, read_frames
+from dsv4_stream.serving.frames import UNSET, Template, compact, read_frames
 from dsv4_stream.serving.tools import OfferedTool, by_model_name
 from dsv4_stream.serving.usage import Usage, read_usage
 
@@ -84,7 +84,7 @@ class ResponseWriter:
         self._carries = _NOTHING
         self._pieces: list[str] = []
         self._delta_head = ""
-        self._template = Template("", "")  # of a delta, up to the last two digits of its number
+        self._template = UNSET  # of a delta, up to the last two digits of its number
         self._template_end = 0  # the first number that it does not fit
 
     def sse(self, events: Iterable[Event]) -> bytes:
@@ -151,8 +151,8 @@ class ResponseWriter:
             hundreds = number // 100
             self._template = Template(self._delta_head, f',"sequence_number":{hundreds or ""}')
             self._template_end = (hundreds + 1) * 100
-        last = _LAST_DIGITS[number - self._template_end + 100]
-        return self._template.fill(text, last if number >= 10 else last[1:])
+        end = _LAST_DIGITS[number % 100]
+        return self._template.fill(text, end if number >= 10 else end.removeprefix(b"0"))
 
     def _open_reasoning(self) -> bytes:
         if self._as_summary:

@@ -47,7 +47,7 @@ class Shape(BaseModel):
 
 
 # For a TypedDict, which is checked several times as fast as a `Shape`. Its fields must allow null.
-record = with_config(ConfigDict(strict=True))
+strict_fields = with_config(ConfigDict(strict=True))
 
 
 def only(*accepted: object, because: str) -> AfterValidator:
@@ -76,8 +76,8 @@ def _pass_text(value: object, check: Callable[[object], object]) -> object:
 
 # Only the first error is reported, and a million more would cost gigabytes.
 Items = Annotated[list[_T], Field(fail_fast=True)]
-# Any mapping will do for a `record`, as for a `Shape`.
-Record = Annotated[_T, Field(strict=False)]
+# Any mapping will do for such a TypedDict, as for a `Shape`.
+AnyMapping = Annotated[_T, Field(strict=False)]
 # A string as it is, or a list. Check for `str` before using it as a list.
 TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
 ToolName = Annotated[str, AfterValidator(_check_name)]

@@ -29,6 +29,9 @@ class Template:
         return frame + rest if rest else frame
 
 
+UNSET: Final = Template("", "")  # until a writer has opened what its deltas belong to
+
+
 def read_frames(frames: bytes) -> list[dict[str, Any]]:
     """The objects in frames that a writer made."""
     lines = [line for line in frames.splitlines() if line.startswith(b"data: {")]

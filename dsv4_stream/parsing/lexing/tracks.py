@@ -86,21 +86,22 @@ def _lay_tags() -> None:
 
 
 def _link_beginnings() -> None:
-    """Most characters show a beginning to be text. Some lengthen it, or are another."""
+    """Say what is held after each character. Most show a beginning to be plain text."""
     for start in _SHORT_STARTS:
+        sequels = [each[-1] for each in STARTS if each[:-1] == start and each.isascii()]
         for lead in _LEADS:
-            step = BEGINNINGS[lead + start]
-            step.is_beginning = True
-            step.after = after = [START] * 128
             open_lead = "" if start else lead
-            after[ord("\n")] = BEGINNINGS[(open_lead + "\n")[-2:]]
-            after[ord("<")] = BEGINNINGS[open_lead + "<"]
-            after[ord("\r")] = OFF_TRACK
-            after[ord("?")] = OFF_TRACK if start else START
-    for longer in STARTS:
-        for lead in _LEADS if longer.isascii() else ():
-            after = BEGINNINGS[lead + longer[:-1]].after
-            after[ord(longer[-1])] = BEGINNINGS.get(lead + longer, OFF_TRACK)
+            held = {
+                "\n": BEGINNINGS[(open_lead + "\n")[-2:]],
+                "<": BEGINNINGS[open_lead + "<"],
+                "\r": OFF_TRACK,
+                "?": OFF_TRACK if start else START,  # it may stand for a bar of the marker
+                **{each: BEGINNINGS.get(lead + start + each, OFF_TRACK) for each in sequels},
+            }
+            step = BEGINNINGS[lead + start]
+            step.is_beginning, step.after = True, [START] * 128
+            for character, then in held.items():
+                step.after[ord(character)] = then
     OFF_TRACK.after = [OFF_TRACK] * 128
 
 
