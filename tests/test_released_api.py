@@ -1,7 +1,9 @@
 """What programs written against version 0.1 rely on. Add to these lists; never take away."""
 
+import copy
 import importlib
 import inspect
+import pickle
 import subprocess
 import sys
 
@@ -155,6 +157,17 @@ def test_members_and_constants():
     assert (request.model, request.stream, request.max_tokens) == ("m", False, 5)
     assert request.sampling == {"seed": 1}
     assert "".join(segment.text for segment in request.segments) == request.prompt
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda it: pickle.loads(pickle.dumps(it))])
+def test_a_request_can_be_handed_to_another_process(duplicate):
+    function = {"name": "f", "arguments": "{}"}
+    messages = [{"role": "assistant", "tool_calls": [{"function": function}]}, {"role": "tool"}]
+    body = {"messages": messages, "tools": [{"function": {"name": "f"}}], "stop": "b"}
+    request = look_up("chat", "ChatRequest").parse(body)
+    twin = duplicate(request)
+    assert twin.segments == request.segments
+    assert twin.parser().feed("</think>abc") == request.parser().feed("</think>abc")
 
 
 @pytest.mark.parametrize("command", FLAGS)

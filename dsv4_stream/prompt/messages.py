@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final, final
 
+from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.errors import PromptError
 
 # As a `response_format`: any JSON object will do.
@@ -11,6 +12,7 @@ JSON_MODE: Final = {"type": "json_object"}
 
 
 @final
+@mypyc_attr(serializable=True)
 class Tool:
     """A tool that is offered. `name` is what the model reads, so with its namespace, if any."""
 
@@ -24,6 +26,7 @@ class Tool:
 
 
 @final
+@mypyc_attr(serializable=True)
 class ToolCall:
     """An earlier call. `arguments` is JSON text, what such text holds, or None for none."""
 
@@ -34,6 +37,7 @@ class ToolCall:
 
 
 @final
+@mypyc_attr(serializable=True)
 class Message:
     """One message. `call_id` names the call that a `tool` message answers."""
 
