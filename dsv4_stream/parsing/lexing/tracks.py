@@ -3,6 +3,9 @@
 A *head* runs from a tag's line breaks to its end, or to the quote before its name.
 A *tail* runs from the quote after a name to the end. Whatever leaves these tracks
 is read by the lexer's general rules, which give the same result.
+
+A *beginning* is a step too short to tell from plain text. Each knows what is held
+after any character, so the `<`s and line breaks of code need no search either.
 """
 
 from __future__ import annotations
@@ -105,7 +108,7 @@ def _link_beginnings() -> None:
     OFF_TRACK.after = [OFF_TRACK] * 128
 
 
-# What is held back because it is too short to tell from a tag: line breaks, `<`, `</t` and so on.
+# Line breaks, `<`, `</t` and so on.
 BEGINNINGS: Final = {
     lead + start: find_step((_HEAD, lead + start)) for lead in _LEADS for start in _SHORT_STARTS
 }
