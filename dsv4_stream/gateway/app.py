@@ -14,6 +14,7 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from dsv4_stream.gateway import metrics
+from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, overloaded
 from dsv4_stream.gateway.log import log, name_request, request_id
 from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
@@ -88,7 +89,7 @@ class Gateway:
 
     async def _ready(self, _request: web.Request) -> web.Response:
         try:
-            await asyncio.wait_for(self.service.backend.models(), _SECONDS_TO_BE_READY)
+            await within(_SECONDS_TO_BE_READY, self.service.backend.models())
         except (ApiError, asyncio.TimeoutError) as error:
             # Without the backend's own words, since this route needs no key.
             raise ApiError(503, "not_ready", str(error) or "the backend is silent") from None
@@ -126,7 +127,7 @@ class Gateway:
         if (request.content_length or 0) > _MOST_BODY_BYTES:
             raise ApiError(413, "request_too_large", too_large)
         try:
-            return await asyncio.wait_for(request.read(), self.patience.timeout)
+            return await within(self.patience.timeout, request.read())
         except web.HTTPRequestEntityTooLarge:
             raise ApiError(413, "request_too_large", too_large) from None
         except asyncio.TimeoutError:

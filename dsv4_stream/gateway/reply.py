@@ -10,6 +10,7 @@ from aiohttp import web
 
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway import metrics
+from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.protocols import Protocol
 from dsv4_stream.gateway.service import Choice, Job
@@ -69,7 +70,9 @@ class Reply:
             await self._watch(answering)
             return answering.result()
         finally:
-            answering.cancel()
+            # If it has failed just as the client left, no one is there to be told.
+            if not answering.cancel() and not answering.cancelled():
+                answering.exception()
 
     async def fail(self, error: ApiError) -> web.StreamResponse:
         if self._stream is None:
@@ -161,7 +164,7 @@ class Reply:
 
     async def _in_time(self, writing: Awaitable[None]) -> None:
         try:
-            await asyncio.wait_for(writing, self._patience.timeout)
+            await within(self._patience.timeout, writing)
         except asyncio.TimeoutError:
             raise self._hang_up() from None
 

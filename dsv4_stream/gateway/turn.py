@@ -8,6 +8,7 @@ from contextlib import suppress
 from dsv4_stream.events import AnyEvent, Finish
 from dsv4_stream.gateway import metrics
 from dsv4_stream.gateway.backends.interface import Backend, Completion, InvalidTextError, Order
+from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
 from dsv4_stream.gateway.log import log
 from dsv4_stream.gateway.prompts import write_prompt
@@ -92,7 +93,7 @@ class Turn:
             await emit(steering.feed(chunks))
         # The completion is whole, so no failure from here on concerns the client.
         with suppress(ApiError, asyncio.TimeoutError):
-            await asyncio.wait_for(self._read_usage(completion), _SECONDS_FOR_USAGE)
+            await within(_SECONDS_FOR_USAGE, self._read_usage(completion))
 
     async def _read_usage(self, completion: Completion) -> None:
         while not self._steering.wants_no_more and (chunks := await completion.read()):

@@ -15,6 +15,7 @@ from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
 from dsv4_stream.gateway.backends.frames import FrameReader
 from dsv4_stream.gateway.backends.interface import Completion, Order
 from dsv4_stream.gateway.backends.stream import CompletionStream
+from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
 from dsv4_stream.gateway.log import request_id, warn_once
 
@@ -156,7 +157,7 @@ class HttpBackend:
 
     async def _in_time(self, exchange: Awaitable[_T]) -> _T:
         try:
-            return await asyncio.wait_for(exchange, self._timeout)
+            return await within(self._timeout, exchange)
         except FAILURES as failure:
             raise explain(failure, self._timeout) from None
 
