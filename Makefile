@@ -9,7 +9,7 @@ PURE := PYTHONPATH=$(abspath $(VENV))/pure
 SOURCES := pyproject.toml setup.py $(shell find dsv4_stream -name __pycache__ -prune -o -print)
 LLAMA_SERVER ?= $(abspath $(ENGINES))/llama/bin/llama-server
 
-.PHONY: demo test lint pytest pytest-compiled pytest-pure test-long test-agents test-engines fuzz bench bench-load docs clean
+.PHONY: demo test lint pytest pytest-installed pytest-pure test-long test-agents test-engines fuzz bench bench-load docs clean
 
 demo: $(VENV)/installed
 	$(BIN)/dsv4-stream demo
@@ -22,10 +22,13 @@ lint: $(VENV)/installed $(VENV)/group-lint
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
 
-# Against the installed package, not the checkout: first compiled, then pure Python.
-pytest: pytest-compiled pytest-pure
+# Against the installed package, not the checkout: all tests compiled, then in pure Python
+# those of the code that has a way of its own for each build.
+pytest: pytest-installed
+	$(MAKE) pytest-pure TESTS='$(or $(TESTS),$(OF_EACH_BUILD))'
+OF_EACH_BUILD := tests/parsing tests/chat tests/test_vectors.py
 
-pytest-compiled: $(VENV)/installed $(VENV)/group-test
+pytest-installed: $(VENV)/installed $(VENV)/group-test
 	$(BIN)/pytest $(ON_ALL_CORES) $(TESTS)
 
 pytest-pure: $(VENV)/installed $(VENV)/pure $(VENV)/group-test
