@@ -1,5 +1,7 @@
 """The gateway in front of vLLM and SGLang, with a script in place of the model."""
 
+import json
+
 import openai
 import pytest
 from real_tokenizer import encode
@@ -88,7 +90,12 @@ def test_a_long_prefill_is_covered(engine):
     engine.say(Reply("</think>Late.", delay=5))
     with gateway("--backend", engine.url, "--keep-alive", 0.1) as served:
         body = send(served, {**QUESTION, "stream": True})[1].read()
-    assert body.index(b": keep-alive") < body.index(b"Late") < body.index(b"[DONE]")
+    # How the answer is cut into deltas depends on how many tokens the engine sends at once.
+    _, keep_alive, rest = body.partition(b": keep-alive")
+    chunks = [json.loads(line[6:]) for line in rest.splitlines() if line.startswith(b"data: {")]
+    assert keep_alive
+    assert accumulate(chunks)["content"] == "Late."
+    assert body.endswith(b"data: [DONE]\n\n")
 
 
 @pytest.mark.parametrize("thought", ["Hm.", "To the END of it."])
