@@ -27,6 +27,7 @@ AWKWARD = {
     "damaged openers and closers": lambda n: block(CALL.replace("parameter", "param") * n),
     "wrecked closers": lambda n: block(CALL.replace(dsml("/§parameter"), "/_parameter") * n),
     "fresh starts": lambda n: (INVOKE + OPENER + "ls</think>") * n + block(CALL),
+    "quoted openers": lambda n: INVOKE + OPENER + dsml('</§>\n<§param name="a" string="') * n + END,
     "markers": lambda n: dsml("§§tool_calls> ｜DS ") * n,
     "foreign calls": lambda n: '<tool_call>{"name": "\n' * n,
     "calls": lambda n: block(CALL * n),

@@ -1,13 +1,16 @@
 """The rules of recovery on input that the vectors do not hold."""
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
-from support import EOS, block, dsml, invoke, outcome, parameter
+from support import EOS, TOOLS, block, dsml, invoke, outcome, parameter, run, tool
 
 from dsv4_stream import Limits
 
 QUOTED_TURN = "Hm.</think>" + block(RM)
 FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
+TIMEOUT = parameter("timeout", 3, "false")
 ANT = '<invoke name="compile">\n</invoke>'
 
 CASES = {
@@ -158,19 +161,59 @@ CASES = {
         "",
         [],
     ),
+    **{
+        f"a value that runs into the next call: {lapse}, {slip}": (
+            f"{OPEN}{COMMAND}ls{lapse}{RM.replace(dsml(meant), dsml(slip))}</§tool_calls>",
+            "",
+            [],
+        )
+        for lapse in ("</§>\n</§invoke>\n", "</think>Again.\n\n<§tool_calls>\n")
+        for meant, slip in (
+            ("<§parameter", "<§param"),
+            ("<§parameter", "<parameter"),
+            ("</§parameter>", "</§parameter></§parameter>"),
+        )
+    },
+    "a swallowed parameter that the next call has too": (
+        f"{OPEN}{COMMAND}ls{TIMEOUT}" + invoke("shell", parameter("command", "rm"), TIMEOUT),
+        "",
+        ["ls", "rm"],
+    ),
+    **{
+        f"{arguments} after a self-closing invoke": (
+            block(dsml(f'<§invoke name="shell"/>\n{arguments}\n</§invoke>\n')),
+            "",
+            ["ls"],
+        )
+        for arguments in (
+            '<§param name="command" string="true">ls</§param>',
+            '<_parameter name="command" string="true">ls</§parameter>',
+            '{"command": "ls"}',
+        )
+    },
+    "a value in place of the string attribute": (
+        OPEN + '<§parameter name="command" string="ls"></§parameter>\n</§invoke>',
+        "",
+        [],
+    ),
+    "an invented turn after a call and a lone backtick": (
+        f"{block(LS)}\nRan `ls.<｜Assistant｜></think>{block(RM)}",
+        "",
+        ["ls"],
+    ),
     "a parameter glued to a fence": (
         OPEN + COMMAND + "```\nls\n```" + parameter("timeout", 3, "false") + "</§invoke>",
         "",
         ["```\nls\n```"],
     ),
     "false starts before the closer": (
-        block(invoke("shell", parameter("command", "ls</§param</§parameter\n"))),
+        block(invoke("shell", parameter("command", "ls</§param\r\n</§parameter\n"))),
         "",
         ["ls"],
     ),
     **{
         f"{tail} for a closer": (f"{OPEN}{COMMAND}ls{tail}\n</§invoke>", "", [])
-        for tail in ("</", "</command>", "<§parameter/>")
+        for tail in ("</", "</command>", "</think>", "<§parameter/>")
     },
     **{
         f"a file with {name}": (
@@ -180,6 +223,12 @@ CASES = {
         )
         for name, text in {
             "bare tags": f"<§invoke>\n<§parameter>x</§parameter>\n</§invoke>\n{RM}",
+            "a list of tags": "<§tool_calls>\n<§invoke>\n<§parameter>\n",
+            "a botched closer": '<§invoke name="f">\n<§parameter>\n</§invoke>\n',
+            "a forced call's prefill": f'"""</think>{OPEN}"""',
+            "a closer, a call and an opener": f"`</§parameter>` ends{block(RM)}\n`{COMMAND}`.",
+            "an opener, and then an invoke": f'`{COMMAND}` is in `<§invoke name="f">`.',
+            "an opener, and then a parameter": f"`{COMMAND}` as in\n{parameter('a', 1)}",
             "an opener and the marker": f"OPEN = '{COMMAND}'\nMARK = '§'\n",
         }.items()
     },
@@ -285,6 +334,31 @@ def test_content_and_calls(text, content, expected):
 def test_a_misspelt_closer_in_a_call_in_the_reasoning():
     events = parse("Go." + block(LS.replace("parameter>", ">")) + "\n</think>", "thinking")
     assert (outcome(events)["reasoning_content"], commands(events)) == ("Go.", ["ls"])
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "is_kept"),
+    [("```", "```py", True), ("</p>`;", "</b>`;", True), ("a = `x", "a = `y", False)],
+)
+def test_a_swallowed_parameter_between_backticks(old, new, is_kept):
+    edit = tool("edit", ["old", "new"], old="string", new="string")
+    text = block(invoke("edit", parameter("old", old).partition("</｜")[0], parameter("new", new)))
+    calls = outcome(parse(text, tools=[edit]))["tool_calls"]
+    assert [call["arguments"] for call in calls] == [{"old": old, "new": new}] * is_kept
+
+
+TAGS = ["§", "</think>", "<§tool_calls>", '<§invoke name="f">', COMMAND, "<§parameter>"]
+TAGS += ["</§parameter>", "</§invoke>", "</§tool_calls>"]
+MENTIONS = [
+    *[f"See `{tag}`.{end}" for tag in TAGS for end in " \n"],
+    *[f"```\n{text}\n```\n" for text in (block(RM), QUOTED_TURN, parameter("a", 1))],
+]
+
+
+@given(st.lists(st.sampled_from(MENTIONS), max_size=5).map("".join))
+def test_a_page_about_the_format_is_data(page):
+    text = block(invoke("shell", parameter("command", page)), LS)
+    assert commands(run(text, "chat", "stop", tools=TOOLS)) == [dsml(page), "ls"]
 
 
 def test_an_indented_parameter_ends_a_value_without_closer():

@@ -61,6 +61,9 @@ class Call:
         schema = self._schema()
         return schema is not None and schema.is_satisfied_by(self.arguments)
 
+    def count_as_repaired(self) -> None:
+        self.faults_before = -1
+
     def vouch(self) -> None:
         """A call that needed a repair stands only if the tools declare all of it."""
         if not (self.is_vouched() and all(self.allows(name) for name in self.arguments)):
@@ -74,6 +77,10 @@ class Call:
     def awaits(self, name: str) -> bool:
         schema = self._schema()
         return schema is not None and schema.lists(name) and name not in self.arguments
+
+    def requires(self, name: str) -> bool:
+        schema = self._schema()
+        return schema is not None and schema.requires(name)
 
     def listed_names(self) -> list[str]:
         schema = self._schema()
@@ -190,6 +197,9 @@ class Call:
         """Type a value whose `string` attribute is missing or damaged."""
         if not opener.string and debris.begins_with_rest_of_opener(text):
             self.mark_broken(FaultKind.RUNAWAY_NAME, opener.offset, opener.text)
+        if not text and opener.string.lower() not in ("", "true", "false"):
+            # The model may have put the value into the attribute.
+            self.mark_broken(FaultKind.MISSING_STRING_ATTR, opener.offset, opener.text)
         types = self.types(opener.name)
         if types == _STRING or (types == _OPTIONAL_STRING and text.strip() != "null"):
             return True

@@ -34,6 +34,9 @@ class Schema:
     def lists(self, name: str) -> bool:
         return name in self._properties
 
+    def requires(self, name: str) -> bool:
+        return name in self._required
+
     def allows(self, name: str) -> bool:
         """Whether a repaired call may have it. A sign at its edge may be the slip's."""
         takes_any = self._takes_others or not self._properties

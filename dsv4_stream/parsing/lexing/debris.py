@@ -1,11 +1,12 @@
 """Wrecked tags at the edges of a value, which must never become part of it."""
 
 import re
+from collections.abc import Callable
 from typing import Final
 
 from dsv4_stream.dialects import DSML, THINK_END, THINK_END_ALIAS
 from dsv4_stream.parsing.lexing.tags import Kind
-from dsv4_stream.parsing.lexing.words import any_of, words_of
+from dsv4_stream.parsing.lexing.words import WORDS, any_of, words_of
 
 _WORD: Final = any_of(words_of(Kind.PARAMETER))
 _STEM: Final = any_of([word[:5] for word in words_of(Kind.PARAMETER)])
@@ -25,11 +26,19 @@ _OPENER_WRECK: Final = re.compile(
 _OPENER_PARTS: Final = re.compile(rf'(?<![/｜]){_WORD} name|<{DSML} ?{_STEM}|" string="')
 _REST_OF_AN_OPENER: Final = re.compile(r'(?:[^"\n]*"|\S*\s*?)(?: string)?="(?:true|false)">')
 _QUOTED_TAG: Final = re.compile(rf"<{DSML}[^<>\r\n｜]*>|</{DSML} ?\w*>")
-_FALSE_STARTS: Final = re.compile(rf"(?:</{DSML}(?: ?{_STEM}\w*)?\n?)+\Z")
-_FRESH_BLOCK: Final = re.compile(rf"{any_of([THINK_END, THINK_END_ALIAS])}\s*<{_WRAPPER}\s*<")
+_FALSE_STARTS: Final = re.compile(rf"(?:</{DSML}(?: ?{_STEM}\w*)?(?:\r?\n)?)+\Z")
+_THINK_END: Final = any_of([THINK_END, THINK_END_ALIAS])
+_FRESH_BLOCK: Final = re.compile(rf"{_THINK_END}\s*<{_WRAPPER}\s*<")
 _WRAPPER_END: Final = re.compile(f"</{_WRAPPER}")
-_NEXT_OPENER: Final = re.compile(rf'</{DSML}[\w ]*>\r?\n<{DSML} ?\w* name="[^"]*" string="')
-_LAST_TAG: Final = re.compile(rf"(?:</|<{DSML}[^<>]*>?)\Z")
+_WAY_OUT: Final = re.compile(rf"{_THINK_END}|</{DSML}(?! ?{any_of(WORDS)}>)")
+_INVOKE: Final = re.compile(rf'<{DSML} ?\w* name="[^"<]*">')
+_OPENER_LINE: Final = re.compile(
+    rf'\n[ \t]*([^\s`]{{1,128}}?(?: ?{_STEM}\w*|(?= name="[^"\n]*" string="))) name="([^"\n]*)"'
+    '(?:>| string=")'
+)
+_ANY_CLOSER: Final = re.compile(rf"</(?:{DSML}|\S{{0,16}} ?{_STEM})")
+_REAL_TAG_AT_END: Final = re.compile(rf"</?{DSML}[^<>]*>\s*\Z")
+_LAST_TAG: Final = re.compile(rf"(?:</|<{DSML}[^<>]*>?|</([\w-]+)>)\Z")
 _LONGEST_TAIL: Final = 200
 
 
@@ -72,21 +81,35 @@ def start_of_false_starts(text: str) -> int:
     return found.start() if found else 0
 
 
-def may_end_in_closer(text: str, name: str) -> bool:
+def may_end_in_closer(text: str) -> bool:
     """Whether a value that has no closer ends in what may be an attempt at one."""
-    tail = text.rstrip()[-_LONGEST_TAIL:]
-    return _LAST_TAG.search(tail) is not None or tail.endswith(f"</{name}>")
+    last = _LAST_TAG.search(text.rstrip()[-_LONGEST_TAIL:])
+    return last is not None and (last[1] is None or "<" + last[1] not in text)
 
 
-def holds_another_start(value: str) -> bool:
-    """Whether a value's closer is rather that of a fresh block, or of a later parameter, in it."""
-    if DSML not in value:
-        return False
+def holds_open_block(value: str) -> bool:
+    """Whether the model began again in a value, and never closed that block."""
     fresh = max([found.end() for found in _FRESH_BLOCK.finditer(value)], default=-1)
-    if fresh >= 0 and not _WRAPPER_END.search(value, fresh):
-        return True
-    opener = _NEXT_OPENER.match(value, max(0, value.rfind("</" + DSML)))
-    return opener is not None and re.search(f"<{DSML} ?{_WORD} ", opener[0]) is None
+    return fresh >= 0 and not _WRAPPER_END.search(value, fresh)
+
+
+def ends_in_later_value(value: str, spelling: str, awaits: Callable[[str], bool]) -> bool:
+    """Whether the closer after `value` is rather that of a later parameter, which it swallowed.
+
+    It is if that one's opener is misspelt and still open. If the model had left the value,
+    at `</think>` or a misspelt closer, it is enough that the later invoke is still open.
+    """
+    openers = list(_OPENER_LINE.finditer(value))
+    if not openers:
+        return False
+    last = openers[-1]
+    before, after = value[: last.start()], value[last.end() :]
+    if _ANY_CLOSER.search(after):
+        is_closed_twice = after.count("</" + DSML) == 1 and after.rstrip().endswith(spelling + ">")
+        way_out = _WAY_OUT.search(before) if is_closed_twice else None
+        return way_out is not None and _INVOKE.search(before, way_out.end()) is not None
+    follows_tag = _REAL_TAG_AT_END.search(before[-_LONGEST_TAIL:]) is not None
+    return last[1] != "<" + spelling and (follows_tag or (DSML in last[1] and awaits(last[2])))
 
 
 def has_loose_marker(value: str) -> bool:

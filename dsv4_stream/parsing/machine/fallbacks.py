@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
-from typing import final
+from typing import Final, final
 
 from dsv4_stream.dialects import THINK_END, THINK_END_ALIAS
 from dsv4_stream.parsing.lexing import debris
@@ -13,6 +14,9 @@ from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.lexing.words import SPELLINGS
 from dsv4_stream.parsing.machine.parts import Survey
 from dsv4_stream.parsing.machine.turn import Turn
+
+# A backtick that is glued to the text before it, or one of a fence, opens no span.
+_OPEN_SPAN: Final = re.compile(r"""(?:\A|[\s(\["'*_]|[^\x00-\x7f])`[^`]*\Z""")
 
 
 def survey(turn: Turn) -> Survey:
@@ -32,17 +36,21 @@ def survey(turn: Turn) -> Survey:
         unpaired = closers.setdefault(lexeme.spelling, [])
         if lexeme.kind is Kind.CLOSER:
             unpaired.append(tag_follows or (len(unpaired) > 0 and unpaired[-1]))
-        elif lexeme.kind is Kind.PARAMETER and unpaired and unpaired.pop():
-            found.closed.add(lexeme.offset)
-        if lexeme.kind is Kind.CLOSER or (tag_follows and is_botched_closer(lexeme)):
-            of_any_spelling.append(tag_follows)
+            if tag_follows or lexeme.spelling == turn.value.opener.spelling:
+                of_any_spelling.append(tag_follows)
+        elif is_botched_closer(lexeme) and not (unpaired and lexeme.kind is Kind.PARAMETER):
+            found.botched.add(lexeme.offset)
+            if tag_follows:
+                of_any_spelling.append(True)
         elif lexeme.kind is Kind.PARAMETER:
+            if unpaired and unpaired.pop():
+                found.closed.add(lexeme.offset)
             if of_any_spelling and of_any_spelling.pop():
                 found.partnered.add(lexeme.offset)
             if lexeme.name in later_names:
                 found.reopened.add(lexeme.offset)
             later_names.add(lexeme.name)
-        elif lexeme.kind is Kind.INVOKE_END:
+        elif tag_follows and lexeme.kind in (Kind.INVOKE_END, Kind.INVOKE):
             later_names.clear()
         tag_follows = True
     if of_any_spelling and of_any_spelling.pop():
@@ -61,9 +69,10 @@ class Search:
         self.fresh_block = -1  # where the model began again, if that block ends the turn
         self._turn = turn
         self._opener = turn.value.opener
-        self._depth = 0  # quoted parameters that are open
+        self._quoted: list[Tag] = []  # the openers of quoted parameters that are open
         self._look_alikes: Counter[str] = Counter()  # open ones, by spelling
         self._in_block = False  # in an inner block, which runs to the first plain text
+        self._block_depth = 0  # how many were open where it began
         self._block_is_closed = False
 
     def finds_end(self) -> bool:
@@ -71,7 +80,7 @@ class Search:
         while True:
             lexeme = turn.tape.at(self.index)
             if isinstance(lexeme, str):
-                if self._depth == 0 and not lexeme.isspace():
+                if len(self._quoted) <= self._block_depth and not lexeme.isspace():
                     self._in_block, self.fresh_block = False, -1
             elif lexeme.start >= turn.survey.stop:
                 return False
@@ -82,8 +91,9 @@ class Search:
     def _is_end(self, tag: Tag) -> bool:
         self._follow_blocks(tag)
         following = self._turn.tape.tag_after(self.index)
-        if following is not None and is_botched_closer(tag):
-            return self._depth == 0 and not self._starts_block(tag)
+        if tag.offset in self._turn.survey.botched:
+            is_last = following is not None and not is_botched_closer(following)
+            return is_last and not self._quoted and not self._starts_block(tag)
         if tag.kind is Kind.PARAMETER:
             return self._is_next_parameter(tag)
         if tag.is_closer():
@@ -93,15 +103,17 @@ class Search:
         return False
 
     def _follow_blocks(self, tag: Tag) -> None:
-        if self._block_is_closed and self._depth == 0 and tag.kind is not Kind.EOS:
+        if self._block_is_closed and not self._quoted and tag.kind is not Kind.EOS:
             self._block_is_closed, self.fresh_block = False, -1
-        if tag.kind is Kind.WRAPPER_END and self._depth == 0 and self.fresh_block >= 0:
+        if tag.kind is Kind.WRAPPER_END and not self._quoted and self.fresh_block >= 0:
             self._block_is_closed = True
         elif self._starts_block(tag):
-            self._in_block = self.quotes_call = True
-            before = self._turn.tape.text_before(self.index, LONGEST_WRECK).rstrip()
+            before = self._before(tag).rstrip()
             if self.fresh_block < 0 and before.endswith((THINK_END, THINK_END_ALIAS)):
-                self.fresh_block, self._depth = self.index, 0
+                self.fresh_block, self._quoted, self._in_block = self.index, [], False
+            if not self._in_block:
+                self._block_depth = len(self._quoted)
+            self._in_block = self.quotes_call = True
 
     def _starts_block(self, tag: Tag) -> bool:
         invoke = self._turn.tape.tag_after(self.index) if tag.kind is Kind.WRAPPER else tag
@@ -112,10 +124,10 @@ class Search:
         if not self._in_block and tag.name not in ("", self._opener.name):
             if tag.marked and self._follows_wreck():
                 return True
-            if self._depth == 0 and turn.call.awaits(tag.name) and self._stands_apart(tag):
+            if not self._quoted and turn.call.awaits(tag.name) and self._stands_apart(tag):
                 return True
         if tag.is_real() or tag.spelling == self._opener.spelling:
-            self._depth += 1
+            self._quoted.append(tag)
             if tag.offset not in turn.survey.partnered:
                 self.fresh_block = -1  # abandoned in its turn
         else:
@@ -124,14 +136,27 @@ class Search:
 
     def _stands_apart(self, opener: Tag) -> bool:
         """Whether an opener that the call awaits is more likely meant than mentioned."""
-        before = self._turn.tape.text_before(self.index, LONGEST_WRECK) + opener.lead
-        if before.rstrip(" \t").endswith("\n"):
+        turn = self._turn
+        if self._before(opener).rstrip(" \t").endswith("\n"):
             return True
-        tape = self._turn.tape
+        if opener.spelling != self._opener.spelling or opener.offset in turn.survey.reopened:
+            return False
+        if not self._is_in_code_span(opener):
+            return True
+        # Two values with a backtick each look like a code span around the opener between them.
+        if turn.call.requires(opener.name):
+            turn.call.count_as_repaired()
+        return False
+
+    def _before(self, tag: Tag) -> str:
+        """The last of the value's text before `tag`."""
+        length = min(LONGEST_WRECK, tag.start - self._opener.end)
+        return self._turn.tape.text_before(self.index, length) + tag.lead
+
+    def _is_in_code_span(self, tag: Tag) -> bool:
+        tape, before = self._turn.tape, self._before(tag).rpartition("\n")[2]
         after = tape.source(self.index + 1, tape.next_tag(self.index)).partition("\n")[0]
-        in_code_span = before.rpartition("\n")[2].count("`") % 2 == 1 and "`" in after
-        is_mention = in_code_span or opener.offset in self._turn.survey.reopened
-        return opener.spelling == self._opener.spelling and not is_mention
+        return before.count("`") % 2 == 1 and "`" in after and bool(_OPEN_SPAN.search(before))
 
     def _is_closing(self, tag: Tag, following: Tag | None) -> bool:
         is_exact = tag.spelling == self._opener.spelling
@@ -141,17 +166,23 @@ class Search:
         if not is_exact and (following is None or not (tag.marked or following.marked)):
             return False
         if tag.kind is not Kind.CLOSER:
-            if self._in_block:
+            if self._in_block or (self._quoted and is_botched_closer(self._quoted[-1])):
                 return False
-            is_plain = self._depth == 0 and (closes_value(tag, following) or not self.quotes_call)
+            is_plain = not self._quoted and (closes_value(tag, following) or not self.quotes_call)
             return (is_plain and self._is_last(tag, following)) or self._follows_wreck()
-        if self._depth == 0:
-            return is_exact or self._is_last(tag, following)
-        self._depth -= 1
-        if not is_exact or self._in_block or following is None:
+        if not self._quoted:
+            return not self._is_in_code_span(tag) if is_exact else self._is_last(tag, following)
+        partner = self._quoted.pop()
+        return is_exact and following is not None and self._is_only_mentioned(partner)
+
+    def _is_only_mentioned(self, opener: Tag) -> bool:
+        """Whether the closer that pairs with a quoted opener is the value's own."""
+        survey = self._turn.survey
+        if self._in_block and not is_botched_closer(opener):
             return False
-        # The opener that it pairs with is only mentioned, unless the value has a closer too.
-        self.is_unsure = self._opener.offset in self._turn.survey.partnered
+        if self._quoted and self._quoted[-1].offset in survey.closed:
+            return False
+        self.is_unsure = self._opener.offset in survey.partnered
         return not self.is_unsure
 
     def _is_last(self, tag: Tag, following: Tag | None) -> bool:
@@ -165,8 +196,8 @@ class Search:
 
     def _follows_wreck(self) -> bool:
         before = self._turn.tape.text_before(self.index, LONGEST_WRECK)
-        spelling = before.rstrip().rpartition("</")[2].removesuffix(">")
-        return spelling not in SPELLINGS and debris.ends_in_closer_wreck(before)
+        spelling, _, rest = before.rstrip().rpartition("</")[2].partition(">")
+        return debris.ends_in_closer_wreck(rest if spelling in SPELLINGS else before)
 
 
 def closes_value(tag: Tag, following: Tag | None) -> bool:

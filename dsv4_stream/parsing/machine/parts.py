@@ -85,6 +85,7 @@ class Survey:
         self.stop = stop
         self.closed: set[int] = set()  # by a true closer
         self.partnered: set[int] = set()  # with a closer of any spelling
+        self.botched: set[int] = set()  # it has no attributes and no closer, so it may be one
         self.reopened: set[int] = set()  # its name comes again in the invoke
 
     def is_unclosed(self, opener: Tag) -> bool:

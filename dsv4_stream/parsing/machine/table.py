@@ -168,9 +168,8 @@ TABLE: Final[dict[State, list[Rule]]] = {
     State.AFTER_INVOKE: [
         on(Kind.SPACE, wait),
         on(Kind.TEXT, invokes.text_after_end, State.TOOL_CALLS),
-        on(Kind.PARAMETER, invokes.revoke_end, State.INVOKE, *OUTSIDE),
         on(Kind.CUT, invokes.cut, State.EOS, *PROSE),
-        on(OTHERWISE, invokes.confirm_end, *OUTSIDE),
+        on(OTHERWISE, invokes.tag_after_end, State.INVOKE, *OUTSIDE),
     ],
     State.WRECK: [
         on(ANY_TEXT, wrecks.gather, *AFTER_WRECK),

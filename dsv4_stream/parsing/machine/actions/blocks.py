@@ -75,7 +75,7 @@ def _is_certain(turn: Turn, first: int) -> bool:
 
 def wreck_after_wrapper(turn: Turn, lexeme: str | Tag) -> State:
     """Only a wrapper that would be certain is worth the wait for a damaged invoke."""
-    is_readable = isinstance(lexeme, Tag) and lexeme.is_readable()
+    is_readable = isinstance(lexeme, Tag) and lexeme.is_readable() and lexeme.tidy
     if not is_readable and _is_certain(turn, turn.blocks.first_wrapper) and turn.suspects(lexeme):
         return State.WRECK
     return start_no_block(turn, lexeme)

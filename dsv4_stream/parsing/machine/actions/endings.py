@@ -31,7 +31,7 @@ def _without_markup(turn: Turn, text: str, index: int) -> str:
         turn.output.forbid(FaultKind.MISSPELT_CLOSER, value.opener.end + text.index(half), half)
     if turn.strict:
         return text
-    if debris.holds_another_start(text):
+    if _ends_in_later_value(turn, text):
         turn.call.mark_broken(FaultKind.ABANDONED_VALUE, value.opener.end, text)
     elif end := debris.start_of_false_starts(text):
         turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + end, text[end:])
@@ -62,19 +62,23 @@ def end_at_fallback(turn: Turn, index: int, is_unsure: bool) -> State:
     else:
         # A tag with another job has a line break of its own.
         text += tag.lead.removesuffix("\n").removesuffix("\r")
-        is_unsure = is_unsure or debris.may_end_in_closer(text, value.opener.name)
+        is_unsure = is_unsure or debris.may_end_in_closer(text)
         is_unsure = is_unsure or (value.opener.string == "false" and not text.strip())
         is_glued = tag.kind is Kind.PARAMETER and not (tag.lead or text.rstrip(" \t")[-1:] == "\n")
         kind = FaultKind.SWALLOWED_PARAMETER if is_glued else FaultKind.MISSING_CLOSER
         turn.output.fault(kind, value.opener.end + len(text), "")
     is_exact = tag.kind is Kind.CLOSER and tag.spelling == value.opener.spelling
-    if debris.holds_another_start(text):
+    if debris.holds_open_block(text) or _ends_in_later_value(turn, text):
         turn.call.mark_broken(FaultKind.ABANDONED_VALUE, tag.offset, tag.text)
-    elif value.opener.string != "true" and nesting.is_nested(turn, index):
+    elif nesting.is_nested(turn, index):
         turn.call.mark_broken(FaultKind.NESTED_PARAMETERS, tag.offset, tag.text)
     elif is_unsure or (not is_exact and debris.has_loose_marker(text)):
         turn.call.mark_broken(FaultKind.BOTCHED_CLOSER, tag.offset, tag.text)
     return _take(turn, text, index + has_closer)
+
+
+def _ends_in_later_value(turn: Turn, text: str) -> bool:
+    return debris.ends_in_later_value(text, turn.value.opener.spelling, turn.call.awaits)
 
 
 def _has_sure_edge(turn: Turn, text: str, closer: Tag) -> bool:

@@ -13,6 +13,7 @@ from dsv4_stream.events import (
 from dsv4_stream.json_text import join_members
 from dsv4_stream.names import namespace_problem
 from dsv4_stream.parsing.arguments.calls import Call
+from dsv4_stream.parsing.lexing import debris
 from dsv4_stream.parsing.lexing.reading import syntax_fault
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import drafts, layout
@@ -191,20 +192,24 @@ def _await_next_tag(turn: Turn) -> State:
     return State.AFTER_INVOKE
 
 
-def text_after_end(turn: Turn, text: str) -> State:
-    return State.AFTER_INVOKE if turn.draft is None else confirm_end(turn, text)
+def text_after_end(turn: Turn, _text: str) -> State:
+    return State.AFTER_INVOKE if turn.draft is None else _confirm_end(turn)
 
 
-def confirm_end(turn: Turn, _lexeme: object) -> State:
+def tag_after_end(turn: Turn, tag: Tag) -> State:
+    """The invoke goes on if arguments follow, however damaged."""
+    call = turn.call
+    line = turn.tape.source(call.end, turn.tape.cursor).lstrip().partition("\n")[0]
+    has_arguments = debris.resembles_opener(line) or (call.is_empty and line.startswith("{"))
+    if not (has_arguments or (tag.kind is Kind.PARAMETER and turn.heeds(tag))):
+        return _confirm_end(turn)
+    turn.tape.rewind(call.end)
+    return State.INVOKE
+
+
+def _confirm_end(turn: Turn) -> State:
     turn.tape.rewind(turn.call.end)
     return end_call(turn, turn.call.end)
-
-
-def revoke_end(turn: Turn, tag: Tag) -> State:
-    if not turn.heeds(tag):
-        return confirm_end(turn, tag)
-    turn.tape.rewind(turn.call.end)
-    return State.INVOKE
 
 
 def next_invoke(turn: Turn, tag: Tag) -> State:

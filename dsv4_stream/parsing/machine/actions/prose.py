@@ -121,8 +121,10 @@ def spare_think_end(turn: Turn, tag: Tag) -> State:
 
 def late_echo(turn: Turn, tag: Tag) -> State:
     if tag.text == ASSISTANT:
-        is_text = turn.strict or turn.prose.section is State.THINKING
-        return as_text(turn, tag) if is_text or turn.line_of(tag).in_code() else State.AFTER_HEADER
+        section = turn.prose.section
+        is_quoted = section is State.CONTENT and turn.line_of(tag).in_code()
+        is_text = is_quoted or turn.strict or section is State.THINKING
+        return as_text(turn, tag) if is_text else State.AFTER_HEADER
     if _is_quoted(turn, tag):
         return as_text(turn, tag)
     turn.drop(FaultKind.STRAY_MARKUP, tag)
