@@ -214,6 +214,10 @@ class Feeder:
     def _found_stop(self) -> str | None:
         return None if self._stop_filter is None else self._stop_filter.found
 
+    def expect_json(self) -> None:
+        """Internal. A grammar holds the answer to JSON, so any tag in it is part of a string."""
+        self._turn.prose.is_json = True
+
     def ignores_input(self) -> bool:
         """Internal. In strict mode, text after EOS is an error; after a stop string it is not."""
         turn = self._turn

@@ -38,7 +38,11 @@ from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.retries import Retries
 
 _CLOSERS: Final = ("", THINK_END, EOS)
-_MARKER_STARTS: Final = [each[:end] for each in (THINK_END, DSML) for end in range(1, len(each))]
+# A stop at the end of EOS would hide that the model ended the turn.
+_MARKER_STARTS: Final = [
+    *[each[:end] for each in (THINK_END, DSML, EOS) for end in range(1, len(each))],
+    EOS,
+]
 # A block's closer and EOS. A completion that gets to its own end reports its cached tokens.
 _TOKENS_AFTER_LAST_CALL: Final = 12
 
@@ -102,6 +106,8 @@ class Steering:
         if self.logprobs is not None:
             self.logprobs.restart(len(self._prefill) + len(self._settled))
         grammar, self._grammar = self._grammar, None  # it cannot be taken up half way
+        if grammar is not None and self._plan.request.response_format is not None:
+            self._parser.expect_json()
         self._stop = ()
         if self._is_first_leg and (grammar is None or grammar.kind == "schema"):
             stops = [stop for stop in self._plan.request.stop if not _can_cut_a_marker(stop)]

@@ -98,6 +98,16 @@ def test_a_long_prefill_is_covered(engine):
     assert body.endswith(b"data: [DONE]\n\n")
 
 
+@pytest.mark.parametrize("stop", ["end", "sentence｜>"])
+def test_a_stop_string_that_is_part_of_eos_does_not_hide_it(engine, served, stop):
+    def script(prompt):
+        return Reply("Hm.</think>Dry." if prompt.endswith("<think>") else " And more.")
+
+    engine.follow(script)
+    choice = served.client.chat.completions.create(**QUESTION, stop=stop).choices[0]
+    assert (choice.message.content, choice.finish_reason) == ("Dry.", "stop")
+
+
 @pytest.mark.parametrize("thought", ["Hm.", "To the END of it."])
 def test_cached_tokens_survive_a_stop_string(engine, served, thought):
     turn = thought + "</think>One END two"

@@ -7,7 +7,7 @@ from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter
 
 from dsv4_stream import ContentDelta, Fault, Finish, ReasoningDelta, ToolCallEnd
 from dsv4_stream.chat.reading import read_request
-from dsv4_stream.dialects import V4
+from dsv4_stream.dialects import BOS, V4
 from dsv4_stream.serving.chunks import Chunk, Logprob
 from dsv4_stream.serving.meter import Meter
 from dsv4_stream.serving.plan import Plan
@@ -110,7 +110,7 @@ def test_a_forced_call_follows_real_reasoning(size, first, choice, opened):
     assert turn.legs[0].stop == ["</think>"]
 
 
-@pytest.mark.parametrize("stop", ["<", "</", "\n<", "think", "DSML"])
+@pytest.mark.parametrize("stop", ["<", "</", "\n<", "think", "DSML", "end", "ce｜>"])
 def test_the_engine_is_offered_no_stop_that_could_cut_a_control_token(stop):
     turn = steer(f"Hm.\n</think>One{stop} two", stop=[stop, "END"])
     assert (turn.legs[0].stop, turn.reasoning_content, turn.content) == (["END"], "Hm.\n", "One")
@@ -128,6 +128,16 @@ def test_the_grammar_begins_after_the_reasoning(size):
     assert (turn.reasoning_content, turn.content) == ("Hm.", "{}")
     assert [leg.grammar for leg in turn.legs] == [None, ("schema", {"type": "object"})]
     assert steer("{}", **options, reasoning_effort="none").legs[0].grammar.kind == "schema"
+
+
+@sizes
+@pytest.mark.parametrize("tag", ["</think>", "<｜Assistant｜><think>", dsml("</§invoke>"), BOS])
+@pytest.mark.parametrize("tools", [[], TOOLS], ids=["schema", "tags"])
+def test_a_tag_in_enforced_json_is_part_of_its_string(size, tag, tools):
+    options = {"size": size, "rules": {"grammars": ["schema", "tags"]}, "tools": tools}
+    answer = f'{{"text": "a{tag}b"}}'
+    assert steer("Hm.</think>", answer, **options, **JSON_FORMAT).content == answer
+    assert steer(answer, **options, **JSON_FORMAT, reasoning_effort="none").content == answer
 
 
 @pytest.mark.parametrize("body", [JSON_FORMAT, {"tools": STRICT}])

@@ -21,6 +21,7 @@ class Prose:
         self.line = Line()
         self.is_empty = True
         self.opener_shown = False  # so a closer is probably quoted too
+        self.is_json = False  # so every tag is quoted
         self.owes_line_break = False  # a dropped `</think>` may have glued two words
         self.tail = ""  # strict only: enough to find a marker that spans two chunks
 
@@ -28,6 +29,7 @@ class Prose:
         twin = Prose(self.section)
         twin.line, twin.is_empty, twin.tail = self.line.copy(), self.is_empty, self.tail
         twin.opener_shown, twin.owes_line_break = self.opener_shown, self.owes_line_break
+        twin.is_json = self.is_json
         return twin
 
 

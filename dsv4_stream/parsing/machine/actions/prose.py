@@ -122,7 +122,7 @@ def spare_think_end(turn: Turn, tag: Tag) -> State:
 def late_echo(turn: Turn, tag: Tag) -> State:
     if tag.text == ASSISTANT:
         section = turn.prose.section
-        is_quoted = section is State.CONTENT and turn.line_of(tag).in_code()
+        is_quoted = section is State.CONTENT and _is_in_code(turn, tag)
         is_text = is_quoted or turn.strict or section is State.THINKING
         return as_text(turn, tag) if is_text else State.AFTER_HEADER
     if _is_quoted(turn, tag):
@@ -149,7 +149,11 @@ def invent_turn(turn: Turn, _tag: Tag) -> State:
 
 
 def _is_quoted(turn: Turn, tag: Tag) -> bool:
-    return not turn.strict and (turn.line_of(tag).in_code() or turn.prose.opener_shown)
+    return not turn.strict and (_is_in_code(turn, tag) or turn.prose.opener_shown)
+
+
+def _is_in_code(turn: Turn, tag: Tag) -> bool:
+    return turn.line_of(tag).in_code() or turn.prose.is_json
 
 
 def text_after_debris(turn: Turn, text: str) -> State:
