@@ -2,10 +2,13 @@
 
 A block stays open until the next one starts or the turn ends. So while the parser or this
 writer holds something back, there is a block to which a keep-alive can add nothing.
+
+Frames are spelt as text: for a short turn, a JSON encoder would add a third to the time.
 """
 
 from __future__ import annotations
 
+import json
 import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
@@ -41,6 +44,7 @@ _ENDED_CALL: Final = 4
 _DELTA_END: Final = "}}\n\n"
 _PING: Final = 'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP: Final = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
+_NO_ENDING: Final = '"stop_reason":null,"stop_sequence":null'
 _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
 
@@ -84,7 +88,8 @@ class MessageWriter:
         """The `message` object for all the events of a turn."""
         reply = gather_reply(events)
         content = [self._block(block) for block in reply.blocks()]
-        return {**self._envelope(), "content": content, **_ending(reply.finish)}
+        message: dict[str, Any] = json.loads(self._envelope(_ending(reply.finish)))
+        return {**message, "content": content}
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
         """`message`, under the name that every protocol's writer has."""
@@ -103,7 +108,8 @@ class MessageWriter:
         """The event that ends a stream which failed. Only a call that ended is closed first."""
         frames = self._stop() if self._open == _ENDED_CALL else b""
         self._has_ended = True
-        return frames + _frame("error", error_body(status, code, message))
+        body = compact(error_body(status, code, message))
+        return frames + f"event: error\ndata: {body}\n\n".encode()
 
     def _frames(self, event: Event) -> bytes:
         if isinstance(event, ReasoningDelta):
@@ -132,7 +138,7 @@ class MessageWriter:
         if self._has_begun:
             return b""
         self._has_begun = True
-        return _frame("message_start", {"message": self._envelope()})
+        return _frame("message_start", f'"message":{self._envelope(_NO_ENDING)}')
 
     def _start_thinking(self) -> bytes:
         block = '"type":"thinking","thinking":"","signature":""'
@@ -169,25 +175,19 @@ class MessageWriter:
         self._delta = Template(f'{head},"delta":{{"type":"{delta_type}","{key}":', _DELTA_END)
 
     def _head(self, name: str) -> str:
-        """How a frame about the open block begins. `_frame` would take several times as long."""
+        """How a frame about the open block begins."""
         return f'event: {name}\ndata: {{"type":"{name}","index":{self._index}'
 
     def _finish(self, event: Finish) -> bytes:
         self._has_ended = True
-        delta = _frame("message_delta", {"delta": _ending(event), "usage": self._usage()})
+        delta = _frame("message_delta", f'"delta":{{{_ending(event)}}},"usage":{self._usage()}')
         return self._stop() + delta + _STOP
 
-    def _envelope(self) -> dict[str, Any]:
-        return {
-            "id": self._id,
-            "type": "message",
-            "role": "assistant",
-            "model": self._model,
-            "content": [],
-            "stop_reason": None,
-            "stop_sequence": None,
-            "usage": self._usage(),
-        }
+    def _envelope(self, ending: str) -> str:
+        return (
+            f'{{"id":{quote_ascii(self._id)},"type":"message","role":"assistant",'
+            f'"model":{quote_ascii(self._model)},"content":[],{ending},"usage":{self._usage()}}}'
+        )
 
     def _block(self, block: Block) -> dict[str, Any]:
         if isinstance(block, ReasoningBlock):
@@ -201,22 +201,21 @@ class MessageWriter:
         self._calls_sent += 1
         return f"toolu_{str(self._calls_sent - 1).zfill(2)}_{self._unique}"
 
-    def _usage(self) -> dict[str, Any]:
+    def _usage(self) -> str:
         usage = read_usage(self.usage)
-        return {
-            "input_tokens": max(usage.prompt_tokens - usage.cached_tokens, 0),
-            "cache_creation_input_tokens": 0,
-            "cache_read_input_tokens": usage.cached_tokens,
-            "output_tokens": usage.completion_tokens,
-            "output_tokens_details": {"thinking_tokens": usage.reasoning_tokens},
-        }
+        return (
+            f'{{"input_tokens":{max(usage.prompt_tokens - usage.cached_tokens, 0)},'
+            f'"cache_creation_input_tokens":0,"cache_read_input_tokens":{usage.cached_tokens},'
+            f'"output_tokens":{usage.completion_tokens},'
+            f'"output_tokens_details":{{"thinking_tokens":{usage.reasoning_tokens}}}}}'
+        )
 
 
-def _frame(name: str, fields: dict[str, Any]) -> bytes:
-    return f"event: {name}\ndata: {compact({'type': name, **fields})}\n\n".encode()
+def _frame(name: str, members: str) -> bytes:
+    return f'event: {name}\ndata: {{"type":"{name}",{members}}}\n\n'.encode()
 
 
-def _ending(finish: Finish) -> dict[str, Any]:
+def _ending(finish: Finish) -> str:
     if finish.reason == "stop" and finish.stop is not None:
-        return {"stop_reason": "stop_sequence", "stop_sequence": finish.stop}
-    return {"stop_reason": _STOP_REASONS[finish.reason], "stop_sequence": None}
+        return f'"stop_reason":"stop_sequence","stop_sequence":{quote_ascii(finish.stop)}'
+    return f'"stop_reason":"{_STOP_REASONS[finish.reason]}","stop_sequence":null'

@@ -35,4 +35,4 @@ def read_usage(usage: Mapping[str, Any] | Usage | None) -> Usage:
 
 def _count(fields: object, key: str) -> int:
     count = fields.get(key) if isinstance(fields, Mapping) else None
-    return count if isinstance(count, int) else 0
+    return count if type(count) is int else 0
