@@ -10,6 +10,7 @@ from dsv4_stream.serving.bodies import (
     AnyMapping,
     Items,
     Sampling,
+    Schema,
     Shape,
     Stops,
     TextOrItems,
@@ -72,7 +73,7 @@ class InputFormat(Shape):
 class Function(Shape):
     name: ToolName
     description: str = ""
-    parameters: dict[str, Any] | None = None
+    parameters: Schema | None = None
     strict: Any = False
     namespace: Namespace = None
 
@@ -118,7 +119,7 @@ class TemplateOptions(Shape):
 
 
 class JsonSchema(Shape):
-    inner: dict[str, Any] = Field(alias="schema")
+    inner: Schema = Field(alias="schema")
 
 
 class ResponseFormat(Shape):

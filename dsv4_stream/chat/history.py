@@ -8,7 +8,7 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.names import namespace_of
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.serving import tools
-from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.history import TEXT_PARTS, Transcript
 from dsv4_stream.serving.tools import OfferedTool
 
 _ATTACHMENTS: Final = {
@@ -47,7 +47,7 @@ def _read_content(message: ChatMessage, index: int, transcript: Transcript) -> s
         return content
     texts = []
     for position, part in enumerate(content):
-        if part.type in ("text", "refusal"):
+        if part.type in TEXT_PARTS:
             texts.append(part.text or part.refusal)
         else:
             place = f"messages[{index}].content[{position}].type"

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.prompt.messages import Message
 from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.steering import Rules
 from dsv4_stream.serving.tools import ToolChoice
@@ -23,9 +24,9 @@ def restrict(request: Request) -> Request:
     for message in request.messages:
         if message.reasoning:
             problem = f"{MODEL} takes no reasoning as input; remove it from the message"
-            raise RequestError(message.place(".reasoning_content"), problem)
+            raise RequestError(_place(request, message, ".reasoning_content"), problem)
         if message.calls or message.role == "tool":
-            raise RequestError(message.place(""), f"{MODEL} does not support tools")
+            raise RequestError(_place(request, message, ""), f"{MODEL} does not support tools")
     if (request.max_tokens or 0) > _MOST_ANSWER_TOKENS:
         raise RequestError(request.place("max_tokens"), f"must be at most {_MOST_ANSWER_TOKENS}")
     if request.tools:
@@ -49,3 +50,8 @@ def rules(request: Request, most_tokens: int) -> Rules:
     answer = request.max_tokens or _DEFAULT_ANSWER_TOKENS
     both = min(_REASONING_TOKENS + answer + _CLOSING_TOKENS, most_tokens)
     return Rules(both, reasoning_limit=_REASONING_TOKENS, answer_limit=answer)
+
+
+def _place(request: Request, message: Message, field: str) -> str:
+    """Only Chat Completions has such fields. Another protocol's history is named as a whole."""
+    return request.places.get("history") or message.place(field)

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, Field, model_validator
 from dsv4_stream.serving.bodies import (
     Items,
     Sampling,
+    Schema,
     Shape,
     Stops,
     TextOrItems,
@@ -80,7 +81,7 @@ class ListedTool(Shape):
     type: Annotated[str, AfterValidator(_refuse_function)] = "custom"
     name: str = ""
     description: str = ""
-    input_schema: dict[str, Any] | None = None
+    input_schema: Schema | None = None
     input_examples: Items[Any] | None = None
     strict: bool = False
     defer_loading: bool = False
@@ -99,7 +100,7 @@ class Thinking(Shape):
 
 class OutputFormat(Shape):
     type: Literal["json_schema"]
-    inner: dict[str, Any] = Field(alias="schema")
+    inner: Schema = Field(alias="schema")
 
 
 class OutputConfig(Shape):

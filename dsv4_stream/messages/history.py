@@ -28,24 +28,30 @@ class HistoryReader:
 
     def read(self, system: Content, turns: list[Turn]) -> tuple[list[Message], Message | None]:
         """The history, and the prefill if the last turn is the assistant's."""
-        prefill = None
-        if turns[-1].role == "assistant":  # it is no answer yet, so it excuses no attachment
-            turns, prefill = turns[:-1], self._answer(_blocks(turns[-1].content))
         texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
         if instructions := _paragraphs(texts):
             self._transcript.add(Message("system", instructions))
+        answer: list[Block] = []  # the assistant's turns in a row are one
         for index, turn in enumerate(turns):
-            blocks = _blocks(turn.content)
             if turn.role == "assistant":
-                self._add(index, self._answer(blocks))
-            elif turn.role == "system":
-                self._add(index, Message("system", self._texts(turn.content)))
-            elif any(block.type == "tool_result" for block in blocks):
-                self._add_results(index, blocks)
-            else:
-                place = f"messages[{index}].content"
-                self._add(index, Message("user", self._texts(turn.content, place)))
+                answer += _blocks(turn.content)
+                continue
+            if index and turns[index - 1].role == "assistant":
+                self._add(index - 1, self._answer(answer))
+                answer = []
+            self._add_turn(index, turn)
+        # A prefill is no answer yet, so it excuses no attachment.
+        prefill = self._answer(answer) if turns[-1].role == "assistant" else None
         return self._transcript.messages(), prefill
+
+    def _add_turn(self, index: int, turn: Turn) -> None:
+        if turn.role == "system":
+            self._add(index, Message("system", self._texts(turn.content)))
+        elif any(block.type == "tool_result" for block in _blocks(turn.content)):
+            self._add_results(index, _blocks(turn.content))
+        else:
+            place = f"messages[{index}].content"
+            self._add(index, Message("user", self._texts(turn.content, place)))
 
     def _add(self, index: int, message: Message) -> None:
         message.index = index

@@ -39,10 +39,10 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         places={
             "effort": "output_config.effort",
             "response_format": "output_config.format",
+            "history": "messages",
             "prefill": last,
             "prefill_calls": f"{last}.content",
             "tool_choice": "tool_choice.name" if body.tool_choice.type == "tool" else "tool_choice",
-            "stop": "stop_sequences",
         },
     )
 

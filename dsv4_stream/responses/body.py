@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BeforeValidator, Field
 from dsv4_stream.serving.bodies import (
     Items,
     Sampling,
+    Schema,
     Shape,
     TextOrItems,
     TokenCount,
@@ -58,7 +59,7 @@ class Function(Shape):
     type: str
     name: str = ""
     description: str = ""
-    parameters: dict[str, Any] | None = None
+    parameters: Schema | None = None
     strict: bool = False
     defer_loading: bool = False
     format: InputFormat = InputFormat()  # of a custom tool
@@ -114,7 +115,7 @@ class Reasoning(Shape):
 
 class TextFormat(Shape):
     type: Literal["text", "json_object", "json_schema"] = "text"
-    inner: dict[str, Any] | None = Field(default=None, alias="schema")
+    inner: Schema | None = Field(default=None, alias="schema")
 
 
 class Text(Shape):

@@ -19,11 +19,10 @@ from dsv4_stream.responses.body import (
 from dsv4_stream.responses.toolbox import SEARCH, Toolbox, runs_at_client
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.history import TEXT_PARTS, Transcript
 from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.thinking import is_thinking
 
-_TEXTS: Final = ("input_text", "output_text", "reasoning_text", "summary_text", "text", "refusal")
 _ATTACHMENTS: Final = {"input_image": "Image", "input_file": "File", "input_audio": "Audio"}
 
 
@@ -41,6 +40,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     return Request(
         messages,
         prefill,
+        resumes_answer=True,
         tools=toolbox.offered(),
         tool_choice=choice,
         parallel_calls=body.parallel_tool_calls,
@@ -56,7 +56,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         places={
             "effort": "reasoning.effort",
             "thinking": "reasoning.effort",
-            "prefill": f"input[{len(body.input) - 1}]",
+            "history": "input",
             "response_format": "text.format",
             "max_tokens": "max_output_tokens",
         },
@@ -135,7 +135,7 @@ class _Conversation:
         return "\n\n".join([self._spell(part, f"{place}[{i}]") for i, part in enumerate(parts)])
 
     def _spell(self, part: Part, place: str) -> str:
-        if part.type in _TEXTS:
+        if part.type in TEXT_PARTS:
             return part.text or part.refusal
         return self._transcript.attachment(_ATTACHMENTS.get(part.type, part.type), f"{place}.type")
 

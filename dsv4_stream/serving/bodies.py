@@ -1,6 +1,7 @@
 """Checking the shape of a request body, with errors that name the field."""
 
 from collections.abc import Callable, Mapping
+from itertools import chain
 from typing import Annotated, Any, TypeVar
 
 from pydantic import (
@@ -24,6 +25,7 @@ RawBody = Mapping[str, Any] | str | bytes
 _T = TypeVar("_T")
 _ShapeT = TypeVar("_ShapeT", bound="Shape")
 
+_DEEPEST_SCHEMA = 200
 # In place of pydantic's words, where those speak of Python.
 _PROBLEMS = {
     **dict.fromkeys(["model_type", "dict_type"], "Input should be an object"),
@@ -70,8 +72,23 @@ def _check_name(name: str) -> str:
     return name
 
 
+def _check_depth(schema: dict[str, Any]) -> dict[str, Any]:
+    """Python can read JSON that is too deep for it to write again, inside a backend's request."""
+    level: list[Any] = [schema]
+    for _ in range(_DEEPEST_SCHEMA):
+        members = (node.values() if isinstance(node, dict) else node for node in level)
+        level = [each for each in chain.from_iterable(members) if isinstance(each, (dict, list))]
+        if not level:
+            return schema
+    raise ValueError(f"is nested over {_DEEPEST_SCHEMA} deep")
+
+
 def _pass_text(value: object, check: Callable[[object], object]) -> object:
-    return value if isinstance(value, str) else check(value)
+    if isinstance(value, str):
+        return value
+    if not isinstance(value, list):
+        raise ValueError("Input should be a string or a list")
+    return check(value)
 
 
 # Only the first error is reported, and a million more would cost gigabytes.
@@ -80,6 +97,7 @@ Items = Annotated[list[_T], Field(fail_fast=True)]
 AnyMapping = Annotated[_T, Field(strict=False)]
 # A string as it is, or a list. Check for `str` before using it as a list.
 TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
+Schema = Annotated[dict[str, Any], AfterValidator(_check_depth)]
 ToolName = Annotated[str, AfterValidator(_check_name)]
 TokenCount = Annotated[int, Field(ge=1)]
 Stops = Annotated[

@@ -6,6 +6,15 @@ from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
 from dsv4_stream.prompt.messages import Message
 
+# The types of part that OpenAI's protocols have for text. Clients mix them up.
+TEXT_PARTS: Final = (
+    "text",
+    "input_text",
+    "output_text",
+    "reasoning_text",
+    "summary_text",
+    "refusal",
+)
 _INSTRUCTING: Final = ("system", "developer")
 
 
@@ -16,6 +25,7 @@ class Transcript:
         self._messages: list[Message] = []
         self._in_next = ""  # the place of an attachment in the message being read
         self._unanswered = ""  # and of one in the last user message
+        self._follows_result = False  # since the last answer
 
     def attachment(self, kind: str, place: str) -> str:
         """The text that stands for an image or a file in the message that is added next."""
@@ -23,13 +33,14 @@ class Transcript:
         return f"[Unsupported {kind}]"
 
     def add(self, message: Message) -> None:
-        # After a result it is an agent's screenshot, which its user cannot take back either.
-        is_an_agents = bool(self._messages) and self._messages[-1].role == "tool"
         self._messages.append(message)
         if message.role == "user":
-            self._unanswered = "" if is_an_agents else self._in_next
+            # After a result it is an agent's screenshot, which its user cannot take back either.
+            self._unanswered = "" if self._follows_result else self._in_next
+        elif message.role == "tool":
+            self._follows_result = True
         elif message.role == "assistant":
-            self._unanswered = ""
+            self._unanswered, self._follows_result = "", False
         self._in_next = ""
 
     def messages(self) -> list[Message]:

@@ -4,10 +4,10 @@ from typing import Any
 
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import PromptError, RequestError
-from dsv4_stream.parsing.message import parse_message_from_completion_text
+from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
-from dsv4_stream.prompt.controls import THINK_END
+from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.render import write_prompt
@@ -102,9 +102,17 @@ class Plan:
             raise RequestError(
                 self.request.place("prefill_calls"), "a prefix cannot hold tool calls"
             )
-        # The parser reads a prefill, and would hand a call typed into it back as the model's.
-        for text in (prefill.reasoning, prefill.content):
-            options: dict[str, Any] = {"strict": False, "tools": self._schemas or None}
-            if parse_message_from_completion_text(text, "chat", **options)["tool_calls"]:
-                raise RequestError(place, "a prefix cannot hold the markup of a call")
-        return prefill
+        if not self._holds_call(prefill):
+            return prefill
+        if self.request.resumes_answer:
+            return Message("assistant")  # the client cannot edit it, so the answer starts afresh
+        raise RequestError(place, "a prefix cannot hold the markup of a call")
+
+    def _holds_call(self, prefill: Message) -> bool:
+        """The parser reads a prefill, and would hand a call typed into it back as the model's."""
+        reasoning = [THINK, prefill.reasoning] if self.request.thinking else []
+        turn = to_segments(
+            [ASSISTANT, *reasoning, THINK_END, prefill.content], mends_surrogates=True
+        )
+        parser = StreamParser.after(turn, dialect=self.dialect.name, tools=self._schemas or None)
+        return any(isinstance(event, ToolCallEnd) for event in parser.finish())

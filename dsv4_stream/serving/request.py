@@ -12,6 +12,7 @@ from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 class Request:
     messages: list[Message]  # as the client ordered them; `history.arrange` does the rest
     prefill: Message | None = None  # the start of the answer
+    resumes_answer: bool = False  # the prefill is the model's own, from a stream that broke
 
     tools: Sequence[OfferedTool] = ()
     tool_choice: ToolChoice = field(default_factory=ToolChoice)

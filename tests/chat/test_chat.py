@@ -122,6 +122,12 @@ def test_a_call_typed_into_a_prefix_is_refused(key, text):
         request(messages=[USER, {"role": "assistant", key: text, "prefix": True}], tools=TOOLS)
 
 
+def test_a_draft_in_the_reasoning_of_a_prefix_is_no_call():
+    reasoning = f"Maybe{block(LS)}\nNo."
+    prefix = {"role": "assistant", "reasoning_content": reasoning, "prefix": True}
+    assert request(messages=[USER, prefix], tools=TOOLS).prompt.endswith(reasoning)
+
+
 @pytest.mark.parametrize(
     ("key", "value"),
     [

@@ -8,6 +8,8 @@ import openai
 import pytest
 from servers import QUESTION, ask, send
 
+DEEP_TOOL = {"name": "f", "parameters": {"enum": json.loads("[" * 200 + "]" * 200)}}
+
 
 def test_routes(served):
     assert [model.id for model in served.client.models.list()] == ["served"]
@@ -40,8 +42,14 @@ def test_keys_stay_on_their_own_side(served, backend):
 
 @pytest.mark.parametrize(
     ("body", "param"),
-    [(b"{", "body"), (b"[" * 100_000, "body"), (b"[]", "body"), ({**QUESTION, "n": 17}, "n")],
-    ids=["cut", "deep", "list", "n"],
+    [
+        (b"{", "body"),
+        (b"[" * 100_000, "body"),
+        (b"[]", "body"),
+        ({**QUESTION, "n": 17}, "n"),
+        ({**QUESTION, "tools": [{"function": DEEP_TOOL}]}, "tools[0].function.parameters"),
+    ],
+    ids=["cut", "deep", "list", "n", "deep schema"],
 )
 def test_a_bad_request(served, body, param):
     _, response = send(served, body)

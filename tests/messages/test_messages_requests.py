@@ -114,6 +114,13 @@ def test_a_last_assistant_message_is_a_prefill():
     assert outcome((p := made.parser()).feed(".</think>Yes") + p.finish("stop"))["content"] == "Yes"
 
 
+@pytest.mark.parametrize("rest", [[], [USER]], ids=["prefill", "history"])
+def test_assistant_messages_in_a_row_are_one(rest):
+    apart = [said("assistant", text("A")), said("assistant", text("B"))]
+    whole = said("assistant", text("A"), text("B"))
+    assert request(USER, *apart, *rest).prompt == request(USER, whole, *rest).prompt
+
+
 def test_results_show_errors_documents_and_what_cannot_be_shown():
     document = {"type": "document", "title": "T", "source": {"type": "text", "data": "words"}}
     found = {"type": "search_result", "title": "T", "source": "kb/1", "content": [text("words")]}

@@ -97,6 +97,13 @@ def test_a_retry_goes_on_with_the_same_answer(kept, start, rest):
     assert later.prompt.count(ANSWER) == 2
 
 
+def test_a_retry_that_would_read_as_a_call_starts_afresh():
+    draft = "Maybe" + block(invoke("shell", parameter("command", "rm")))
+    fresh = parse(GO, tools=[SHELL]).prompt
+    assert parse(GO, thought(draft), tools=[SHELL]).prompt == fresh
+    assert parse(GO, thought(draft + "\nNo."), tools=[SHELL]).prompt == fresh + draft + "\nNo."
+
+
 @pytest.mark.parametrize("dialect", ["v4", "v4.1", "v3.2"])
 @pytest.mark.parametrize(
     "history",

@@ -94,6 +94,8 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
         ([calling("a"), result("a", [IMAGE])], "[Unsupported Image]"),
         ([calling("a"), result("a"), said("user", [IMAGE])], "[Unsupported Image]"),
         ([said("assistant", "", refusal=False), USER], "more"),
+        ([calling("a"), result("a"), USER, said("user", [IMAGE])], "[Unsupported Image]"),
+        ([said("user", [{"type": "input_text", "text": "Words."}])], "Words."),
         ([said("user", [IMAGE, {"type": "file"}]), USER], "[Unsupported File]"),
         ([said("user", [IMAGE]), calling("a"), result("a")], "[Unsupported Image]"),
         ([calling("a", name=""), result("a")], 'name="">'),
@@ -104,7 +106,7 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
         ([said("assistant", [{"type": "refusal", "refusal": "No."}]), USER], "No."),
         ([said("assistant", None, refusal="No."), USER], "No."),
     ],
-    ids=range(14),
+    ids=range(16),
 )
 def test_a_history_is_never_refused(dialect, history, written):
     body = json.dumps({"messages": [USER, *history], "tools": TOOLS})

@@ -6,6 +6,7 @@ from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
 from dsv4_stream.gateway.backends.interface import Completion, Order
+from dsv4_stream.json_text import mend_surrogates
 from dsv4_stream.records import Record
 from dsv4_stream.serving.chunks import Chunk
 
@@ -37,7 +38,7 @@ class ReplayBackend:
 
 class _Playback:
     def __init__(self, record: Record, max_tokens: int) -> None:
-        tokens = _LIKE_A_TOKEN.findall(record.text)
+        tokens = _LIKE_A_TOKEN.findall(mend_surrogates(record.text))
         last = Chunk(ending="length" if len(tokens) > max_tokens else record.finish or "stop")
         self._chunks = iter([*map(Chunk, tokens[:max_tokens]), last])
 
