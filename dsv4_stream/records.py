@@ -33,6 +33,8 @@ def read_record(line: str) -> Record:
             fields = dict(found)
         case {"choices": [{"text": str()} as choice]} as found:
             fields = {**found, **choice}
+        case {"choices": [_, _, *_]}:
+            raise ValueError("the response has several choices; give each a line of its own")
         case _:
             raise ValueError('expected a JSON string, or an object with the completion as "text"')
     fields["finish_reason"] = fields.get("finish_reason") or fields.get("finish") or None

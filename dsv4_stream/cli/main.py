@@ -5,18 +5,26 @@ import io
 import os
 import sys
 from collections.abc import Callable, Sequence
+from typing import NoReturn
 
 import dsv4_stream
 from dsv4_stream.cli import demo, encode, parse, serve
 from dsv4_stream.cli.files import InputError
-from dsv4_stream.cli.terminal import complain
+from dsv4_stream.cli.terminal import complain, inert
 from dsv4_stream.dialects import DIALECTS
 from dsv4_stream.errors import PromptError
 
 Command = Callable[[argparse.Namespace], int]
 
 
+class _ArgumentParser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(inert(message))  # it quotes the arguments
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
+    if sys.stderr is None:  # `print` would write the notes into the output
+        sys.stderr = open(os.devnull, "w", errors="replace")  # noqa: SIM115
     if sys.stdout is None:
         complain("standard output is closed")
         return 1
@@ -44,7 +52,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
 
 
 def _describe_options() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = _ArgumentParser(
         prog="dsv4-stream", description=dsv4_stream.__doc__, allow_abbrev=False
     )
     build = "compiled" if dsv4_stream.COMPILED else "pure Python"

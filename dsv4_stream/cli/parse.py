@@ -1,6 +1,7 @@
 """`dsv4-stream parse`: one completion as it arrives, or a log of them."""
 
 import argparse
+import re
 import sys
 import time
 from collections import Counter
@@ -10,7 +11,7 @@ from typing import Any
 from dsv4_stream.cli.files import InputError, name_of, read_completion, read_log, read_tools
 from dsv4_stream.cli.terminal import complain, print_json
 from dsv4_stream.cli.view import View, describe_fault
-from dsv4_stream.dialects import DialectName
+from dsv4_stream.dialects import EOS, DialectName
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import AnyEvent, Fault, fields_of
 from dsv4_stream.parsing.message import collect
@@ -44,8 +45,9 @@ def run(options: argparse.Namespace) -> int:
 def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterator[list[AnyEvent]]:
     mode, dialect = options.thinking_mode, options.dialect
     parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
-    line_breaks = 0
-    for piece in read_completion(options.file, is_cut=options.finish == "length"):
+    line_breaks, goes_on = 0, False
+    for piece in _cut_after_eos(read_completion(options.file, is_cut=options.finish == "length")):
+        goes_on |= parser.state is State.EOS and bool(piece.strip())
         if text := piece.rstrip("\n"):
             yield parser.feed("\n" * line_breaks + text)
             line_breaks = 0
@@ -54,6 +56,20 @@ def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterat
     if parser.state not in (State.EOS, State.AFTER_CALLS):
         yield parser.feed("\n" * line_breaks)
     yield parser.finish(options.finish)
+    if goes_on:
+        complain(f"{name_of(options.file)}: what follows EOS is not read; for a log, use --jsonl")
+
+
+def _cut_after_eos(pieces: Iterator[str]) -> Iterator[str]:
+    """The parser ignores what follows the turn, so that must come as a piece of its own."""
+    before = ""
+    for piece in pieces:
+        text, start = before + piece, len(before)
+        for found in re.finditer(re.escape(EOS), text):
+            yield text[start : found.end()]
+            start = found.end()
+        yield text[start:]
+        before = text[1 - len(EOS) :]
 
 
 def _print_message(events: list[AnyEvent], dialect: DialectName) -> None:

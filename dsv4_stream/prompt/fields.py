@@ -14,19 +14,19 @@ def expect_object(value: object, place: str) -> dict[str, Any]:
     if type(value) is dict:
         return value
     if not isinstance(value, Mapping):
-        raise PromptError(place, f"expected an object, not {type(value).__name__}")
+        raise wrong_type(place, "an object", value)
     return dict(value)
 
 
 def expect_list(value: object, place: str) -> list[Any]:
     if not isinstance(value, (list, tuple)):
-        raise PromptError(place, f"expected a list, not {type(value).__name__}")
+        raise wrong_type(place, "a list", value)
     return list(value)
 
 
 def expect_text(value: object, place: str) -> str:
     if not isinstance(value, str):
-        raise PromptError(place, f"expected a string, not {type(value).__name__}")
+        raise wrong_type(place, "a string", value)
     return value
 
 
@@ -35,6 +35,11 @@ def spell_json(value: object, place: str) -> str:
         return repr(value) if type(value) is int else to_json(value)
     except (TypeError, ValueError, RecursionError) as error:
         raise PromptError(place, f"cannot be written as JSON: {error}") from error
+
+
+def wrong_type(place: str, wanted: str, value: object) -> PromptError:
+    found = "but it is missing or null" if value is None else f"not {type(value).__name__}"
+    return PromptError(place, f"expected {wanted}, {found}")
 
 
 def unknown_role(place: str, role: str, dialect: Dialect) -> UnsupportedError:

@@ -8,7 +8,14 @@ from typing import Any, Final, final
 from dsv4_stream.dialects import IMAGE, Dialect
 from dsv4_stream.errors import PromptError, UnsupportedError
 from dsv4_stream.names import namespace_of, namespace_problem, qualify
-from dsv4_stream.prompt.fields import expect_list, expect_object, expect_text, inside, spell_json
+from dsv4_stream.prompt.fields import (
+    expect_list,
+    expect_object,
+    expect_text,
+    inside,
+    spell_json,
+    wrong_type,
+)
 from dsv4_stream.prompt.messages import Message, Tool, ToolCall
 
 _IMAGE_TYPES: Final = ("image", "image_url")
@@ -91,7 +98,7 @@ class Reader:
             ]
             message.content = "\n\n".join([text for text in texts if text is not None])
         elif content is not None:
-            raise PromptError(place, f"expected a string or a list, not {type(content).__name__}")
+            raise wrong_type(place, "a string or a list", content)
 
     def _part_text(self, message: Message, value: object, place: str) -> str | None:
         part = expect_object(value, place)

@@ -195,6 +195,37 @@ def test_encode_names_the_options_of_a_request_that_it_does_not_read():
     assert cli("encode", stdin=json.dumps(body).encode())[2].endswith("are read, not thinking\n")
 
 
+@pytest.mark.parametrize(
+    ("body", "note"),
+    [
+        ({"messages": MESSAGES, "system": "Be brief."}, "not system"),
+        ([{"role": "user", "text": "Hi"}], 'messages[0] has no "content", and text'),
+        ([{"role": "user", "content": [{"type": "input_text"}]}], "content[0] is not read"),
+    ],
+)
+def test_encode_names_text_that_it_does_not_read(body, note):
+    status, _, errors = cli("encode", stdin=json.dumps(body).encode())
+    assert (status, errors.count("\n"), note in errors) == (0, 1, True)
+
+
+@pytest.mark.parametrize("lead", [0, (1 << 16) - len(TURN.encode()) + 5], ids=["whole", "split"])
+def test_parse_names_text_after_eos(lead, tmp_path):
+    (tmp_path / "turns").write_bytes(("a" * lead + TURN + "\n" + TURN).encode())
+    _, output, errors = cli("parse", "turns")
+    assert (json.loads(output)["content"], errors.count("follows EOS")) == (MESSAGE["content"], 1)
+
+
+def test_notes_stay_out_of_the_output_if_they_have_nowhere_to_go():
+    command = ["sh", "-c", '"$@" parse 2>&-', "sh", *COMMAND]
+    done = subprocess.run(command, input=b"Never closed", stdout=-1)
+    assert json.loads(done.stdout)["reasoning_content"] == "Never closed"
+
+
+def test_a_wrong_argument_is_quoted_without_its_escapes():
+    status, _, errors = cli("parse", "a", "\x1b[2J")
+    assert (status, "\x1b" in errors, "\\u001b[2J" in errors) == (2, False, True)
+
+
 @pytest.mark.parametrize("redirection", ["<&-", ">&-"])
 def test_a_closed_stream_is_named(redirection):
     done = subprocess.run(["sh", "-c", f'"$@" parse {redirection}', "sh", *COMMAND], stderr=-1)
@@ -226,6 +257,13 @@ def test_encode_options():
         (["encode"], b"[" * 100_000, "nested too deeply"),
         (["encode"], b"```json\n[]\n```", "found '```json'"),
         (["serve", "--replay", "-"], b'{"text": "a", "dialect": "V4"}', "not 'V4'"),
+        (
+            ["encode", "--reasoning-effort", "9" * 5000],
+            b'[{"role": "user"}]',
+            "--reasoning-effort: v4",
+        ),
+        (["encode"], b'[{"content": "Hi"}]', "role: expected a string, but it is missing"),
+        (["serve", "--replay", "-"], b'{"choices": [{"text": "a"}, {}]}', "several choices"),
         (["encode"], b"{}", 'an object with "messages"'),
         (["encode"], b'[{"role": "user"}, {"role": "x\\u001b"}]', "messages[1].role"),
         (["encode"], b'[{"role": "human"}, {"role": "user"}]', "no role 'human'"),
