@@ -26,7 +26,7 @@ lint: $(VENV)/installed $(VENV)/group-lint
 # those of the code that has a way of its own for each build.
 pytest: pytest-installed
 	$(MAKE) pytest-pure TESTS='$(or $(TESTS),$(OF_EACH_BUILD))'
-OF_EACH_BUILD := tests/parsing tests/chat tests/test_vectors.py
+OF_EACH_BUILD := tests/parsing tests/chat tests/test_vectors.py tests/test_released_api.py
 
 pytest-installed: $(VENV)/installed $(VENV)/group-test
 	$(BIN)/pytest $(ON_ALL_CORES) $(TESTS)

@@ -11,6 +11,8 @@ from setuptools import setup
 
 COMPILED_MODULES = [
     "arguments.py",
+    "arrays.py",
+    "builds.py",
     "characters.py",
     "events.py",
     "json_text.py",
@@ -30,7 +32,7 @@ COMPILED_MODULES = [
     "responses/response.py",
     "gateway/backends/frames.py",
 ]
-# These run once per turn. As Python they take whatever the reference takes, and can be inspected.
+# Their own time is slight. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {
     "__init__.py",
     "bridge.py",

@@ -1,6 +1,6 @@
 """DeepSeek-V4 output to typed events, token by token, and messages to its exact prompt."""
 
-from dsv4_stream.characters import COMPILED
+from dsv4_stream.builds import COMPILED
 from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import (
     AnyEvent,

@@ -2,7 +2,7 @@
 
 from typing import final
 
-from dsv4_stream.characters import COMPILED
+from dsv4_stream.builds import COMPILED
 from dsv4_stream.events import Event, ParameterDelta, ParameterEnd, ParameterStart, ToolCallEnd
 from dsv4_stream.json_text import ESCAPED, quote
 

@@ -49,7 +49,3 @@ class Pairs:
 
 def _slot(text: str, index: int) -> int:
     return (ord(text[index]) & 127) * SECOND_CODES + (ord(text[index + 1]) & (SECOND_CODES - 1))
-
-
-COMPILED: Final = not hasattr(Characters.may_be_in, "__code__")
-"""Whether the mypyc-compiled build is loaded, rather than the pure Python one."""

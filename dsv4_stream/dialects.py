@@ -5,9 +5,10 @@ DeepSeek's: Copyright (c) 2023 DeepSeek, MIT licence (see LICENSE).
 """
 
 from dataclasses import dataclass, field, replace
-from typing import Final, Literal
+from typing import Final, Literal, get_args
 
 ThinkingMode = Literal["thinking", "chat"]
+THINKING_MODES: Final[tuple[str, ...]] = get_args(ThinkingMode)
 DialectName = Literal["v4", "v4-0731", "v4.1", "v3.2"]
 
 BOS: Final = "<｜begin▁of▁sentence｜>"
@@ -131,6 +132,8 @@ class Dialect:
     namespaces: bool = False
     # An opening user message keeps its own blocks and keys; arguments may be encoded twice.
     rich_messages: bool = False
+    # What xgrammar calls this spelling of parameters.
+    grammar_style: str = "deepseek_xml"
 
 
 _V4_TAGS = (f"{DSML}tool_calls", f"{DSML}invoke", f"{DSML}parameter")
@@ -171,6 +174,7 @@ _V41 = Dialect(
     results_start_round=False,
     namespaces=True,
     rich_messages=True,
+    grammar_style="deepseek_v4_1_xml",
 )
 _V32 = Dialect(
     "v3.2",

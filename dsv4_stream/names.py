@@ -24,6 +24,11 @@ def qualify(name: str, namespace: str) -> str:
     return namespace + _SEPARATOR + name if namespace and _SEPARATOR not in name else name
 
 
+def describe_member(lead: str, description: object) -> str:
+    """A tool's description, after what its namespace says of all its tools."""
+    return f"{lead}\n{description}"
+
+
 def split_name(qualified: str) -> tuple[str | None, str]:
     """The namespace, which may be empty and is None if there is none, and the bare name."""
     namespace, separator, name = qualified.partition(_SEPARATOR)

@@ -1,13 +1,13 @@
 """A recorded completion: one line of a log."""
 
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
-from dsv4_stream.dialects import DIALECTS, DialectName, ThinkingMode
+from dsv4_stream.dialects import DIALECTS, THINKING_MODES, DialectName, ThinkingMode
 from dsv4_stream.json_text import load_json
 
 _CHOICES: dict[str, tuple[str, ...]] = {
-    "thinking_mode": get_args(ThinkingMode),
+    "thinking_mode": THINKING_MODES,
     "dialect": tuple(DIALECTS),
     "finish_reason": ("stop", "tool_calls", "length", "abort", "content_filter"),
 }

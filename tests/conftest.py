@@ -6,6 +6,7 @@ import pytest
 from support import tokenizer_path
 
 import dsv4_stream
+from dsv4_stream.builds import BUILD_NAME
 
 if find_spec("hypothesis"):  # the engines' environment has none
     from hypothesis import HealthCheck, settings
@@ -17,7 +18,7 @@ if find_spec("hypothesis"):  # the engines' environment has none
 
 
 def pytest_report_header():
-    return f"dsv4_stream: {'compiled' if dsv4_stream.COMPILED else 'pure Python'}"
+    return f"dsv4_stream: {BUILD_NAME}"
 
 
 @pytest.fixture(scope="session")

@@ -75,7 +75,7 @@ def check_no_other_call(cut, whole):
 
 
 def check_nothing_is_lost(text, events):
-    """Every word of the text is in an event, and every fault is where it says it is."""
+    """No word that the strategies plant is missing, and every fault is where it says it is."""
     reported = []
     for event in events:
         match event:

@@ -7,6 +7,7 @@ import time
 from importlib.resources import files
 
 import dsv4_stream
+from dsv4_stream.builds import BUILD_NAME
 from dsv4_stream.cli.view import View
 
 _CHUNK_LENGTH = 4
@@ -22,8 +23,7 @@ def run(_options: argparse.Namespace) -> int:
     print(prompt)
     view.heading("an example completion, written for this demo and not by a model")
     print(completion)
-    build = "compiled" if dsv4_stream.COMPILED else "pure Python"
-    view.heading(f"the {build} parser, fed {_CHUNK_LENGTH} characters at a time")
+    view.heading(f"the {BUILD_NAME} parser, fed {_CHUNK_LENGTH} characters at a time")
     parser = dsv4_stream.StreamParser.after(prompt, tools=tools)
     for start in range(0, len(completion), _CHUNK_LENGTH):
         view.show(parser.feed(completion[start : start + _CHUNK_LENGTH]))

@@ -8,10 +8,11 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import dsv4_stream
+from dsv4_stream.builds import BUILD_NAME
 from dsv4_stream.cli import demo, encode, parse, serve
 from dsv4_stream.cli.files import InputError
 from dsv4_stream.cli.terminal import complain, inert
-from dsv4_stream.dialects import DIALECTS
+from dsv4_stream.dialects import DIALECTS, THINKING_MODES
 from dsv4_stream.errors import PromptError
 
 Command = Callable[[argparse.Namespace], int]
@@ -55,8 +56,7 @@ def _describe_options() -> argparse.ArgumentParser:
     parser = _ArgumentParser(
         prog="dsv4-stream", description=dsv4_stream.__doc__, allow_abbrev=False
     )
-    build = "compiled" if dsv4_stream.COMPILED else "pure Python"
-    version = f"%(prog)s {dsv4_stream.__version__} ({build})"
+    version = f"%(prog)s {dsv4_stream.__version__} ({BUILD_NAME})"
     parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
@@ -80,9 +80,12 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", default="-", metavar="FILE", help="default: standard input"
     )
-    modes = ("thinking", "chat")
     parser.add_argument(
-        "--thinking-mode", "--mode", choices=modes, default="thinking", help="default: thinking"
+        "--thinking-mode",
+        "--mode",
+        choices=THINKING_MODES,
+        default="thinking",
+        help="default: thinking",
     )
     _add_dialect(parser)
 

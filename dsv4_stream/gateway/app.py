@@ -18,7 +18,7 @@ from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, overloaded
 from dsv4_stream.gateway.log import log, name_request, request_id
 from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
-from dsv4_stream.gateway.reply import Patience, Reply, error_response
+from dsv4_stream.gateway.reply import Patience, ReplySender, error_response
 from dsv4_stream.gateway.service import Service
 
 # A million tokens are about 4 MB of text, or 10 MB with every character escaped.
@@ -33,7 +33,7 @@ class Gateway:
     patience: Patience
     max_streams: int
     shutdown_timeout: float
-    _replies: set[Reply] = field(default_factory=set)
+    _replies: set[ReplySender] = field(default_factory=set)
     _streams: int = 0  # one for each choice
 
     def application(self) -> web.Application:
@@ -54,7 +54,7 @@ class Gateway:
         return app
 
     async def _generate(self, protocol: Protocol, request: web.Request) -> web.StreamResponse:
-        reply = Reply(request, protocol, self.patience)
+        reply = ReplySender(request, protocol, self.patience)
         outcome, began = "client_left", time.monotonic()
         try:
             self._authenticate(request)
@@ -109,7 +109,7 @@ class Gateway:
             raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
 
     @contextmanager
-    def _admitting(self, reply: Reply, streams: int) -> Iterator[None]:
+    def _admitting(self, reply: ReplySender, streams: int) -> Iterator[None]:
         if self._streams + streams > self.max_streams:
             raise overloaded(f"the gateway is at its limit of {self.max_streams} streams")
         self._replies.add(reply)

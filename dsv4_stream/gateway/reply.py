@@ -37,7 +37,7 @@ def error_response(protocol: Protocol, error: ApiError) -> web.Response:
     return response
 
 
-class Reply:
+class ReplySender:
     """A stream's 200 waits for the backend's first chunk, so that a refusal has its own status.
 
     Refusals come quickly. If nothing has come by the time a keep-alive is due, the

@@ -15,7 +15,7 @@ from dsv4_stream.gateway.log import log, warn_once
 from dsv4_stream.gateway.prompts import Prompt, write_prompt
 from dsv4_stream.gateway.protocols import Protocol, Writer, WriterOptions
 from dsv4_stream.gateway.threads import in_thread
-from dsv4_stream.gateway.turn import Turn
+from dsv4_stream.gateway.turn import TurnRunner
 from dsv4_stream.serving.grammar import answer_grammar
 from dsv4_stream.serving.meter import UNLIMITED, Meter, Tokenizer, count_prompt
 from dsv4_stream.serving.plan import Plan
@@ -28,7 +28,7 @@ _ANY_SEED = -1  # as in vLLM and llama-server
 
 
 class Choice(NamedTuple):
-    turn: Turn
+    turn: TurnRunner
     writer: Writer
 
 
@@ -100,7 +100,9 @@ class Service:
             steering = Steering(plan, rules, meter)
             logprobs = steering.logprobs.sorted if steering.logprobs else None
             writer = protocol.writer(plan, shared._replace(choice=index, logprobs=logprobs))
-            choices.append(Choice(Turn(self.backend, order, steering, self.tokenizer), writer))
+            choices.append(
+                Choice(TurnRunner(self.backend, order, steering, self.tokenizer), writer)
+            )
         return choices
 
     def _plan(self, protocol: Protocol, body: bytes) -> Plan:

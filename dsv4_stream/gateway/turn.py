@@ -23,7 +23,7 @@ _SECONDS_FOR_USAGE = 1.0
 _MOST_INVALID_TEXTS = 15
 
 
-class Turn:
+class TurnRunner:
     def __init__(
         self, backend: Backend, order: Order, steering: Steering, tokenizer: Tokenizer | None
     ) -> None:

@@ -65,7 +65,7 @@ class Block(Shape):
         return fields
 
 
-class Turn(Shape):
+class InputMessage(Shape):
     role: Literal["user", "assistant", "system"]
     content: TextOrItems[Block] | None = None
 
@@ -111,7 +111,7 @@ class OutputConfig(Shape):
 class MessagesBody(Sampling):
     model: str = ""
     system: TextOrItems[Block] | None = None
-    messages: Annotated[Items[Turn], Field(min_length=1)]
+    messages: Annotated[Items[InputMessage], Field(min_length=1)]
     stream: bool = False
     max_tokens: TokenCount | None = None  # a request to count tokens has none
     stop_sequences: Stops = Field(default_factory=list)

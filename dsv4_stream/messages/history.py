@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from dsv4_stream.messages.body import Block, Source, Turn
+from dsv4_stream.messages.body import Block, InputMessage, Source
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.serving.history import Transcript
@@ -26,7 +26,9 @@ class HistoryReader:
         self._tools = {tool.name: tool.shown for tool in tools}
         self._transcript = Transcript()
 
-    def read(self, system: Content, turns: list[Turn]) -> tuple[list[Message], Message | None]:
+    def read(
+        self, system: Content, turns: list[InputMessage]
+    ) -> tuple[list[Message], Message | None]:
         """The history, and the prefill if the last turn is the assistant's."""
         texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
         if instructions := _paragraphs(texts):
@@ -44,7 +46,7 @@ class HistoryReader:
         prefill = self._answer(answer) if turns[-1].role == "assistant" else None
         return self._transcript.messages(), prefill
 
-    def _add_turn(self, index: int, turn: Turn) -> None:
+    def _add_turn(self, index: int, turn: InputMessage) -> None:
         if turn.role == "system":
             self._add(index, Message("system", self._texts(turn.content)))
         elif any(block.type == "tool_result" for block in _blocks(turn.content)):

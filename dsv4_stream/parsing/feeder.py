@@ -6,7 +6,8 @@ from collections.abc import Callable
 from typing import Any, Final, Literal
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.builds import COMPILED
+from dsv4_stream.characters import Characters
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
     AnyEvent,

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
+from dsv4_stream.arrays import as_list
 from dsv4_stream.dialects import (
     ASSISTANT,
     EOS,
@@ -16,7 +17,6 @@ from dsv4_stream.dialects import (
     V32_RESULTS_END,
     ThinkingMode,
 )
-from dsv4_stream.parsing.tokens import as_list
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import TokenTable, Vocabulary
 

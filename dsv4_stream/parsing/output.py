@@ -8,7 +8,7 @@ from dsv4_stream._mypyc import mypyc_attr
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import Event, Fault, FaultKind
 from dsv4_stream.faults import Effect
-from dsv4_stream.parsing.log import Log
+from dsv4_stream.parsing.ledger import Ledger
 from dsv4_stream.parsing.spans import Span, SpanKind
 
 # These leave no doubt about where names and values begin and end.
@@ -29,10 +29,10 @@ class Output:
         self.call_index: int | None = None  # of the call that faults concern
         self.markup_faults = 0
         self.dropping: FaultKind | None = None  # the kind of a run not yet reported
-        self._dropped: Log | None = None
+        self._dropped: Ledger | None = None
         self._dropped_start = 0
         self._dropped_end = 0
-        self._aside: Log | None = None
+        self._aside: Ledger | None = None
 
     def copy(self) -> Output:
         twin: Output = Output(self.strict, self.takes_marks)
@@ -77,7 +77,7 @@ class Output:
         self.forbid(kind, offset, text)
         if self._dropped is None or kind is not self.dropping or offset != self._dropped_end:
             self.end_run()
-            self.dropping, self._dropped, self._dropped_start = kind, Log(), offset
+            self.dropping, self._dropped, self._dropped_start = kind, Ledger(), offset
         self._dropped.recent.append(text)
         self._dropped_end = offset + len(text)
 
@@ -96,7 +96,7 @@ class Output:
     def set_aside(self) -> None:
         """Keep the coming events back until `take_aside`."""
         self.end_run()
-        self._aside = Log()
+        self._aside = Ledger()
 
     def take_aside(self) -> list[Any]:
         self.end_run()

@@ -7,7 +7,8 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Final, Literal, SupportsIndex, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.dialects import EOS, DialectName, ThinkingMode, find_dialect
+from dsv4_stream.arrays import as_list
+from dsv4_stream.dialects import EOS, THINKING_MODES, DialectName, ThinkingMode, find_dialect
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.feeder import Feeder
@@ -22,7 +23,7 @@ from dsv4_stream.parsing.output import Output
 from dsv4_stream.parsing.spans import Span, SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter, Stops
-from dsv4_stream.parsing.tokens import Tokens, as_list
+from dsv4_stream.parsing.tokens import Tokens
 from dsv4_stream.segments import Segment
 from dsv4_stream.vocabulary import Vocabulary
 
@@ -60,7 +61,7 @@ class StreamParser(Feeder):
         record_spans: bool = False,
         stream_json: bool = False,
     ) -> None:
-        if thinking_mode not in ("thinking", "chat"):
+        if thinking_mode not in THINKING_MODES:
             raise ValueError(f'thinking_mode must be "thinking" or "chat", not {thinking_mode!r}')
         found = find_dialect(dialect)
         toolbox = None if tools is None or strict else Toolbox(tools, found.namespaces)

@@ -6,12 +6,12 @@ from typing import Literal
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.parsing.parser import StreamParser
 
-Chunk = str | bytes | bytearray | int | Sequence[int]
+Input = str | bytes | bytearray | int | Sequence[int]
 Reason = Literal["stop", "length"] | None
 
 
 def iter_events(
-    parser: StreamParser, chunks: Iterable[Chunk], reason: Reason = "stop"
+    parser: StreamParser, chunks: Iterable[Input], reason: Reason = "stop"
 ) -> Iterator[AnyEvent]:
     """Feed `chunks` (text, bytes, ids or lists of ids), then finish with `reason`."""
     for chunk in chunks:
@@ -22,7 +22,7 @@ def iter_events(
 
 
 async def aiter_events(
-    parser: StreamParser, chunks: AsyncIterable[Chunk], reason: Reason = "stop"
+    parser: StreamParser, chunks: AsyncIterable[Input], reason: Reason = "stop"
 ) -> AsyncIterator[AnyEvent]:
     """`iter_events` for an asynchronous source."""
     async for chunk in chunks:
@@ -34,7 +34,7 @@ async def aiter_events(
         yield event
 
 
-def _feed(parser: StreamParser, chunk: Chunk) -> list[AnyEvent]:
+def _feed(parser: StreamParser, chunk: Input) -> list[AnyEvent]:
     if isinstance(chunk, str):
         return parser.feed(chunk)
     if isinstance(chunk, (bytes, bytearray)):

@@ -7,7 +7,7 @@ from itertools import groupby
 from typing import Any, Literal, NamedTuple
 
 from dsv4_stream.events import ContentDelta, Fault
-from dsv4_stream.parsing.log import Log
+from dsv4_stream.parsing.ledger import Ledger
 
 SpanKind = Literal["reasoning", "content", "value", "markup", "dropped"]
 
@@ -25,8 +25,8 @@ class SpanRecorder:
     """Keeps the characters that each id covers, and the machine's marks: spans of characters."""
 
     def __init__(self) -> None:
-        self.tokens = Log()
-        self.marks = Log()
+        self.tokens = Ledger()
+        self.marks = Ledger()
         self.content_length = 0
 
     def copy(self) -> SpanRecorder:

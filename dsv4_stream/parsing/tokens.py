@@ -49,9 +49,3 @@ class Tokens:
 
     def is_control(self, token_id: Any) -> bool:
         return operator.index(token_id) in self._table.control_ids
-
-
-def as_list(ids: Any) -> list[Any]:
-    """An array makes plain numbers of its ids faster than they can be read one by one."""
-    to_list = None if isinstance(ids, tuple) else getattr(ids, "tolist", None)
-    return list(ids) if to_list is None else to_list()

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from dsv4_stream.arrays import as_list
 from dsv4_stream.dialects import ThinkingMode
 from dsv4_stream.prompt.bridge import History, stand_in_history
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
@@ -116,7 +117,7 @@ class PromptTokenizer:
         reasoning is cut out where `render` would leave it out. Results stay in the order given,
         unless `call_ids` lists the ids that the completion's calls were given.
         """
-        prompt, completion = _as_list(prompt_ids), _as_list(completion_ids)
+        prompt, completion = _read_ids(prompt_ids), _read_ids(completion_ids)
         has_tools = bool(options.pop("tools", None))
         messages, style, _, _ = read_conversation(new_messages, thinking_mode, **options)
         if style.is_thinking and style.drop_thinking and not (has_tools or style.dialect.is_v32):
@@ -143,8 +144,7 @@ class PromptTokenizer:
         return [tuple(map(_NUMBERS.setdefault, ids, ids)) for ids in batch]
 
 
-def _as_list(ids: Any) -> list[int]:
-    """An array or a tensor holds numbers of its own type, which JSON cannot write."""
+def _read_ids(ids: Any) -> list[int]:
     if isinstance(ids, (str, bytes)):
         raise TypeError(f"expected token ids, not {type(ids).__name__}")
-    return ids if type(ids) is list else ids.tolist() if hasattr(ids, "tolist") else list(ids)
+    return ids if type(ids) is list else as_list(ids)

@@ -73,6 +73,11 @@ class Message:
         return f"messages[{self.index}]{field}"
 
 
+def placeholder(kind: object) -> str:
+    """What the model reads in place of a part that is not text."""
+    return f"[Unsupported {kind}]"
+
+
 def with_instructions(
     messages: list[Message], tools: list[Tool] | None, response_format: object = None
 ) -> list[Message]:

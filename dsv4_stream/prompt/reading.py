@@ -7,7 +7,7 @@ from typing import Any, Final, final
 
 from dsv4_stream.dialects import IMAGE, Dialect
 from dsv4_stream.errors import PromptError, UnsupportedError
-from dsv4_stream.names import namespace_of, namespace_problem, qualify
+from dsv4_stream.names import describe_member, namespace_of, namespace_problem, qualify
 from dsv4_stream.prompt.fields import (
     expect_list,
     expect_object,
@@ -16,7 +16,7 @@ from dsv4_stream.prompt.fields import (
     spell_json,
     wrong_type,
 )
-from dsv4_stream.prompt.messages import Message, Tool, ToolCall
+from dsv4_stream.prompt.messages import Message, Tool, ToolCall, placeholder
 
 _IMAGE_TYPES: Final = ("image", "image_url")
 
@@ -113,7 +113,7 @@ class Reader:
             # Only in a tool result do the text-only models have a placeholder for one.
             if self._is_rich or not is_result:
                 raise UnsupportedError(place, "images are not supported; send text only")
-        return _unsupported(kind) if is_result or not self._is_rich else None
+        return placeholder(kind) if is_result or not self._is_rich else None
 
     def _parts(self, given: object, place: str, index: int) -> list[Message]:
         parts: list[Message] = []
@@ -128,7 +128,7 @@ class Reader:
                 part = Message("user")
                 part.content = self._part_text(part, fields, part_place) or ""
             else:
-                part = Message("other", _unsupported(kind))
+                part = Message("other", placeholder(kind))
             part.index = index
             parts.append(part)
         return parts
@@ -163,7 +163,7 @@ class Reader:
             function = {**function, "name": self._name(outer, function, place + ".function.name")}
             function.pop("namespace", None)
             if lead:
-                function["description"] = f"{lead}\n{function.get('description') or ''}"
+                function["description"] = describe_member(lead, function.get("description") or "")
         tool = Tool(str(function.get("name", "")))
         tool.spelling = spell_json(function, place)
         return tool
@@ -177,10 +177,6 @@ class Reader:
         if problem := namespace_problem(name, namespace):
             raise PromptError(place, problem)
         return name
-
-
-def _unsupported(kind: object) -> str:
-    return f"[Unsupported {kind}]"
 
 
 def _call_id(call: object) -> str:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream.dialects import Dialect
+from dsv4_stream.dialects import THINKING_MODES, Dialect
 from dsv4_stream.errors import PromptError
 
 
@@ -35,7 +35,7 @@ class Style:
 
     def effort_text(self) -> str:
         """What the effort writes at the start. Raises if the options are not valid."""
-        if self.thinking_mode not in ("thinking", "chat"):
+        if self.thinking_mode not in THINKING_MODES:
             problem = f'must be "thinking" or "chat", not {self.thinking_mode!r}'
             raise PromptError("thinking_mode", problem)
         efforts = self.dialect.efforts

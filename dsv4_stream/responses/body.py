@@ -66,11 +66,11 @@ class Function(Shape):
     execution: str = "server"  # of a tool search
 
 
-class Tool(Function):
+class ListedTool(Function):
     tools: Items[Function] = Field(default_factory=list)  # of a namespace
 
 
-Tools = Items[Annotated[Tool, _known("function", "custom", "namespace", "tool_search")]]
+Tools = Items[Annotated[ListedTool, _known("function", "custom", "namespace", "tool_search")]]
 
 
 class ToolReference(Shape):

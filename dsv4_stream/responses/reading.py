@@ -11,12 +11,12 @@ from dsv4_stream.responses.body import (
     MODES,
     RESULTS,
     Item,
+    ListedTool,
     Part,
     ResponsesBody,
     TextFormat,
-    Tool,
 )
-from dsv4_stream.responses.toolbox import SEARCH, Toolbox, runs_at_client
+from dsv4_stream.responses.catalog import SEARCH, ToolCatalog, runs_at_client
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
 from dsv4_stream.serving.history import TEXT_PARTS, Transcript
@@ -28,20 +28,20 @@ _ATTACHMENTS: Final = {"input_image": "Image", "input_file": "File", "input_audi
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(ResponsesBody, raw)
-    toolbox = Toolbox(dialect)
-    toolbox.add(body.tools, "tools")
-    conversation = _Conversation(dialect, toolbox, body.instructions)
+    catalog = ToolCatalog(dialect)
+    catalog.add(body.tools, "tools")
+    conversation = _Conversation(dialect, catalog, body.instructions)
     for index, item in enumerate(body.input):
         conversation.read(item, f"input[{index}]")
     messages, prefill = conversation.end()
     if not messages:
         raise RequestError("input", "must hold a message")
-    choice = toolbox.choice(body.tool_choice)
+    choice = catalog.choice(body.tool_choice)
     return Request(
         messages,
         prefill,
         resumes_answer=True,
-        tools=toolbox.offered(),
+        tools=catalog.offered(),
         tool_choice=choice,
         parallel_calls=body.parallel_tool_calls,
         thinking=is_thinking({"reasoning_effort": body.reasoning.effort}),
@@ -51,7 +51,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         stream=body.stream,
         max_tokens=body.max_output_tokens,
         sampling=body.sampling(),
-        left_out=list(dict.fromkeys(toolbox.left_out + conversation.left_out)),
+        left_out=list(dict.fromkeys(catalog.left_out + conversation.left_out)),
         echo=_echo(body),
         places={
             "effort": "reasoning.effort",
@@ -66,10 +66,10 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
 class _Conversation:
     """Items to messages. All the items that the model wrote in a row are one answer."""
 
-    def __init__(self, dialect: Dialect, toolbox: Toolbox, instructions: str) -> None:
+    def __init__(self, dialect: Dialect, catalog: ToolCatalog, instructions: str) -> None:
         self.left_out: list[str] = []
         self._dialect = dialect
-        self._toolbox = toolbox
+        self._catalog = catalog
         self._transcript = Transcript()
         self._has_begun = False  # whether there is more than the system prompt
         self._reasoning: list[str] = []
@@ -90,10 +90,10 @@ class _Conversation:
             output = self._join(item.output, f"{place}.output")
             self._add(Message("tool", output, call_id=item.call_id))
         elif item.type == "tool_search_output":
-            found = self._toolbox.load(item.tools, f"{place}.tools")
+            found = self._catalog.load(item.tools, f"{place}.tools")
             self._add(Message("tool", found or "No tools were found.", call_id=item.call_id))
         elif item.type == "additional_tools":
-            if added := self._toolbox.add(item.tools, f"{place}.tools", is_late=self._has_begun):
+            if added := self._catalog.add(item.tools, f"{place}.tools", is_late=self._has_begun):
                 self._add(Message("developer", f"These tools are now available too:\n{added}"))
         else:
             self.left_out.append(item.type)
@@ -179,5 +179,5 @@ def _echo(body: ResponsesBody) -> dict[str, Any]:
     }
 
 
-def _echo_tool(tool: Tool) -> dict[str, Any]:
+def _echo_tool(tool: ListedTool) -> dict[str, Any]:
     return {"description": tool.description, **tool.model_dump(exclude_unset=True)}

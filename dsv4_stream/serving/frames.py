@@ -6,7 +6,7 @@ from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
 from typing import Any, Final, final
 
-from dsv4_stream.characters import COMPILED
+from dsv4_stream.builds import COMPILED
 from dsv4_stream.json_text import ESCAPED
 
 quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii

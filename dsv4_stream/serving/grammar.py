@@ -69,7 +69,6 @@ def _calls(plan: Plan) -> Json:
 
 
 def _invokes(plan: Plan) -> list[Json]:
-    style = "deepseek_v4_1_xml" if plan.dialect.name == "v4.1" else "deepseek_xml"
     return [
         {
             "type": "tag",
@@ -77,7 +76,7 @@ def _invokes(plan: Plan) -> list[Json]:
             "content": {
                 "type": "json_schema",
                 "json_schema": (tool.is_strict and tool.shown.parameters) or True,
-                "style": style,
+                "style": plan.dialect.grammar_style,
             },
             "end": f"</{plan.dialect.invoke}>\n",
         }

@@ -4,7 +4,7 @@ from typing import Final
 
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
-from dsv4_stream.prompt.messages import Message
+from dsv4_stream.prompt.messages import Message, placeholder
 
 # The types of part that OpenAI's protocols have for text. Clients mix them up.
 TEXT_PARTS: Final = (
@@ -30,7 +30,7 @@ class Transcript:
     def attachment(self, kind: str, place: str) -> str:
         """The text that stands for an image or a file in the message that is added next."""
         self._in_next = self._in_next or place
-        return f"[Unsupported {kind}]"
+        return placeholder(kind)
 
     def add(self, message: Message) -> None:
         self._messages.append(message)

@@ -8,7 +8,13 @@ from typing import Any, Final, Literal
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
 from dsv4_stream.json_text import to_json
-from dsv4_stream.names import namespace_problem, qualify, spelling_problem, split_name
+from dsv4_stream.names import (
+    describe_member,
+    namespace_problem,
+    qualify,
+    spelling_problem,
+    split_name,
+)
 from dsv4_stream.prompt.messages import Tool, ToolCall
 
 _FREE_FORM: Final = {
@@ -64,7 +70,7 @@ def offer(
     if problem:
         raise RequestError(place, problem)
     if lead and dialect.namespaces:
-        description = f"{lead}\n{description}"
+        description = describe_member(lead, description)
     tool = Tool(shown, description, _FREE_FORM if is_custom else parameters)
     return OfferedTool(tool, name, group, is_custom, is_strict, is_deferred)
 

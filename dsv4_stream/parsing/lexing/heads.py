@@ -6,7 +6,8 @@ from typing import Final
 
 import regex
 
-from dsv4_stream.characters import COMPILED, Pairs
+from dsv4_stream.builds import COMPILED
+from dsv4_stream.characters import Pairs
 from dsv4_stream.dialects import DSML
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import (

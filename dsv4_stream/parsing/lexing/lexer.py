@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.characters import COMPILED, Characters
+from dsv4_stream.builds import COMPILED
+from dsv4_stream.characters import Characters
 from dsv4_stream.dialects import DSML
 from dsv4_stream.parsing.lexing import heads
 from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS

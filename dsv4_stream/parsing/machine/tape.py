@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any, Final, final
 
 from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream.parsing.ledger import MOST_COPIED, Sealed, unseal
 from dsv4_stream.parsing.lexing.tags import Tag
-from dsv4_stream.parsing.log import MOST_COPIED, Sealed, unseal
 
 _KEPT_AT_HAND: Final = 8  # a tag looks back at the few lexemes before it
 

@@ -7,7 +7,7 @@ from typing import Final
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
 from dsv4_stream.prompt.tools import spell_tools
-from dsv4_stream.responses.body import Choice, Function, Tool, ToolReference
+from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 
@@ -20,7 +20,7 @@ def runs_at_client(tool: Function) -> bool:
     return tool.type in ("function", "custom", "namespace")
 
 
-class Toolbox:
+class ToolCatalog:
     """A tool that comes late is written where it comes, so that the cached prefix survives."""
 
     def __init__(self, dialect: Dialect) -> None:
@@ -31,7 +31,7 @@ class Toolbox:
     def offered(self) -> list[OfferedTool]:
         return list(self._tools.values())
 
-    def add(self, listed: list[Tool], place: str, *, is_late: bool = False) -> str:
+    def add(self, listed: list[ListedTool], place: str, *, is_late: bool = False) -> str:
         """Offer tools. Returns the schemas to write at this point of the conversation, if any."""
         # Only the list at the start tells the model how to call, so it must have something.
         is_late = is_late and any(not tool.is_deferred for tool in self._tools.values())
@@ -48,7 +48,7 @@ class Toolbox:
                 written.append(tool.shown)
         return spell_tools(written)
 
-    def load(self, found: list[Tool], place: str) -> str:
+    def load(self, found: list[ListedTool], place: str) -> str:
         """Offer what a search found, and return its schemas. It is history: nothing is refused."""
         written = []
         for member in self._members(found, place):
@@ -95,7 +95,7 @@ class Toolbox:
         return known
 
     def _members(
-        self, listed: list[Tool], place: str
+        self, listed: list[ListedTool], place: str
     ) -> Iterator[tuple[Function, str, tuple[str, str]]]:
         """Each tool that can be offered, with its place and its namespace."""
         for index, tool in enumerate(listed):

@@ -20,15 +20,15 @@ def unseal(sealed: Sealed) -> list[Any]:
 
 @final
 @mypyc_attr(serializable=True)
-class Log:
+class Ledger:
     def __init__(self, sealed: Sealed = ()) -> None:
         self._sealed = sealed
         self.recent: list[Any] = []  # append to this
 
-    def copy(self) -> Log:
+    def copy(self) -> Ledger:
         if len(self.recent) > MOST_COPIED:
             self._sealed, self.recent = (*self._sealed, self.recent), []
-        twin = Log(self._sealed)
+        twin = Ledger(self._sealed)
         twin.recent.extend(self.recent)
         return twin
 
