@@ -1,4 +1,4 @@
-"""What programs written against version 0.1 rely on. Add to these lists; never take away."""
+"""What programs written against a release rely on. Add to these lists; never take away."""
 
 import copy
 import importlib
@@ -18,11 +18,28 @@ ENCODE = (
     "reasoning_effort=None, *, dialect='v4', tools=None, keep_json_spelling=False"
 )
 PARSE = "text, thinking_mode, *, dialect='v4', strict=True, tools=None"
+REQUEST = {"parse": "body, dialect='v4'", "parser": "self, **options", "writer": "self, **options"}
+WRITER = {
+    **dict.fromkeys(["sse", "chunks", "completion"], "self, events"),
+    "keep_alive": "self",
+    "error": "self, status, code, message",
+}
+
+
+def methods(owner, signatures):
+    return {f"{owner}.{name}": signature for name, signature in signatures.items()}
+
+
 # Each name under the module that defines it.
 SIGNATURES = {
     "errors": {"FormatError": "kind, offset, excerpt", "PromptError": "place, problem"},
     "segments": {"Segment": "text, is_control"},
-    "vocabulary": {"Vocabulary": "tokens, control_ids", "Vocabulary.from_file": "path"},
+    "vocabulary": {
+        "Vocabulary": "tokens, control_ids",
+        "Vocabulary.from_file": "path",
+        "Vocabulary.decode": "self, ids",
+    },
+    "parsing.spans": {"Span": "kind, start, end, index"},
     "parsing.limits": {"Limits": "tag=1024, depth=128, turn=None"},
     "parsing.message": {
         "collect": "events, dialect='v4'",
@@ -30,30 +47,45 @@ SIGNATURES = {
     },
     "parsing.parser": {
         "StreamParser": "thinking_mode, *, dialect='v4', tools=None, strict=False, stop=(), "
-        "vocabulary=None, limits=dsv4_stream.Limits(), max_calls=None",
+        "vocabulary=None, limits=dsv4_stream.Limits(), max_calls=None, "
+        "record_spans=False, stream_json=False",
         "StreamParser.after": "prompt, **options",
         "StreamParser.feed": "self, text",
         "StreamParser.feed_bytes": "self, data",
         "StreamParser.feed_ids": "self, ids",
         "StreamParser.finish": "self, reason='stop'",
         "StreamParser.fork": "self",
+        "StreamParser.spans": "self",
     },
     "parsing.sources": dict.fromkeys(
         ["iter_events", "aiter_events"], "parser, chunks, reason='stop'"
     ),
     "prompt.encode": {"encode_messages": ENCODE, "encode_segments": ENCODE},
-    "prompt.ids": {"PromptTokenizer": "tokenizer", "PromptTokenizer.encode": "self, segments"},
-    "chat.body": {"RequestError": "place, problem"},
-    "chat.request": {
-        "ChatRequest.parse": "body, dialect='v4'",
-        "ChatRequest.parser": "self, **options",
+    "prompt.ids": {
+        "PromptTokenizer": "tokenizer, *, cache_bytes=64 << 20",
+        "PromptTokenizer.encode": "self, segments",
+        "PromptTokenizer.render": "self, messages, thinking_mode, **options",
+        "PromptTokenizer.bridge": "self, prompt_ids, completion_ids, new_messages, thinking_mode, "
+        "*, call_ids=(), **options",
+        "RenderedPrompt": "ids, message_indices, sampled",
     },
+    "chat.body": {"RequestError": "place, problem"},
+    "chat.request": methods("ChatRequest", REQUEST),
+    "messages.request": methods("MessagesRequest", REQUEST),
+    "responses.request": methods("ResponsesRequest", REQUEST),
     "chat.response": {
         "ChunkWriter": "model, *, id=None, created=None, reasoning_key='reasoning_content', "
         "whole_calls=False",
-        "ChunkWriter.sse": "self, events",
-        "ChunkWriter.chunks": "self, events",
-        "ChunkWriter.completion": "self, events",
+        **methods("ChunkWriter", WRITER),
+    },
+    "messages.response": {
+        "MessageWriter": "model, *, id=None, thinking=False, whole_calls=True",
+        **methods("MessageWriter", {**WRITER, "message": "self, events"}),
+    },
+    "messages.errors": {"error_body": "status, code, message"},
+    "responses.response": {
+        "ResponseWriter": "model, *, id=None, created=None, whole_calls=True, as_summary=False",
+        **methods("ResponseWriter", {**WRITER, "response": "self, events"}),
     },
     "encoding_dsv4": {
         "decode_dsml_to_arguments": "tool_name, tool_args",
@@ -83,16 +115,26 @@ EVENTS = {
     "ParameterEnd": {"index": 0, "name": "a", "json": "1"},
     "ToolCallEnd": {"index": 0, "name": "f", "arguments": "{}"},
     "ToolCallAbort": {"index": 0},
-    "Fault": {"kind": FaultKind.TRUNCATED, "offset": 1, "text": "a"},
-    "Finish": {"reason": "stop"},
+    "Fault": {
+        "kind": FaultKind.TRUNCATED,
+        "offset": 1,
+        "text": "a",
+        "effect": "dropped",
+        "index": 0,
+        "message": "b",
+    },
+    "Finish": {"reason": "stop", "stop": "a"},
 }
 FAULT_KINDS = """misspelt-closer runaway-name misspelt-wrapper missing-wrapper marker-variant
 marker-stripped mixed-dialect loose-layout attribute-syntax missing-string-attr self-closing-invoke
 json-body bad-json-value wrapped-arguments duplicate-param missing-closer unreadable-call
 call-in-reasoning unclosed-reasoning think-tags stray-markup text-after-block several-blocks
-repetition-loop truncated"""
+repetition-loop truncated damaged-tag wrong-tag-word split-tag bare-invoke-closer botched-closer
+swallowed-parameter nested-parameters abandoned-value mid-line-invoke foreign-call unvouched-call
+surplus-call invented-turn"""
 STATES = """prefix thinking content after_debris after_wrapper tool_calls invoke parameter
-after_closer json_body after_draft after_calls invented_turn eos"""
+after_closer json_body after_draft after_calls invented_turn eos after_mention after_header
+after_invoke wreck foreign_call"""
 CONSTANTS = """ASSISTANT_SP_TOKEN DS_TASK_SP_TOKENS LATEST_REMINDER_SP_TOKEN REASONING_EFFORT_MAX
 TOOLS_TEMPLATE USER_SP_TOKEN VALID_TASKS assistant_msg_template assistant_msg_wo_eos_template
 bos_token dsml_token eos_token latest_reminder_msg_template response_format_template
@@ -103,7 +145,8 @@ FLAGS = {
     "parse": "--thinking-mode --mode --dialect --format --tools --finish --strict --jsonl",
     "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos",
     "serve": "--backend --replay --dialect --host --port --model --tokenizer --profile "
-    "--max-tokens --timeout --keep-alive --shutdown-timeout --reasoning-key --live-arguments",
+    "--max-tokens --timeout --keep-alive --shutdown-timeout --reasoning-key --live-arguments "
+    "--engine --workers --max-streams --thinking-budget --retries --prompt-cache",
 }
 NAMES = [(module, name) for module, names in SIGNATURES.items() for name in names]
 
@@ -118,8 +161,9 @@ def look_up(module, name):
 @pytest.mark.parametrize(("module", "name"), NAMES)
 def test_a_name_is_where_it_was(module, name):
     name = name.partition(".")[0]
-    public = {"chat.": "chat", "encod": "encoding_dsv4"}.get(module[:5])
-    facade = importlib.import_module(f"dsv4_stream.{public}") if public else dsv4_stream
+    top = module.partition(".")[0]
+    is_public = top in ("chat", "messages", "responses", "encoding_dsv4")
+    facade = importlib.import_module(f"dsv4_stream.{top}") if is_public else dsv4_stream
     assert name in facade.__all__
     assert getattr(facade, name) is look_up(module, name)
 
@@ -146,12 +190,19 @@ def test_an_event_keeps_its_fields_in_order(name):
     assert kind(**fields) == event
 
 
+def test_an_event_is_made_without_its_later_fields():
+    assert dsv4_stream.Fault(FaultKind.TRUNCATED, 1, "a").index is None
+    assert dsv4_stream.Finish("stop").stop is None
+
+
 def test_members_and_constants():
     for enum, values in ((FaultKind, FAULT_KINDS), (State, STATES)):
         assert all(enum[value.upper().replace("-", "_")] == value for value in values.split())
     assert set(CONSTANTS.split()) <= set(encoding_dsv4.__all__) & set(vars(encoding_dsv4))
     parser = dsv4_stream.StreamParser("chat")
     assert (parser.state, parser.reasoning_tokens, parser.answer_tokens) == (State.PREFIX, 0, 0)
+    assert (parser.done, parser.in_reasoning, parser.in_markup) == (False, False, False)
+    assert {"eos_id", "think_end_id"} <= set(dir(dsv4_stream.Vocabulary))
     body = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "max_tokens": 5}
     request = look_up("chat", "ChatRequest").parse({**body, "seed": 1})
     assert (request.model, request.stream, request.max_tokens) == ("m", False, 5)
@@ -182,7 +233,13 @@ def test_routes(tmp_path):
     log.write_text('"Hm.</think>Hello."')
     question = {"messages": [{"role": "user", "content": "Hi"}]}
     with gateway("--replay", log) as served:
-        assert send(served, None, "/health", "GET")[1].status == 200
+        for path in ("/health", "/ready", "/metrics"):
+            assert send(served, None, path, "GET")[1].status == 200
+        for prefix in ("/v1", "/anthropic/v1"):
+            for path in ("/messages", "/messages/count_tokens"):
+                assert send(served, question, prefix + path)[1].status == 200
+        for path in ("/v1/responses", "/responses"):
+            assert send(served, {"input": "Hi"}, path)[1].status == 200
         for prefix in ("/v1", "", "/beta"):
             assert send(served, question, f"{prefix}/chat/completions")[1].status == 200
             assert send(served, None, f"{prefix}/models", "GET")[1].status == 200
