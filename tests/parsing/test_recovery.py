@@ -10,6 +10,7 @@ from dsv4_stream import Limits
 
 QUOTED_TURN = "Hm.</think>" + block(RM)
 FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
+OPEN_RM = RM.replace(dsml("</§parameter>"), "")
 TIMEOUT = parameter("timeout", 3, "false")
 ANT = '<invoke name="compile">\n</invoke>'
 
@@ -359,6 +360,32 @@ MENTIONS = [
 def test_a_page_about_the_format_is_data(page):
     text = block(invoke("shell", parameter("command", page)), LS)
     assert commands(run(text, "chat", "stop", tools=TOOLS)) == [dsml(page), "ls"]
+
+
+@pytest.mark.parametrize(
+    "page",
+    [
+        f"END = '</§parameter>'\nEXAMPLE = '''\n{RM}'''\nOPEN = '{COMMAND}'\n",
+        f"END = '</§parameter>'\n```\n{RM.replace('parameter>', '>')}```\n",
+        f"```\n{RM.replace('parameter name', 'param name')}```\n```\n{OPEN_RM}\n```\n",
+    ],
+    ids=["mention", "fence", "misspelt opener"],
+)
+def test_a_call_that_a_dropped_value_quotes_does_not_run(page):
+    assert commands(parse(block(invoke("shell", parameter("command", page))))) == []
+
+
+def test_a_code_span_may_have_two_backticks():
+    page = f"``</§parameter>`` ends it:\n```\n{RM}```\nand `<§parameter>` opens."
+    assert commands(parse(block(invoke("shell", parameter("command", page))))) == [dsml(page)]
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["See `</§invoke>`.\n", "echo `date</§parameter>` ok", f"```\n{parameter('a', 1)}```\n"],
+)
+def test_a_value_without_closer_is_not_cut_at_a_tag_that_it_quotes(value):
+    assert commands(parse(block(invoke("shell", f"{COMMAND}{value}\n")))) == []
 
 
 def test_an_indented_parameter_ends_a_value_without_closer():

@@ -53,7 +53,8 @@ def start_of_closer_wreck(text: str) -> int:
     start = text.rfind("</", max(0, len(text) - _LONGEST_TAIL))
     if start < 0 or not _CLOSER_WRECK.match(text, start) or ends_in_half_a_closer(text[:start]):
         return -1
-    return start
+    is_in_code_span = text.endswith("`", 0, start) and "`" in text[start:]
+    return -1 if is_in_code_span else start
 
 
 def ends_in_half_a_closer(text: str) -> bool:

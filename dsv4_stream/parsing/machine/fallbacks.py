@@ -16,7 +16,8 @@ from dsv4_stream.parsing.machine.parts import Survey
 from dsv4_stream.parsing.machine.turn import Turn
 
 # A backtick that is glued to the text before it, or one of a fence, opens no span.
-_OPEN_SPAN: Final = re.compile(r"""(?:\A|[\s(\["'*_]|[^\x00-\x7f])`[^`]*\Z""")
+_OPEN_SPAN: Final = re.compile(r"""(?:\A|[\s(\["'*_]|[^\x00-\x7f])``?[^`]*\Z""")
+_BACKTICKS: Final = re.compile("`+")
 
 
 def survey(turn: Turn) -> Survey:
@@ -28,10 +29,12 @@ def survey(turn: Turn) -> Survey:
     of_any_spelling: list[bool] = []
     later_names: set[str] = set()
     tag_follows = True
+    next_opener = -1  # the offset of the next tag, if that is an opener with a true closer
     for index in range(tape.index() - 1, turn.value.start - 1, -1):
         lexeme = tape.at(index)
         if isinstance(lexeme, str):
-            tag_follows = tag_follows and lexeme.isspace()
+            if not lexeme.isspace():
+                tag_follows, found.last_mention = False, max(found.last_mention, next_opener)
             continue
         unpaired = closers.setdefault(lexeme.spelling, [])
         if lexeme.kind is Kind.CLOSER:
@@ -52,7 +55,7 @@ def survey(turn: Turn) -> Survey:
             later_names.add(lexeme.name)
         elif tag_follows and lexeme.kind in (Kind.INVOKE_END, Kind.INVOKE):
             later_names.clear()
-        tag_follows = True
+        tag_follows, next_opener = True, lexeme.offset if lexeme.offset in found.closed else -1
     if of_any_spelling and of_any_spelling.pop():
         found.partnered.add(turn.value.opener.offset)
     return found
@@ -74,6 +77,7 @@ class Search:
         self._in_block = False  # in an inner block, which runs to the first plain text
         self._block_depth = 0  # how many were open where it began
         self._block_is_closed = False
+        self._has_passed_closer = False  # one spelt like its opener, in a code span
 
     def finds_end(self) -> bool:
         turn = self._turn
@@ -85,6 +89,8 @@ class Search:
             elif lexeme.start >= turn.survey.stop:
                 return False
             elif self._is_end(lexeme):
+                if self._has_passed_closer and lexeme.kind is not Kind.CLOSER:
+                    self.is_unsure = True
                 return True
             self.index += 1
 
@@ -156,7 +162,8 @@ class Search:
     def _is_in_code_span(self, tag: Tag) -> bool:
         tape, before = self._turn.tape, self._before(tag).rpartition("\n")[2]
         after = tape.source(self.index + 1, tape.next_tag(self.index)).partition("\n")[0]
-        return before.count("`") % 2 == 1 and "`" in after and bool(_OPEN_SPAN.search(before))
+        is_open = len(_BACKTICKS.findall(before)) % 2 == 1 and bool(_OPEN_SPAN.search(before))
+        return is_open and "`" in after
 
     def _is_closing(self, tag: Tag, following: Tag | None) -> bool:
         is_exact = tag.spelling == self._opener.spelling
@@ -171,7 +178,10 @@ class Search:
             is_plain = not self._quoted and (closes_value(tag, following) or not self.quotes_call)
             return (is_plain and self._is_last(tag, following)) or self._follows_wreck()
         if not self._quoted:
-            return not self._is_in_code_span(tag) if is_exact else self._is_last(tag, following)
+            if is_exact and self._is_in_code_span(tag):
+                self._has_passed_closer = True
+                return False
+            return is_exact or self._is_last(tag, following)
         partner = self._quoted.pop()
         return is_exact and following is not None and self._is_only_mentioned(partner)
 

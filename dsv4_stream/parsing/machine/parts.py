@@ -44,11 +44,13 @@ class Blocks:
         self.calls_started = 0
         self.calls_ended = 0
         self.first_wrapper = 0  # on the tape, of those that wait for an invoke
+        self.may_be_quoted = False  # from here on, by the value of a call that was dropped
 
     def copy(self) -> Blocks:
         twin = Blocks()
         twin.count, twin.is_open, twin.first_wrapper = self.count, self.is_open, self.first_wrapper
         twin.calls_started, twin.calls_ended = self.calls_started, self.calls_ended
+        twin.may_be_quoted = self.may_be_quoted
         return twin
 
     def count_call(self) -> int:
@@ -89,6 +91,7 @@ class Survey:
         self.partnered: set[int] = set()  # with a closer of any spelling
         self.botched: set[int] = set()  # it has no attributes and no closer, so it may be one
         self.reopened: set[int] = set()  # its name comes again in the invoke
+        self.last_mention = -1  # it follows text, so its true closer may be an earlier value's
 
     def is_unclosed(self, opener: Tag) -> bool:
         return opener.offset < self.stop and opener.offset not in self.closed

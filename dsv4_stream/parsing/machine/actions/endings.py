@@ -33,6 +33,7 @@ def _without_markup(turn: Turn, text: str, index: int) -> str:
         return text
     if _ends_in_later_value(turn, text):
         turn.call.mark_broken(FaultKind.ABANDONED_VALUE, value.opener.end, text)
+        turn.blocks.may_be_quoted = True  # the value's own closer may be still to come
     elif end := debris.start_of_false_starts(text):
         turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + end, text[end:])
         return text[:end]
@@ -54,8 +55,9 @@ def end_at_fallback(turn: Turn, index: int, is_unsure: bool) -> State:
             turn.fault(FaultKind.BOTCHED_CLOSER if is_botched else _name_closer(tag), tag)
     elif debris.ends_in_closer_wreck(text):
         end = debris.start_of_closer_wreck(text)
-        # A whole look-alike that was passed over is paired, and so may be data.
-        is_unsure = is_unsure or end < 0 or "<" + text[end + 2 :].rstrip("> \n") in text[:end]
+        # A whole closer that was passed over is paired, and so may be data.
+        opener = "<" + text[end + 2 :].partition(">")[0].rstrip()
+        is_unsure = is_unsure or end < 0 or opener in text[:end]
         if not is_unsure:
             turn.output.fault(FaultKind.BOTCHED_CLOSER, value.opener.end + end, text[end:])
             text = text[:end]

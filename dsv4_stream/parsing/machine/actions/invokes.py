@@ -17,6 +17,7 @@ from dsv4_stream.parsing.lexing import debris
 from dsv4_stream.parsing.lexing.reading import syntax_fault
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import drafts, layout
+from dsv4_stream.parsing.machine.lines import Line
 from dsv4_stream.parsing.machine.parts import JsonBody, Value
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.states import State
@@ -254,6 +255,8 @@ def end_call(turn: Turn, end: int) -> State:
     call.settle()
     if turn.tools is not None and output.markup_faults != call.faults_before:
         call.vouch()
+    if turn.blocks.may_be_quoted:
+        call.mark_broken(FaultKind.ABANDONED_VALUE, call.opener.offset, call.opener.text)
     if call.broken is None:
         turn.blocks.calls_ended += 1
         if output.takes_marks:
@@ -261,9 +264,7 @@ def end_call(turn: Turn, end: int) -> State:
             output.mark("markup", call.opener.offset, call.opener.start + len(source))
         output.emit(ToolCallEnd(call.index, call.opener.name, join_members(call.arguments)))
     else:
-        output.fault(call.broken, call.opener.start, turn.tape.source(call.start, end), "dropped")
-        if call.index >= 0:
-            output.emit(ToolCallAbort(call.index))
+        _drop(turn, call, call.broken, turn.tape.source(call.start, end))
     output.concern(-1)
     if draft is None:
         return State.TOOL_CALLS if turn.blocks.is_open else State.AFTER_DEBRIS
@@ -271,3 +272,13 @@ def end_call(turn: Turn, end: int) -> State:
         is_vouched = turn.tools is None or call.is_vouched()
         draft.flaw = call.broken or (None if is_vouched else FaultKind.UNVOUCHED_CALL)
     return State.TOOL_CALLS
+
+
+def _drop(turn: Turn, call: Call, kind: FaultKind, source: str) -> None:
+    turn.output.fault(kind, call.opener.start, source, "dropped")
+    if call.index >= 0:
+        turn.output.emit(ToolCallAbort(call.index))
+    if turn.survey.stop >= 0:  # a value's end was guessed, and perhaps too early
+        line = Line()
+        line.see(source)
+        turn.blocks.may_be_quoted |= line.in_fence() or turn.tape.start < turn.survey.last_mention
