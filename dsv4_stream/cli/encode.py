@@ -22,7 +22,9 @@ _REQUEST_OPTIONS = (
     "chat_template_kwargs",
     "response_format",
     "tool_choice",
+    "functions",
 )
+_UNSET: tuple[object, ...] = (None, "auto", "", [], {})
 _WAYS_TO_SAY = ("content", "content_blocks", "tool_calls", "reasoning_content", "reasoning")
 _SAY_NOTHING = ("role", "name", "tool_call_id", "tools", "response_format", "task", "wo_eos")
 _LONGEST_NUMBER = 9  # digits
@@ -73,7 +75,7 @@ def run(options: argparse.Namespace) -> int:
 
 def _unread(request: dict[str, Any]) -> Iterator[str]:
     """What the encoder passes over without a word, as the reference does."""
-    if keys := [key for key in _REQUEST_OPTIONS if request.get(key) not in (None, "auto")]:
+    if keys := [key for key in _REQUEST_OPTIONS if request.get(key) not in _UNSET]:
         yield f'only "messages" and "tools" are read, not {", ".join(keys)}'
     for index, message in enumerate(request["messages"]):
         content = message.get("content")
@@ -81,7 +83,9 @@ def _unread(request: dict[str, Any]) -> Iterator[str]:
             if (kind := part.get("type")) not in ("text", "tool_result"):
                 yield f"messages[{index}].content[{position}] is not read: its type is {kind!r}"
         keys = [key for key, value in message.items() if value and key not in _SAY_NOTHING]
-        if keys and not any(key in _WAYS_TO_SAY for key in keys):
+        if "function_call" in keys:
+            yield f'messages[{index}].function_call is not read; use "tool_calls"'
+        elif keys and all(message.get(key) is None for key in _WAYS_TO_SAY):
             yield f'messages[{index}] has no "content", and {", ".join(keys)} is not read'
 
 

@@ -47,7 +47,7 @@ def _read_events(options: argparse.Namespace, tools: list[Any] | None) -> Iterat
     parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
     line_breaks, goes_on = 0, False
     for piece in _cut_after_eos(read_completion(options.file, is_cut=options.finish == "length")):
-        goes_on |= parser.state is State.EOS and bool(piece.strip())
+        goes_on |= parser.state is State.EOS and piece.strip() not in ("", EOS)
         if text := piece.rstrip("\n"):
             yield parser.feed("\n" * line_breaks + text)
             line_breaks = 0

@@ -199,6 +199,7 @@ def test_encode_names_the_options_of_a_request_that_it_does_not_read():
     ("body", "note"),
     [
         ({"messages": MESSAGES, "system": "Be brief."}, "not system"),
+        ([{"role": "assistant", "content": "A", "function_call": {"name": "f"}}], "function_call"),
         ([{"role": "user", "text": "Hi"}], 'messages[0] has no "content", and text'),
         ([{"role": "user", "content": [{"type": "input_text"}]}], "content[0] is not read"),
     ],
@@ -213,6 +214,12 @@ def test_parse_names_text_after_eos(lead, tmp_path):
     (tmp_path / "turns").write_bytes(("a" * lead + TURN + "\n" + TURN).encode())
     _, output, errors = cli("parse", "turns")
     assert (json.loads(output)["content"], errors.count("follows EOS")) == (MESSAGE["content"], 1)
+
+
+def test_what_is_empty_needs_no_note():
+    body = {"system": "", "messages": [{"role": "user", "content": "", "id": "a"}]}
+    assert cli("encode", stdin=json.dumps(body).encode())[2] == ""
+    assert cli("parse", stdin=(TURN + 2 * EOS).encode())[2] == ""
 
 
 def test_notes_stay_out_of_the_output_if_they_have_nowhere_to_go():
