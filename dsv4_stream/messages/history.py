@@ -33,15 +33,17 @@ class HistoryReader:
         texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
         if instructions := _paragraphs(texts):
             self._transcript.add(Message("system", instructions))
-        answer: list[Block] = []  # the assistant's turns in a row are one
+        answer: list[Block] = []  # the assistant's turns in a row are one, up to its calls
         for index, turn in enumerate(turns):
-            if turn.role == "assistant":
-                answer += _blocks(turn.content)
+            if turn.role != "assistant":
+                self._add_turn(index, turn)
                 continue
-            if index and turns[index - 1].role == "assistant":
-                self._add(index - 1, self._answer(answer))
+            blocks = _blocks(turn.content)
+            answer += blocks
+            has_calls = any(block.type == "tool_use" for block in blocks)
+            if index + 1 < len(turns) and (has_calls or turns[index + 1].role != "assistant"):
+                self._add(index, self._answer(answer))
                 answer = []
-            self._add_turn(index, turn)
         # A prefill is no answer yet, so it excuses no attachment.
         prefill = self._answer(answer) if turns[-1].role == "assistant" else None
         return self._transcript.messages(), prefill

@@ -219,6 +219,12 @@ class Feeder:
         """Internal. A grammar holds the answer to JSON, so any tag in it is part of a string."""
         self._turn.prose.is_json = True
 
+    def stop_finds_call(self) -> bool:
+        """Internal. Stop, and say whether a call is whole, even one that this makes text."""
+        with_draft = self._turn.blocks  # a draft that is withdrawn leaves its count in these
+        self._end_input("stop")
+        return with_draft.calls_ended + self._turn.blocks.calls_ended > 0
+
     def ignores_input(self) -> bool:
         """Internal. In strict mode, text after EOS is an error; after a stop string it is not."""
         turn = self._turn

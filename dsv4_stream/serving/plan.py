@@ -4,7 +4,6 @@ from typing import Any
 
 from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import PromptError, RequestError
-from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END
@@ -110,9 +109,11 @@ class Plan:
 
     def _holds_call(self, prefill: Message) -> bool:
         """The parser reads a prefill, and would hand a call typed into it back as the model's."""
-        reasoning = [THINK, prefill.reasoning] if self.request.thinking else []
-        turn = to_segments(
-            [ASSISTANT, *reasoning, THINK_END, prefill.content], mends_surrogates=True
+        turn = [ASSISTANT, THINK, prefill.reasoning] if self.request.thinking else [ASSISTANT]
+        if prefill.content:
+            turn += [THINK_END, prefill.content]
+        segments = to_segments(turn, mends_surrogates=True)
+        parser = StreamParser.after(
+            segments, dialect=self.dialect.name, tools=self._schemas or None
         )
-        parser = StreamParser.after(turn, dialect=self.dialect.name, tools=self._schemas or None)
-        return any(isinstance(event, ToolCallEnd) for event in parser.finish())
+        return parser.stop_finds_call()

@@ -122,6 +122,23 @@ def test_a_call_typed_into_a_prefix_is_refused(key, text):
         request(messages=[USER, {"role": "assistant", key: text, "prefix": True}], tools=TOOLS)
 
 
+@pytest.mark.parametrize("key", ["content", "reasoning_content"])
+@pytest.mark.parametrize("lead", ["So.\n", "So.\n\n<｜DSML｜tool_calls>\n"], ids=["bare", "block"])
+def test_a_typed_call_is_refused_whatever_is_left_for_the_model_to_end(key, lead):
+    for length in range(len(LS)):
+        prefix = {"role": "assistant", key: lead + LS + LS[:length], "prefix": True}
+        with pytest.raises(RequestError, match="markup of a call"):
+            request(messages=[USER, prefix], tools=TOOLS)
+
+
+@pytest.mark.parametrize("lead", ["", "\n\n<｜DSML｜tool_calls>\n"], ids=["bare", "block"])
+def test_a_prefix_may_open_a_call(lead):
+    opener, rest = LS.split("\n", 1)
+    prefix = {"role": "assistant", "content": f"{lead}{opener}\n", "prefix": True}
+    parser = request(messages=[USER, prefix], tools=TOOLS).parser()
+    assert (parser.feed(rest) + parser.finish())[-1].reason == "tool_calls"
+
+
 def test_a_draft_in_the_reasoning_of_a_prefix_is_no_call():
     reasoning = f"Maybe{block(LS)}\nNo."
     prefix = {"role": "assistant", "reasoning_content": reasoning, "prefix": True}

@@ -121,6 +121,14 @@ def test_assistant_messages_in_a_row_are_one(rest):
     assert request(USER, *apart, *rest).prompt == request(USER, whole, *rest).prompt
 
 
+def test_reasoning_that_each_call_repeats_is_written_once():
+    part = said("assistant", {"type": "thinking", "thinking": "Hm."}, *calling()["content"])
+    made = request(
+        USER, part, part, said("user", result()), thinking=THINKING, tools=[tool("find")]
+    )
+    assert made.prompt.count("Hm.") == 1
+
+
 def test_results_show_errors_documents_and_what_cannot_be_shown():
     document = {"type": "document", "title": "T", "source": {"type": "text", "data": "words"}}
     found = {"type": "search_result", "title": "T", "source": "kb/1", "content": [text("words")]}
