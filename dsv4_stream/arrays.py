@@ -5,5 +5,10 @@ from typing import Any
 
 def as_list(ids: Any) -> list[Any]:
     """An array's own numbers are slow to read one by one, and JSON cannot write them."""
-    to_list = None if isinstance(ids, tuple) else getattr(ids, "tolist", None)
-    return list(ids) if to_list is None else to_list()
+    if isinstance(ids, tuple):
+        return list(ids)
+    try:
+        listed: list[Any] = ids.tolist()
+    except AttributeError:
+        return list(ids)
+    return listed
