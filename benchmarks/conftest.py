@@ -2,9 +2,18 @@ import time
 
 import pytest
 
-SECONDS_PER_TIMING = 0.12
-# A shared machine has slow spells, so each side is timed in several passes.
-PASSES = 4
+SECONDS_PER_TIMING = 0.05
+PASSES = 8
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_collection_modifyitems(items):
+    """Run pass by pass, or one slow spell of a shared machine could cover all of a side."""
+    items.sort(key=lambda item: item.callspec.params["measure"] if _is_timed(item) else 0)
+
+
+def _is_timed(item):
+    return "measure" in item.fixturenames
 
 
 @pytest.fixture(params=range(PASSES))
