@@ -257,6 +257,8 @@ def end_call(turn: Turn, end: int) -> State:
         call.vouch()
     if turn.blocks.may_be_quoted:
         call.mark_broken(FaultKind.ABANDONED_VALUE, call.opener.offset, call.opener.text)
+        if draft is not None:
+            draft.is_mute = True
     if call.broken is None:
         turn.blocks.calls_ended += 1
         if output.takes_marks:
