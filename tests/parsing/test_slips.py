@@ -36,8 +36,9 @@ def test_every_slip_of_a_turn(calls):
 
 @pytest.mark.parametrize("dialect", ["v4", "v4.1"])
 @pytest.mark.parametrize("token", ["</dsml:", "<｜Assistant｜>", "!</", " `<", "parameter"])
-def test_tokens_that_look_like_markup_where_no_schema_helps(token, dialect):
-    calls = [("g", {}), ("f", {"a": "x", "b": 0, "c": ""}), ("g", {})]
+@pytest.mark.parametrize("order", [1, -1])
+def test_tokens_that_look_like_markup_where_no_schema_helps(token, dialect, order):
+    calls = [("g", {}), ("f", {"a": "x", "b": 0, "c": ""})][::order]
     for text in slips.slips(calls, [token], dialect):
         check(text, calls, [tool("f"), tool("g")], dialect)
 
