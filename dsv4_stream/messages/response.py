@@ -42,7 +42,7 @@ _UNENDED_CALL: Final = 3
 _ENDED_CALL: Final = 4
 
 _DELTA_END: Final = "}}\n\n"
-_PING: Final = 'event: ping\ndata: {"type":"ping"}\n\n'
+_PING: Final = b'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP: Final = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
 _NO_ENDING: Final = '"stop_reason":null,"stop_sequence":null'
 _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
@@ -156,27 +156,25 @@ class MessageWriter:
         self._open = kind
         self._index += 1
         self._aim_deltas(delta_type, key)
-        start = f'{self._head("content_block_start")},"content_block":{{{members}}}}}\n\n'
-        return stop + (start + _PING if self._index == 0 else start).encode()
+        start = _frame(
+            "content_block_start", f'"index":{self._index},"content_block":{{{members}}}'
+        )
+        return stop + start + (_PING if self._index == 0 else b"")
 
     def _stop(self) -> bytes:
         """Clients take a call's `content_block_stop` as leave to run it, and some mend its JSON."""
         kind, self._open = self._open, _NONE
         if kind in (_NONE, _UNENDED_CALL):
             return b""
-        stop = (self._head("content_block_stop") + "}\n\n").encode()
+        stop = _frame("content_block_stop", f'"index":{self._index}')
         if kind == _THINKING:
             self._aim_deltas("signature_delta", "signature")
             return self._delta.fill(self._id, stop)
         return stop
 
     def _aim_deltas(self, delta_type: str, key: str) -> None:
-        head = self._head("content_block_delta")
+        head = f'{_head("content_block_delta")}"index":{self._index}'
         self._delta = Template(f'{head},"delta":{{"type":"{delta_type}","{key}":', _DELTA_END)
-
-    def _head(self, name: str) -> str:
-        """How a frame about the open block begins."""
-        return f'event: {name}\ndata: {{"type":"{name}","index":{self._index}'
 
     def _finish(self, event: Finish) -> bytes:
         self._has_ended = True
@@ -211,8 +209,12 @@ class MessageWriter:
         )
 
 
+def _head(name: str) -> str:
+    return f'event: {name}\ndata: {{"type":"{name}",'
+
+
 def _frame(name: str, members: str) -> bytes:
-    return f'event: {name}\ndata: {{"type":"{name}",{members}}}\n\n'.encode()
+    return f"{_head(name)}{members}}}\n\n".encode()
 
 
 def _ending(finish: Finish) -> str:
