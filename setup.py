@@ -10,15 +10,15 @@ from pathlib import Path
 from setuptools import setup
 
 COMPILED_MODULES = [
-    "arguments.py",
-    "arrays.py",
-    "builds.py",
-    "characters.py",
+    "_support/arrays.py",
+    "_support/builds.py",
+    "_support/characters.py",
     "events.py",
-    "json_text.py",
-    "names.py",
+    "format/json_text.py",
+    "format/names.py",
     "parsing/**/*.py",
     "prompt/*.py",
+    "serving/arguments.py",
     "serving/chunks.py",
     "serving/frames.py",
     "serving/history.py",

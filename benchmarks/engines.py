@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, Protocol
 
 from dsv4_stream import encode_messages
-from dsv4_stream.dialects import EOS
+from dsv4_stream.format.dialects import EOS
 
 __all__ = ["installed"]
 

@@ -1,6 +1,6 @@
 """DeepSeek-V4 output to typed events, token by token, and messages to its exact prompt."""
 
-from dsv4_stream.builds import COMPILED
+from dsv4_stream._support.builds import COMPILED
 from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import (
     AnyEvent,
@@ -18,6 +18,8 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
+from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.parsing.limits import Limits
 from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
@@ -26,8 +28,6 @@ from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.encode import encode_messages, encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
-from dsv4_stream.segments import Segment
-from dsv4_stream.vocabulary import Vocabulary
 
 __version__ = "0.2.0"
 

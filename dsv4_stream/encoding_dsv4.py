@@ -7,11 +7,11 @@ MIT licence (see LICENSE).
 from copy import deepcopy as _deepcopy
 from typing import Any
 
-from dsv4_stream import dialects as _dialects
-from dsv4_stream import json_text as _json_text
-from dsv4_stream.dialects import V4 as _V4
 from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import ToolCallEnd
+from dsv4_stream.format import dialects as _dialects
+from dsv4_stream.format import json_text as _json_text
+from dsv4_stream.format.dialects import V4 as _V4
 from dsv4_stream.parsing.message import parse_message_from_completion_text
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State

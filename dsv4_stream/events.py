@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import ClassVar, Final, Literal, final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.faults import Effect, describe
 from dsv4_stream.faults import FaultKind as FaultKind
 

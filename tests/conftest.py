@@ -6,7 +6,7 @@ import pytest
 from support import tokenizer_path
 
 import dsv4_stream
-from dsv4_stream.builds import BUILD_NAME
+from dsv4_stream._support.builds import BUILD_NAME
 
 if find_spec("hypothesis"):  # the engines' environment has none
     from hypothesis import HealthCheck, settings

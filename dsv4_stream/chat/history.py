@@ -3,9 +3,9 @@
 from typing import Any, Final, cast
 
 from dsv4_stream.chat.body import CalledFunction, ChatCall, ChatMessage
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
-from dsv4_stream.names import namespace_of
+from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.names import namespace_of
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.history import TEXT_PARTS, Transcript

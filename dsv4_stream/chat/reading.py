@@ -13,9 +13,9 @@ from dsv4_stream.chat.body import (
     Grammar,
 )
 from dsv4_stream.chat.history import read_messages
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
-from dsv4_stream.names import namespace_of
+from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.names import namespace_of
 from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body

@@ -6,8 +6,8 @@ from typing import Any
 
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
-from dsv4_stream.dialects import DialectName, find_dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import DialectName, find_dialect
 from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.plan import Plan
 

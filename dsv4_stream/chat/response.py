@@ -9,7 +9,6 @@ from collections import deque
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
-from dsv4_stream.arguments import ArgumentSpeller
 from dsv4_stream.events import (
     ContentDelta,
     Event,
@@ -18,6 +17,7 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
+from dsv4_stream.serving.arguments import ArgumentSpeller
 from dsv4_stream.serving.chunks import Logprob
 from dsv4_stream.serving.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply

@@ -7,7 +7,7 @@ import time
 from importlib.resources import files
 
 import dsv4_stream
-from dsv4_stream.builds import BUILD_NAME
+from dsv4_stream._support.builds import BUILD_NAME
 from dsv4_stream.cli.view import View
 
 _CHUNK_LENGTH = 4

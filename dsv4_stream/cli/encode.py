@@ -7,8 +7,8 @@ from typing import Any
 
 from dsv4_stream.cli.files import InputError, name_of, read_json
 from dsv4_stream.cli.terminal import complain, inert
-from dsv4_stream.dialects import Dialect, find_dialect
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import Dialect, find_dialect
 from dsv4_stream.prompt.encode import read_conversation
 from dsv4_stream.prompt.fields import unknown_role
 from dsv4_stream.prompt.render import lay_out

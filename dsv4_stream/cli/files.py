@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
-from dsv4_stream.json_text import load_json, mend_surrogates
-from dsv4_stream.records import Record, read_record
+from dsv4_stream.format.json_text import load_json, mend_surrogates
+from dsv4_stream.format.records import Record, read_record
 
 _READ_SIZE = 1 << 16
 _NOT_UNICODE = "is not UTF-8 text; save it as UTF-8"

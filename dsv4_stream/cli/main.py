@@ -8,12 +8,12 @@ from collections.abc import Callable, Sequence
 from typing import NoReturn
 
 import dsv4_stream
-from dsv4_stream.builds import BUILD_NAME
+from dsv4_stream._support.builds import BUILD_NAME
 from dsv4_stream.cli import demo, encode, parse, serve
 from dsv4_stream.cli.files import InputError
 from dsv4_stream.cli.terminal import complain, inert
-from dsv4_stream.dialects import DIALECTS, THINKING_MODES
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import DIALECTS, THINKING_MODES
 
 Command = Callable[[argparse.Namespace], int]
 

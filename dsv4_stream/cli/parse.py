@@ -11,13 +11,13 @@ from typing import Any
 from dsv4_stream.cli.files import InputError, name_of, read_completion, read_log, read_tools
 from dsv4_stream.cli.terminal import complain, print_json
 from dsv4_stream.cli.view import View, describe_fault
-from dsv4_stream.dialects import EOS, DialectName
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import AnyEvent, Fault, fields_of
+from dsv4_stream.format.dialects import EOS, DialectName
+from dsv4_stream.format.records import Record
 from dsv4_stream.parsing.message import collect
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
-from dsv4_stream.records import Record
 
 _SECONDS_BETWEEN_PROGRESS = 0.2
 

@@ -11,11 +11,11 @@ from urllib.parse import urlsplit
 
 from dsv4_stream.cli.files import InputError, read_log
 from dsv4_stream.cli.terminal import complain
-from dsv4_stream.dialects import find_dialect
+from dsv4_stream.format.dialects import find_dialect
+from dsv4_stream.format.records import Record
+from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.records import Record
-from dsv4_stream.vocabulary import Vocabulary
 
 # The gateway is imported late, since the other commands run without the `server` extra.
 if TYPE_CHECKING:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from dsv4_stream.segments import Segment
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.serving.meter import Tokenizer
 
 # The first character of any added token of DeepSeek's tokenizers.

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 from dsv4_stream import chat, messages, responses
 from dsv4_stream.chat import reading as chat_reading
 from dsv4_stream.chat import response as chat_response
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.events import AnyEvent
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading

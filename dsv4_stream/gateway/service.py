@@ -6,8 +6,8 @@ import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.gateway import reasoner
 from dsv4_stream.gateway.backends.interface import Backend, Order
 from dsv4_stream.gateway.errors import ApiError

@@ -15,7 +15,7 @@ from transformers import LogitsProcessor, StoppingCriteria, StoppingCriteriaList
 from transformers.generation.streamers import BaseStreamer
 
 from dsv4_stream import AnyEvent, StreamParser, Vocabulary
-from dsv4_stream.vocabulary import vocabulary_from_json
+from dsv4_stream.format.vocabulary import vocabulary_from_json
 
 __all__ = ["EventStreamer", "StopAtTurnEnd", "ThinkingBudget", "generate_events"]
 

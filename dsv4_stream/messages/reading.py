@@ -1,7 +1,7 @@
 """A Messages body to the neutral request."""
 
-from dsv4_stream.dialects import Dialect
-from dsv4_stream.json_text import to_json
+from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.json_text import to_json
 from dsv4_stream.messages.body import Choice, ListedTool, MessagesBody
 from dsv4_stream.messages.history import HistoryReader
 from dsv4_stream.prompt.messages import JSON_MODE

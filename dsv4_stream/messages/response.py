@@ -13,7 +13,6 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
-from dsv4_stream.arguments import ArgumentSpeller
 from dsv4_stream.events import (
     ContentDelta,
     Event,
@@ -23,6 +22,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
+from dsv4_stream.serving.arguments import ArgumentSpeller
 from dsv4_stream.serving.frames import (
     UNSET,
     Template,

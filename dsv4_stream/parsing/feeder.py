@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, Final, Literal
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.builds import COMPILED
-from dsv4_stream.characters import Characters
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream._support.characters import Characters
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
     AnyEvent,
@@ -18,6 +18,7 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ReasoningEnd,
 )
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.lexing.tracks import START
 from dsv4_stream.parsing.machine import loop
@@ -25,7 +26,6 @@ from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.spans import SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
-from dsv4_stream.segments import Segment
 
 # Where plain text goes, in an order that is relied on. For the last four
 # the machine would only wrap it in a delta.

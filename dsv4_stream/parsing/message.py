@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from dsv4_stream.dialects import DialectName, ThinkingMode, find_dialect
 from dsv4_stream.events import ContentDelta, Event, ReasoningDelta, ToolCallEnd
-from dsv4_stream.names import split_name
+from dsv4_stream.format.dialects import DialectName, ThinkingMode, find_dialect
+from dsv4_stream.format.names import split_name
 from dsv4_stream.parsing.parser import StreamParser
 
 

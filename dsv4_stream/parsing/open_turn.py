@@ -6,8 +6,8 @@ from collections.abc import Iterable
 from itertools import groupby
 from typing import Any
 
-from dsv4_stream.arrays import as_list
-from dsv4_stream.dialects import (
+from dsv4_stream._support.arrays import as_list
+from dsv4_stream.format.dialects import (
     ASSISTANT,
     EOS,
     TASKS,
@@ -17,8 +17,8 @@ from dsv4_stream.dialects import (
     V32_RESULTS_END,
     ThinkingMode,
 )
-from dsv4_stream.segments import Segment
-from dsv4_stream.vocabulary import TokenTable, Vocabulary
+from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.vocabulary import TokenTable, Vocabulary
 
 _THINK_TAGS = (THINK, THINK_END)
 _TASK_TOKENS = tuple(TASKS.values())

@@ -6,10 +6,12 @@ import codecs
 from collections.abc import Iterable, Sequence
 from typing import Any, Final, Literal, SupportsIndex, final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.arrays import as_list
-from dsv4_stream.dialects import EOS, THINKING_MODES, DialectName, ThinkingMode, find_dialect
+from dsv4_stream._support.arrays import as_list
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.events import AnyEvent
+from dsv4_stream.format.dialects import EOS, THINKING_MODES, DialectName, ThinkingMode, find_dialect
+from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.feeder import Feeder
 from dsv4_stream.parsing.lexing.lexer import Lexer
@@ -24,8 +26,6 @@ from dsv4_stream.parsing.spans import Span, SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter, Stops
 from dsv4_stream.parsing.tokens import Tokens
-from dsv4_stream.segments import Segment
-from dsv4_stream.vocabulary import Vocabulary
 
 _DEFAULT_LIMITS: Final = Limits()
 _EOS: Final = State.EOS

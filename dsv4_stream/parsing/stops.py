@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any, Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.builds import COMPILED
-from dsv4_stream.characters import SECOND_CODES, Characters, Pairs
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream._support.characters import SECOND_CODES, Characters, Pairs
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.events import ContentDelta, ToolCallStart
 
 _NONE: Final[list[str]] = []

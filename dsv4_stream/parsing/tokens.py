@@ -5,7 +5,7 @@ from __future__ import annotations
 import operator
 from typing import Any, final
 
-from dsv4_stream.vocabulary import TokenTable
+from dsv4_stream.format.vocabulary import TokenTable
 
 
 @final

@@ -10,12 +10,12 @@ from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import final
 
-from dsv4_stream import dialects
+from dsv4_stream.format import dialects
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import tools_section
-from dsv4_stream.segments import Segment
 
 
 def stand_in_history(

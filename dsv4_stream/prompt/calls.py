@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final, final
 
-from dsv4_stream.dialects import DIALECTS, Dialect
 from dsv4_stream.errors import PromptError
-from dsv4_stream.json_text import join_members, read_value, split_members
+from dsv4_stream.format.dialects import DIALECTS, Dialect
+from dsv4_stream.format.json_text import join_members, read_value, split_members
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fields import expect_object, inside, spell_json
 from dsv4_stream.prompt.messages import Message, ToolCall

@@ -3,8 +3,8 @@
 import re
 from typing import Final
 
-from dsv4_stream import dialects
-from dsv4_stream.segments import Segment
+from dsv4_stream.format import dialects
+from dsv4_stream.format.segments import Segment
 
 _MARKER = re.compile(f"({dialects.DSML}|{dialects.THINK}|{dialects.THINK_END})")
 

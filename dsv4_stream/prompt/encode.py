@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypedDict
 
-from dsv4_stream.dialects import DialectName, ThinkingMode, find_dialect
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import DialectName, ThinkingMode, find_dialect
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.reading import Reader
 from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
-from dsv4_stream.segments import Segment
 
 Objects = Sequence[Mapping[str, Any]]
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import PromptError, UnsupportedError
-from dsv4_stream.json_text import to_json
+from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.json_text import to_json
 
 
 def expect_object(value: object, place: str) -> dict[str, Any]:

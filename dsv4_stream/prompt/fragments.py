@@ -3,9 +3,9 @@
 from collections.abc import Callable
 from typing import Any, Final
 
-from dsv4_stream.json_text import mend_surrogates
+from dsv4_stream.format.json_text import mend_surrogates
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.controls import Control
-from dsv4_stream.segments import Segment
 
 # A named tuple's own constructor is Python, and would take most of the time.
 _new_tuple: Final[Callable[..., Any]] = tuple.__new__

@@ -9,15 +9,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from dsv4_stream.arrays import as_list
-from dsv4_stream.dialects import ThinkingMode
+from dsv4_stream._support.arrays import as_list
+from dsv4_stream.format.dialects import ThinkingMode
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.bridge import History, stand_in_history
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.origins import label_tokens, token_ends
 from dsv4_stream.prompt.render import lay_out
-from dsv4_stream.segments import Segment
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack

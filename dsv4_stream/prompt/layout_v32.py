@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream.dialects import V32_DEVELOPER_LEAD, V32_RESULTS, V32_RESULTS_END
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import V32_DEVELOPER_LEAD, V32_RESULTS, V32_RESULTS_END
 from dsv4_stream.prompt.controls import THINK, THINK_END, USER
 from dsv4_stream.prompt.fields import unknown_role
 from dsv4_stream.prompt.layout import Layout

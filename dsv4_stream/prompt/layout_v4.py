@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream.dialects import TOOL_RESULT, TOOL_RESULT_END
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import TOOL_RESULT, TOOL_RESULT_END
 from dsv4_stream.prompt.controls import EXTRACTED_URL, IMAGE, REMINDER, SYSTEM, TASKS, USER
 from dsv4_stream.prompt.fields import unknown_role
 from dsv4_stream.prompt.layout import Layout

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.errors import PromptError
 
 # As a `response_format`: any JSON object will do.

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Final, final
 
-from dsv4_stream.segments import Segment
+from dsv4_stream.format.segments import Segment
 
 NO_MESSAGE: Final = -1
 

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any, Final, final
 
-from dsv4_stream.dialects import IMAGE, Dialect
 from dsv4_stream.errors import PromptError, UnsupportedError
-from dsv4_stream.names import describe_member, namespace_of, namespace_problem, qualify
+from dsv4_stream.format.dialects import IMAGE, Dialect
+from dsv4_stream.format.names import describe_member, namespace_of, namespace_problem, qualify
 from dsv4_stream.prompt.fields import (
     expect_list,
     expect_object,

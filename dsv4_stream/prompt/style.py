@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream.dialects import THINKING_MODES, Dialect
 from dsv4_stream.errors import PromptError
+from dsv4_stream.format.dialects import THINKING_MODES, Dialect
 
 
 @final

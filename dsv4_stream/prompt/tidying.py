@@ -5,7 +5,7 @@ from __future__ import annotations
 from itertools import groupby
 from typing import Final
 
-from dsv4_stream.dialects import Dialect
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import Message, ToolCall
 
 _ROLES_THAT_OUTLIVE_THEIR_ROUND: Final = ("system", "user", "tool", "assistant", "latest_reminder")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Final
 
-from dsv4_stream import dialects
-from dsv4_stream.dialects import DIALECTS, Dialect
+from dsv4_stream.format import dialects
+from dsv4_stream.format.dialects import DIALECTS, Dialect
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fields import spell_json
 from dsv4_stream.prompt.messages import JSON_MODE, Message, Tool

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from typing import Final
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference
 from dsv4_stream.serving import tools

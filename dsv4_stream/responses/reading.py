@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Final
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import JSON_MODE, Message, ToolCall
 from dsv4_stream.responses.body import (
     CALLS,

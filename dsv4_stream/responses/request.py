@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from dsv4_stream.dialects import DialectName, find_dialect
+from dsv4_stream.format.dialects import DialectName, find_dialect
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
 from dsv4_stream.serving.bodies import RawBody

@@ -8,7 +8,6 @@ import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
-from dsv4_stream.arguments import ArgumentSpeller
 from dsv4_stream.events import (
     ContentDelta,
     Event,
@@ -21,6 +20,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
+from dsv4_stream.serving.arguments import ArgumentSpeller
 from dsv4_stream.serving.frames import UNSET, Template, compact, read_frames
 from dsv4_stream.serving.tools import OfferedTool, by_model_name
 from dsv4_stream.serving.usage import Usage, read_usage

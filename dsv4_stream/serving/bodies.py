@@ -17,8 +17,8 @@ from pydantic import (
 )
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.json_text import load_json
-from dsv4_stream.names import spelling_problem
+from dsv4_stream.format.json_text import load_json
+from dsv4_stream.format.names import spelling_problem
 
 RawBody = Mapping[str, Any] | str | bytes
 

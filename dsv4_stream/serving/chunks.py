@@ -4,8 +4,8 @@ import re
 from collections.abc import Sequence
 from typing import Final, Literal, NamedTuple, final
 
-from dsv4_stream.dialects import DSML, EOS, THINK_END
-from dsv4_stream.segments import Segment
+from dsv4_stream.format.dialects import DSML, EOS, THINK_END
+from dsv4_stream.format.segments import Segment
 
 # "matched" is a stop string that the engine was offered, and has left in the text.
 Ending = Literal["stop", "length", "matched"]

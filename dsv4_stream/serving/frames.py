@@ -6,8 +6,8 @@ from collections.abc import Callable
 from json.encoder import encode_basestring_ascii
 from typing import Any, Final, final
 
-from dsv4_stream.builds import COMPILED
-from dsv4_stream.json_text import ESCAPED
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream.format.json_text import ESCAPED
 
 quote_ascii: Final[Callable[[str], str]] = encode_basestring_ascii
 compact: Final[Callable[[object], str]] = json.JSONEncoder(separators=(",", ":")).encode

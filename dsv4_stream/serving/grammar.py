@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from dsv4_stream.dialects import THINK, THINK_END
+from dsv4_stream.format.dialects import THINK, THINK_END
 from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving.plan import Plan
 

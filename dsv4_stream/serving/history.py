@@ -2,8 +2,8 @@
 
 from typing import Final
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import Message, placeholder
 
 # The types of part that OpenAI's protocols have for text. Clients mix them up.

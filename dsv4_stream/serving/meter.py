@@ -4,12 +4,12 @@ import re
 from itertools import pairwise
 from typing import Final, NamedTuple, final
 
-from dsv4_stream.dialects import DSML, EOS, THINK_END
+from dsv4_stream.format.dialects import DSML, EOS, THINK_END
+from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.segments import Segment
 from dsv4_stream.serving.chunks import Chunk, sampled_segments
 from dsv4_stream.serving.usage import Usage
-from dsv4_stream.vocabulary import Vocabulary
 
 UNLIMITED: Final = 1 << 60
 

@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import PromptError, RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END

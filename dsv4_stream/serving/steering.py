@@ -18,7 +18,6 @@ from __future__ import annotations
 from collections.abc import Collection, Sequence
 from typing import Final, Literal, NamedTuple, final
 
-from dsv4_stream.dialects import DSML, EOS, THINK_END
 from dsv4_stream.events import (
     AnyEvent,
     Fault,
@@ -27,9 +26,10 @@ from dsv4_stream.events import (
     ToolCallAbort,
     ToolCallStart,
 )
-from dsv4_stream.json_text import mend_surrogates
+from dsv4_stream.format.dialects import DSML, EOS, THINK_END
+from dsv4_stream.format.json_text import mend_surrogates
+from dsv4_stream.format.segments import Segment
 from dsv4_stream.parsing.open_turn import find_open_turn
-from dsv4_stream.segments import Segment
 from dsv4_stream.serving.chunks import Chunk, sampled_segments
 from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar
 from dsv4_stream.serving.logprobs import LogprobSorter

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Final
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 
 _EFFORTS: Final = {
     **dict.fromkeys(["none", "minimal", "low"], "low"),

@@ -5,10 +5,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
-from dsv4_stream.dialects import Dialect
 from dsv4_stream.errors import RequestError
-from dsv4_stream.json_text import to_json
-from dsv4_stream.names import (
+from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.json_text import to_json
+from dsv4_stream.format.names import (
     describe_member,
     namespace_problem,
     qualify,

@@ -11,7 +11,7 @@ from real_tokenizer import decode, encode
 from support import EOS, TOOLS, case_id, vectors
 
 from dsv4_stream import PromptError, encode_segments, parse_message_from_completion_text
-from dsv4_stream.dialects import DIALECTS
+from dsv4_stream.format.dialects import DIALECTS
 
 USER = {"role": "user", "content": "Hi"}
 RESULT = {"role": "tool", "content": "ok"}

@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from dsv4_stream.dialects import DIALECTS, IMAGE
+from dsv4_stream.format.dialects import DIALECTS, IMAGE
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, Tool, ToolCall
 from dsv4_stream.prompt.render import write_prompt

@@ -7,7 +7,7 @@ from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter
 
 from dsv4_stream import ContentDelta, Fault, Finish, ReasoningDelta, ToolCallEnd
 from dsv4_stream.chat.reading import read_request
-from dsv4_stream.dialects import BOS, V4
+from dsv4_stream.format.dialects import BOS, V4
 from dsv4_stream.serving.chunks import Chunk, Logprob
 from dsv4_stream.serving.meter import Meter
 from dsv4_stream.serving.plan import Plan

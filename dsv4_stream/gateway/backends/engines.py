@@ -5,10 +5,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsv4_stream.dialects import BOS
+from dsv4_stream.format.dialects import BOS
+from dsv4_stream.format.json_text import mend_surrogates, to_json
 from dsv4_stream.gateway.backends.interface import Order
 from dsv4_stream.gateway.log import request_id, warn_once
-from dsv4_stream.json_text import mend_surrogates, to_json
 from dsv4_stream.serving.grammar import Json
 
 _ALWAYS_SENT = {

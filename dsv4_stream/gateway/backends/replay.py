@@ -5,9 +5,9 @@ import re
 from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import Any
 
+from dsv4_stream.format.json_text import mend_surrogates
+from dsv4_stream.format.records import Record
 from dsv4_stream.gateway.backends.interface import Completion, Order
-from dsv4_stream.json_text import mend_surrogates
-from dsv4_stream.records import Record
 from dsv4_stream.serving.chunks import Chunk
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)

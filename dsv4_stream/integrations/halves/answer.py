@@ -13,10 +13,10 @@ from dsv4_stream import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.arguments import ArgumentSpeller
-from dsv4_stream.dialects import EOS, THINK_END
+from dsv4_stream.format.dialects import EOS, THINK_END
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Ending, Tools
+from dsv4_stream.serving.arguments import ArgumentSpeller
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
 Calls = Literal["whole", "live", "hidden"]

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dsv4_stream import AnyEvent, ReasoningDelta, ReasoningEnd, StreamParser
-from dsv4_stream.dialects import EOS, ThinkingMode
+from dsv4_stream.format.dialects import EOS, ThinkingMode
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Ending, Tools
 

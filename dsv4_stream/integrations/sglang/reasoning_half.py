@@ -5,7 +5,7 @@ from functools import cached_property
 from sglang.srt.environ import envs
 from sglang.srt.parser.reasoning_parser import BaseReasoningFormatDetector, StreamingParseResult
 
-from dsv4_stream.dialects import DSML, EOS, THINK, THINK_END, ThinkingMode
+from dsv4_stream.format.dialects import DSML, EOS, THINK, THINK_END, ThinkingMode
 from dsv4_stream.integrations.halves.answer import AnswerReader, is_plain
 from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.halves.request import Tools

@@ -6,7 +6,7 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
-from dsv4_stream.dialects import ASSISTANT, EOS, THINK, THINK_END, USER, ThinkingMode
+from dsv4_stream.format.dialects import ASSISTANT, EOS, THINK, THINK_END, USER, ThinkingMode
 from dsv4_stream.integrations.halves.answer import Answer, read_whole
 from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.halves.request import Ending

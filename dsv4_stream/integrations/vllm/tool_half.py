@@ -11,7 +11,7 @@ from vllm.entrypoints.generate.base.protocol import (
 )
 from vllm.tool_parsers import ToolParser
 
-from dsv4_stream.dialects import EOS
+from dsv4_stream.format.dialects import EOS
 from dsv4_stream.integrations.halves.answer import AnswerReader, read_whole, streamed_calls
 from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import (

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 from typing import Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.events import FaultKind, ParameterEnd, ParameterStart, ToolCallAbort, ToolCallStart
-from dsv4_stream.json_text import quote, quote_value
+from dsv4_stream.format.json_text import quote, quote_value
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.arguments.schemas import Schema, Toolbox
 from dsv4_stream.parsing.lexing import debris

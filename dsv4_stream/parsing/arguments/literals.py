@@ -7,7 +7,7 @@ import json
 import re
 from typing import Final
 
-from dsv4_stream.json_text import quote, split_members
+from dsv4_stream.format.json_text import quote, split_members
 
 
 def _reject_constant(name: str) -> None:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.names import namespace_of, qualify
+from dsv4_stream._support.mypyc import mypyc_attr
+from dsv4_stream.format.names import namespace_of, qualify
 
 _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
 

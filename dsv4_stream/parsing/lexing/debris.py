@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Final
 
-from dsv4_stream.dialects import DSML, THINK_END, THINK_END_ALIAS
+from dsv4_stream.format.dialects import DSML, THINK_END, THINK_END_ALIAS
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import WORDS, any_of, words_of
 

@@ -6,9 +6,9 @@ from typing import Final
 
 import regex
 
-from dsv4_stream.builds import COMPILED
-from dsv4_stream.characters import Pairs
-from dsv4_stream.dialects import DSML
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream._support.characters import Pairs
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.lexing.tags import Kind
 from dsv4_stream.parsing.lexing.words import (
     FOREIGN_WORD,

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.builds import COMPILED
-from dsv4_stream.characters import Characters
-from dsv4_stream.dialects import DSML
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream._support.characters import Characters
+from dsv4_stream._support.mypyc import mypyc_attr
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.lexing import heads
 from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag

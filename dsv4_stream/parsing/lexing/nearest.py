@@ -12,8 +12,8 @@ from typing import Final
 
 import regex
 
-from dsv4_stream.dialects import DSML
 from dsv4_stream.events import FaultKind
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.lexing.debris import begins_with_rest_of_opener
 from dsv4_stream.parsing.lexing.reading import UNREADABLE
 from dsv4_stream.parsing.lexing.tags import Kind, Tag

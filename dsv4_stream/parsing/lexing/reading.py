@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from typing import Final
 
-from dsv4_stream.dialects import DSML
 from dsv4_stream.events import FaultKind
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.lexing.words import (
     BAR,

@@ -5,8 +5,8 @@ from __future__ import annotations
 from enum import IntEnum, auto
 from typing import final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.dialects import DSML
+from dsv4_stream._support.mypyc import mypyc_attr
+from dsv4_stream.format.dialects import DSML
 
 
 class Kind(IntEnum):

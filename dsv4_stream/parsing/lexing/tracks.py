@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from dsv4_stream.dialects import THINK_END
+from dsv4_stream.format.dialects import THINK_END
 from dsv4_stream.parsing.lexing.heads import START_LENGTH, STARTS
 from dsv4_stream.parsing.lexing.reading import read_tag
 from dsv4_stream.parsing.lexing.tags import Kind, Tag

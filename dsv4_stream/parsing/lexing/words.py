@@ -4,8 +4,8 @@ import re
 from collections.abc import Iterable
 from typing import Final
 
-from dsv4_stream import dialects
-from dsv4_stream.dialects import DIALECTS, DSML
+from dsv4_stream.format import dialects
+from dsv4_stream.format.dialects import DIALECTS, DSML
 from dsv4_stream.parsing.lexing.tags import Kind
 
 SPELLINGS: Final = {

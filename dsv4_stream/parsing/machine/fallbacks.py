@@ -6,7 +6,7 @@ import re
 from collections import Counter
 from typing import Final, final
 
-from dsv4_stream.dialects import THINK_END, THINK_END_ALIAS
+from dsv4_stream.format.dialects import THINK_END, THINK_END_ALIAS
 from dsv4_stream.parsing.lexing import debris
 from dsv4_stream.parsing.lexing.nearest import LONGEST_WRECK
 from dsv4_stream.parsing.lexing.reading import is_botched_closer

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 
 # How far a line has got. A run is of backticks or tildes, and may be a fence.
 _COLUMN_ZERO: Final = 0

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dsv4_stream.events import FaultKind
-from dsv4_stream.json_text import join_members, quote
+from dsv4_stream.format.json_text import join_members, quote
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.tape import Tape

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.events import FaultKind
 from dsv4_stream.parsing.lexing.tags import Tag
 from dsv4_stream.parsing.machine.lines import Line

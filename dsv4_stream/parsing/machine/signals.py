@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Final
 
-from dsv4_stream.dialects import DSML
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.machine.turn import IN_A_CALL, Turn
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
-from dsv4_stream.dialects import Dialect
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.events import FaultKind
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.parsing.arguments.calls import Call
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.lexing.tags import Tag

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dsv4_stream.dialects import DSML
 from dsv4_stream.events import FaultKind, ParameterDelta
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.lexing import debris
 from dsv4_stream.parsing.lexing.reading import is_botched_closer, spelling_fault

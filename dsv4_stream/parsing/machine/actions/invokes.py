@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dsv4_stream.dialects import ASSISTANT
 from dsv4_stream.events import (
     FaultKind,
     ParameterDelta,
@@ -10,8 +9,9 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.json_text import join_members
-from dsv4_stream.names import namespace_problem
+from dsv4_stream.format.dialects import ASSISTANT
+from dsv4_stream.format.json_text import join_members
+from dsv4_stream.format.names import namespace_problem
 from dsv4_stream.parsing.arguments.calls import Call
 from dsv4_stream.parsing.lexing import debris
 from dsv4_stream.parsing.lexing.reading import syntax_fault

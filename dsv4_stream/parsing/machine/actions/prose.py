@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from dsv4_stream.dialects import ASSISTANT, DSML
 from dsv4_stream.events import ContentDelta, FaultKind, ReasoningDelta, ReasoningEnd
+from dsv4_stream.format.dialects import ASSISTANT, DSML
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.parts import Prose
 from dsv4_stream.parsing.machine.turn import Turn

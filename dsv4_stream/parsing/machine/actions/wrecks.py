@@ -6,8 +6,8 @@ tag that the grammar allows there. If there is none it is read again as it is.
 
 from __future__ import annotations
 
-from dsv4_stream.dialects import ASSISTANT, DSML
 from dsv4_stream.events import FaultKind
+from dsv4_stream.format.dialects import ASSISTANT, DSML
 from dsv4_stream.parsing.lexing import debris, nearest
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine.actions import invokes

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from json.encoder import encode_basestring
 from typing import Any, Final
 
-from dsv4_stream.characters import Characters
+from dsv4_stream._support.characters import Characters
 
 quote: Final[Callable[[str], str]] = encode_basestring
 to_json: Final[Callable[[object], str]] = json.JSONEncoder(ensure_ascii=False).encode

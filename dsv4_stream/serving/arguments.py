@@ -2,9 +2,9 @@
 
 from typing import final
 
-from dsv4_stream.builds import COMPILED
+from dsv4_stream._support.builds import COMPILED
 from dsv4_stream.events import Event, ParameterDelta, ParameterEnd, ParameterStart, ToolCallEnd
-from dsv4_stream.json_text import ESCAPED, quote
+from dsv4_stream.format.json_text import ESCAPED, quote
 
 
 @final

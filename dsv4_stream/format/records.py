@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from dsv4_stream.dialects import DIALECTS, THINKING_MODES, DialectName, ThinkingMode
-from dsv4_stream.json_text import load_json
+from dsv4_stream.format.dialects import DIALECTS, THINKING_MODES, DialectName, ThinkingMode
+from dsv4_stream.format.json_text import load_json
 
 _CHOICES: dict[str, tuple[str, ...]] = {
     "thinking_mode": THINKING_MODES,

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final, final
 
-from dsv4_stream._mypyc import mypyc_attr
+from dsv4_stream._support.mypyc import mypyc_attr
 
 SECOND_CODES: Final = 64  # how many second characters `Pairs` tells apart
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, SupportsIndex
 from weakref import WeakSet
 
-from dsv4_stream.dialects import EOS, THINK_END
+from dsv4_stream.format.dialects import EOS, THINK_END
 
 
 class TokenTable:
