@@ -6,12 +6,14 @@ import json
 import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.format.dialects import ThinkingMode
 from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_json
 from dsv4_stream.prompt.bridge import History, stand_in_history
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
@@ -51,8 +53,9 @@ class PromptTokenizer:
         except ImportError as error:
             raise ImportError("prompt ids need: pip install 'dsv4-stream[tokenizers]'") from error
 
+        is_path = isinstance(tokenizer, (str, os.PathLike))
         try:
-            if isinstance(tokenizer, (str, os.PathLike)):
+            if is_path:
                 described = json.loads(Path(tokenizer).read_bytes())
             else:
                 described = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
@@ -68,6 +71,7 @@ class PromptTokenizer:
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
         self._controls: dict[str, Ids] = {text: (each,) for text, each in control_ids.items()}
         self._history = History(control_ids)
+        self._path = os.path.abspath(tokenizer) if is_path else None
         self._cache = IdCache(int(cache_bytes))
 
     def __copy__(self) -> PromptTokenizer:
@@ -76,21 +80,35 @@ class PromptTokenizer:
         vars(twin).update(vars(self), _cache=IdCache(self._cache.size))
         return twin
 
-    def encode(self, segments: Iterable[Segment]) -> list[int]:
+    @cached_property
+    def vocabulary(self) -> Vocabulary:
+        """The `Vocabulary` of the same tokenizer, for a parser. It is built at first use."""
+        added = [{"id": each, "content": text} for text, (each,) in self._controls.items()]
+        model = {"vocab": self._plain.get_vocab()}
+        vocabulary = vocabulary_from_json({"added_tokens": added, "model": model})
+        vocabulary.table.path = self._path  # where another process finds it for a pickled parser
+        return vocabulary
+
+    def encode(self, segments: Iterable[Segment], *, cache_salt: str | None = None) -> list[int]:
         """The ids of what `encode_segments` returned."""
         if isinstance(segments, str):
             raise TypeError(
                 "pass the result of encode_segments: a str cannot tell text from markers"
             )
-        return join_ids(self._encode_each(list(segments)))
+        return join_ids(self._encode_each(list(segments), cache_salt))
 
     def render(
-        self, messages: Objects, thinking_mode: ThinkingMode, **options: Unpack[Options]
+        self,
+        messages: Objects,
+        thinking_mode: ThinkingMode,
+        *,
+        cache_salt: str | None = None,
+        **options: Unpack[Options],
     ) -> RenderedPrompt:
         """The ids of a conversation, with a loss mask. `options` are those of `encode_segments`."""
         layout = lay_out(*read_conversation(messages, thinking_mode, **options), notes_origins=True)
         segments = to_segments(layout.fragments)
-        parts = self._encode_each(segments)
+        parts = self._encode_each(segments, cache_salt)
         ids = join_ids(parts)
 
         def token_sizes(start: int, end: int) -> list[int]:
@@ -109,6 +127,7 @@ class PromptTokenizer:
         thinking_mode: ThinkingMode,
         *,
         call_ids: Sequence[str] = (),
+        cache_salt: str | None = None,
         **options: Unpack[Options],
     ) -> list[int]:
         """The next prompt's ids: a prompt, what was sampled after it, and `new_messages`.
@@ -127,12 +146,12 @@ class PromptTokenizer:
         ids = prompt + self._history.closed(prompt, completion)
         if style.is_thinking and not layout.keeps_reasoning(len(history) - 1):
             ids = self._history.without_reasoning(ids)
-        ids += self.encode(to_segments(layout.fragments))
+        ids += self.encode(to_segments(layout.fragments), cache_salt=cache_salt)
         return ids
 
-    def _encode_each(self, segments: list[Segment]) -> list[Ids]:
+    def _encode_each(self, segments: list[Segment], salt: str | None) -> list[Ids]:
         try:
-            return self._cache.find(segments, self._controls, self._tokenize)
+            return self._cache.find(segments, self._controls, self._tokenize, salt)
         except KeyError as error:
             problem = f"the tokenizer has no token {error.args[0]}: is it for this dialect?"
             raise ValueError(problem) from None

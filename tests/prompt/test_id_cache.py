@@ -98,3 +98,32 @@ def test_a_pickled_tokenizer_works_and_carries_no_text(prompt_tokenizer):
     pickled = pickle.dumps(prompt_tokenizer)
     assert b"a secret of 12345" not in pickled
     assert pickle.loads(pickled).encode(segments) == ids
+
+
+@pytest.mark.parametrize("method", ["encode", "render", "bridge"])
+def test_text_sent_under_one_salt_is_no_hit_under_another(prompt_tokenizer, monkeypatch, method):
+    batches, told = Batches(), [{"role": "user", "content": "secret"}]
+    monkeypatch.setattr(PromptTokenizer, "_tokenize", staticmethod(batches))
+    arguments = {
+        "encode": [[Segment("secret", False)]],
+        "render": [told, "chat"],
+        "bridge": [[0], [1], told, "chat"],
+    }
+    send = getattr(copy.copy(prompt_tokenizer), method)
+    for count, salt in enumerate(["a", None, "b", ""], start=1):
+        assert send(*arguments[method], cache_salt=salt) == send(*arguments[method], cache_salt="a")
+        send(*arguments[method], cache_salt=salt)
+        assert batches == [["secret"]] * count
+
+
+def test_a_salt_also_guards_the_old_generation_and_counts_towards_the_size():
+    cache, batches = IdCache(1000), Batches()
+    for text, salt in [("x", "a"), ("y", "a"), ("x", "b"), ("z", "c" * 1000), ("z", "c" * 1000)]:
+        cache.find([Segment(text, False)], {}, batches, salt)
+    assert batches == [["x"], ["y"], ["x"], ["z"], ["z"]]
+
+
+def test_the_vocabulary_is_that_of_the_file(vocabulary):
+    tokenizer = PromptTokenizer(tokenizer_path())
+    assert tokenizer.vocabulary is tokenizer.vocabulary
+    assert tokenizer.vocabulary.table.fingerprint == vocabulary.table.fingerprint
