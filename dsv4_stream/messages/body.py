@@ -14,7 +14,6 @@ from dsv4_stream.serving.bodies import (
     Shape,
     Stops,
     TextOrItems,
-    TokenCount,
     if_text,
     only,
 )
@@ -113,7 +112,8 @@ class MessagesBody(Sampling):
     system: TextOrItems[Block] | None = None
     messages: Annotated[Items[InputMessage], Field(min_length=1)]
     stream: bool = False
-    max_tokens: TokenCount | None = None  # a request to count tokens has none
+    # A request to count tokens has none, and 0 only warms the cache.
+    max_tokens: Annotated[int, Field(ge=0)] | None = None
     stop_sequences: Stops = Field(default_factory=list)
     tools: Items[ListedTool] | None = None
     tool_choice: Choice = Choice(type="auto")

@@ -21,6 +21,7 @@ RESULTS: Final = ("function_call_output", "custom_tool_call_output")
 MODES: Final = ("auto", "none", "required")
 
 _NO_STATE: Final = "this server keeps no state; send the whole conversation in input"
+_NO_ITEMS: Final = "this server keeps no state; set store: false, so that whole items are sent"
 _NO_LOGPROBS: Final = "log probabilities are not supported"
 
 
@@ -91,7 +92,7 @@ class Part(Shape):
 
 
 class Item(Shape):
-    type: Annotated[str, _never("item_reference", _NO_STATE)] = "message"
+    type: Annotated[str, _never("item_reference", _NO_ITEMS)] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: TextOrItems[Part] = Field(default_factory=list)
     summary: TextOrItems[Part] = Field(default_factory=list)

@@ -77,6 +77,10 @@ def test_options_reach_the_neutral_request():
     assert made.sampling == {"top_k": 3}
 
 
+def test_a_request_for_no_tokens_is_read():
+    assert request(max_tokens=0).max_tokens == 0
+
+
 def test_the_output_config_is_an_effort_and_a_format():
     schema = {"type": "object", "required": ["title"]}
     wanted = {"type": "json_schema", "schema": schema}
@@ -216,7 +220,7 @@ def test_parallel_calls_can_be_turned_off():
         ({"messages": [said("user", NESTED)]}, "messages[0].content[0].source.content[1].type"),
         ({"messages": [USER, calling()]}, "messages[1].content"),
         ({"system": 3}, "system"),
-        ({"max_tokens": 0}, "max_tokens"),
+        ({"max_tokens": -1}, "max_tokens"),
         ({"stop_sequences": [""]}, "stop_sequences[0]"),
         ({"thinking": {"type": "on"}}, "thinking.type"),
         ({"output_config": {"effort": "great"}}, "output_config.effort"),

@@ -222,7 +222,7 @@ def test_additional_tools_that_come_late_break_no_prefix(dialect):
         ({"conversation": {"id": "c"}}, "conversation", "keeps no state"),
         ({"prompt": {"id": "p"}}, "prompt", "keeps no state"),
         ({"background": True}, "background", "keeps no state"),
-        ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type", "keeps no state"),
+        ({"input": [{"type": "item_reference", "id": "x"}]}, "input[0].type", "store: false"),
         ({"top_logprobs": 2}, "top_logprobs", "not supported"),
         ({"include": ["message.output_text.logprobs"]}, "include[0]", "not supported"),
         ({"input": []}, "input", "must hold a message"),
