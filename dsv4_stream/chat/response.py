@@ -14,10 +14,11 @@ from dsv4_stream.events import (
     Event,
     Finish,
     ReasoningDelta,
+    ToolCallAbort,
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.serving.arguments import ArgumentSpeller
+from dsv4_stream.serving.arguments import LiveCall
 from dsv4_stream.serving.chunks import Logprob
 from dsv4_stream.serving.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
@@ -49,7 +50,7 @@ class ChunkWriter:
         id: str | None = None,
         created: int | None = None,
         reasoning_key: str = "reasoning_content",
-        whole_calls: bool = False,
+        whole_calls: bool = True,
         custom_tools: Iterable[str] = (),
         choice: tuple[int, int] = (0, 1),
         logprobs: deque[list[Logprob]] | None = None,
@@ -66,7 +67,6 @@ class ChunkWriter:
         self._reasoning_key = reasoning_key
         self._whole_calls = whole_calls
         self._custom_tools = frozenset(custom_tools)
-        self._holds_call = whole_calls
         self._head = (
             f'{_DATA}{{"id":{quote_ascii(self._id)},"object":"chat.completion.chunk",'
             f'"created":{self._created},"model":{quote_ascii(model)},'
@@ -80,7 +80,7 @@ class ChunkWriter:
         self._arguments = UNSET
         self._has_begun = False
         self._calls_sent = 0
-        self._speller = ArgumentSpeller()
+        self._live = LiveCall()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. `Finish` also writes `[DONE]`."""
@@ -97,9 +97,9 @@ class ChunkWriter:
             if self._logprobs is None:
                 return self._content.fill(event.text)
             return self._with_logprobs(self._content_head, event).fill(event.text)
-        if not self._holds_call and (arguments := self._speller.spell(event)):
+        if arguments := self._live.spell(event):
             return self._arguments.fill(arguments)
-        return self._frame(event).encode()
+        return self._frame(event)
 
     def chunks(self, events: Iterable[Event]) -> list[dict[str, Any]]:
         """The `chat.completion.chunk` objects for `events`."""
@@ -144,14 +144,23 @@ class ChunkWriter:
             frames.append(self.sse([event]))
         return b"".join(frames)
 
-    def _frame(self, event: Event) -> str:
+    def _frame(self, event: Event) -> bytes:
         """The frame, if any, of a call's start or end, or of `Finish`."""
         if isinstance(event, ToolCallStart):
-            self._holds_call = self._whole_calls or event.name in self._custom_tools
-            return "" if self._holds_call else self._open_call(event.name, self._speller.open())
-        if isinstance(event, ToolCallEnd):
-            return self._open_call(event.name, event.arguments)
-        return self._finish(event) if isinstance(event, Finish) else ""
+            may_stream = not (self._whole_calls or event.name in self._custom_tools)
+            if self._live.start(event.index, may_stream):
+                head = f'{self._head}"tool_calls":[{{"index":{self._calls_sent},'
+                self._arguments = Template(head + '"function":{"arguments":', _ARGUMENTS_END)
+                return self._open_call(event.name, "{").encode()
+        elif isinstance(event, ToolCallEnd):
+            if self._live.end(event.index):
+                return self._arguments.fill("}")
+            return self._open_call(event.name, event.arguments).encode()
+        elif isinstance(event, ToolCallAbort):
+            self._live.end(event.index)
+        elif isinstance(event, Finish):
+            return self._finish(event).encode()
+        return b""
 
     def _with_logprobs(self, head: str, event: Event) -> Template:
         return Template(head, _DELTA_END.replace("null", compact(self._take_logprobs([event])), 1))
@@ -174,7 +183,6 @@ class ChunkWriter:
         index = self._calls_sent
         self._calls_sent += 1
         head = f'{self._head}"tool_calls":[{{"index":{index},'
-        self._arguments = Template(head + '"function":{"arguments":', _ARGUMENTS_END)
         if name in self._custom_tools:
             return f"{head}{compact(self._call(index, name, arguments))[1:]}]{_DELTA_END}"
         return (

@@ -18,11 +18,12 @@ from dsv4_stream.events import (
     Event,
     Finish,
     ReasoningDelta,
+    ToolCallAbort,
     ToolCallEnd,
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.arguments import ArgumentSpeller
+from dsv4_stream.serving.arguments import LiveCall
 from dsv4_stream.serving.frames import (
     UNSET,
     Template,
@@ -72,7 +73,7 @@ class MessageWriter:
         self._index = -1
         self._calls_sent = 0
         self._delta = UNSET
-        self._speller = ArgumentSpeller()
+        self._live = LiveCall()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. The first call also writes `message_start`."""
@@ -120,19 +121,21 @@ class MessageWriter:
             if self._open == _TEXT:
                 return self._delta.fill(event.text)
             return self._start_text() + self._delta.fill(event.text)
-        if isinstance(event, ToolCallEnd):
-            start = self._start_call(event.name) if self._whole_calls else b""
-            rest = event.arguments if self._whole_calls else self._speller.spell(event)
-            self._open = _ENDED_CALL
-            return start + self._delta.fill(rest)
-        if isinstance(event, Finish):
-            return self._finish(event)
-        if self._whole_calls:
-            return b""
+        if arguments := self._live.spell(event):
+            return self._delta.fill(arguments)
         if isinstance(event, ToolCallStart):
-            return self._start_call(event.name) + self._delta.fill(self._speller.open())
-        arguments = self._speller.spell(event)
-        return self._delta.fill(arguments) if arguments else b""
+            if self._live.start(event.index, not self._whole_calls):
+                return self._start_call(event.name) + self._delta.fill("{")
+        elif isinstance(event, ToolCallEnd):
+            is_live = self._live.end(event.index)
+            start = b"" if is_live else self._start_call(event.name)
+            self._open = _ENDED_CALL
+            return start + self._delta.fill("}" if is_live else event.arguments)
+        elif isinstance(event, ToolCallAbort):
+            self._live.end(event.index)
+        elif isinstance(event, Finish):
+            return self._finish(event)
+        return b""
 
     def _begin(self) -> bytes:
         if self._has_begun:
@@ -145,6 +148,7 @@ class MessageWriter:
         return self._start(_THINKING, block, "thinking_delta", "thinking")
 
     def _start_text(self) -> bytes:
+        self._live.leave()
         return self._start(_TEXT, '"type":"text","text":""', "text_delta", "text")
 
     def _start_call(self, name: str) -> bytes:

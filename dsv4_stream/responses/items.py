@@ -39,6 +39,9 @@ FUNCTION_CALL: Final = Kind("function_call", "fc", "arguments", "function_call_a
 CUSTOM_CALL: Final = Kind("custom_tool_call", "ctc", "input", "custom_tool_call_input")
 SEARCH_CALL: Final = Kind("tool_search_call", "tsc", "arguments")
 
+# Some clients send back only a reasoning item's `encrypted_content`. Ours is this, and the text.
+CARRIED: Final = "dsv4-plain:"
+
 # An event without its number: its name after `response.`, and the members of its object.
 Notice = tuple[str, str]
 
@@ -100,6 +103,8 @@ class Item:
     def close(self, status: str) -> list[Notice]:
         kind, value = self.kind, self._value()
         self._status = status
+        if kind.type == "reasoning":
+            self.members += f',"encrypted_content":"{CARRIED}{value[1:]}'
         self._closed = self._holding(value)
         notices: list[Notice] = []
         # Some clients run a call as soon as its arguments are said to be done.

@@ -20,7 +20,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.arguments import ArgumentSpeller
+from dsv4_stream.serving.arguments import LiveCall
 from dsv4_stream.serving.frames import UNSET, Template, compact, read_frames
 from dsv4_stream.serving.tools import OfferedTool, by_model_name
 from dsv4_stream.serving.usage import Usage, read_usage
@@ -79,7 +79,7 @@ class ResponseWriter:
         self._items: list[Item] = []
         self._is_over = False
         self._sequence = 0
-        self._speller = ArgumentSpeller()
+        self._live = LiveCall()
         # Of the open item, which is the last.
         self._carries = _NOTHING
         self._pieces: list[str] = []
@@ -133,12 +133,15 @@ class ResponseWriter:
             if self._carries == _CONTENT:
                 return self._delta(event.text)
             return self._open_message() + self._delta(event.text)
-        if self._carries == _ARGUMENTS:
-            return self._stream_call(event)
+        if arguments := self._live.spell(event):
+            return self._delta(arguments)
         if isinstance(event, ToolCallStart):
-            return self._start_call(event.name)
+            return self._start_call(event)
         if isinstance(event, ToolCallEnd):
-            return self._whole_call(event)
+            is_live = self._live.end(event.index)
+            return (self._delta("}") if is_live else self._whole_call(event)) + self._close()
+        if isinstance(event, ToolCallAbort):
+            return self._close("incomplete") if self._live.end(event.index) else b""
         if isinstance(event, ReasoningEnd):
             return self._close()
         return self._finish(event) if isinstance(event, Finish) else b""
@@ -160,6 +163,7 @@ class ResponseWriter:
         return self._open(items.REASONING, _REASONING, '"summary":[]')
 
     def _open_message(self) -> bytes:
+        self._live.leave()
         return self._open(items.MESSAGE, _CONTENT, _FINAL_ANSWER)
 
     def _open_call(self, name: str) -> bytes:
@@ -168,19 +172,13 @@ class ResponseWriter:
         members = call_id + items.call_members(name, tool)
         return self._open(items.call_kind(tool), _ARGUMENTS, members)
 
-    def _start_call(self, name: str) -> bytes:
+    def _start_call(self, call: ToolCallStart) -> bytes:
         if self._carries == _CONTENT:
             self._items[-1].members = _COMMENTARY
-        if self._whole_calls or items.call_kind(self._tools.get(name)) is not items.FUNCTION_CALL:
-            return self._close()
-        return self._open_call(name) + self._delta(self._speller.open())
-
-    def _stream_call(self, event: Event) -> bytes:
-        if isinstance(event, ToolCallAbort):
-            return self._close("incomplete")
-        piece = self._speller.spell(event)
-        frames = self._delta(piece) if piece else b""
-        return frames + self._close() if isinstance(event, ToolCallEnd) else frames
+        is_function = items.call_kind(self._tools.get(call.name)) is items.FUNCTION_CALL
+        if self._live.start(call.index, is_function and not self._whole_calls):
+            return self._open_call(call.name) + self._delta("{")
+        return b"" if self._carries == _ARGUMENTS else self._close()
 
     def _whole_call(self, call: ToolCallEnd) -> bytes:
         frames = self._open_call(call.name)
@@ -190,10 +188,10 @@ class ResponseWriter:
             frames += self._delta(text)
         else:
             item.pieces.append(text)
-        return frames + self._close()
+        return frames
 
     def _open(self, kind: Kind, carries: int, members: str) -> bytes:
-        frames = self._close()
+        frames = self._close("incomplete" if self._carries == _ARGUMENTS else "completed")
         item = Item(kind, len(self._items), self._unique, members)
         self._items.append(item)
         self._carries, self._pieces = carries, item.pieces

@@ -276,8 +276,8 @@ def test_chunks_add_up_to_the_completion(turn, cuts, tools, ending):
     mode, text = turn
     events = run(cut_at(text, cuts), mode, ending, tools=tools)
     whole = summarize(ChunkWriter("m").completion(events))
-    assert accumulate(ChunkWriter("m", whole_calls=True).chunks(events)) == whole
-    writer = ChunkWriter("m")
+    assert accumulate(ChunkWriter("m").chunks(events)) == whole
+    writer = ChunkWriter("m", whole_calls=False)
     live = accumulate(chunk for event in events for chunk in writer.chunks([event]))
     assert all(call["arguments"].startswith("{") for call in live["tool_calls"])
     live["tool_calls"] = [call for call in live["tool_calls"] if is_json(call["arguments"])]
