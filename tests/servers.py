@@ -136,12 +136,12 @@ class Backend(ThreadingHTTPServer):
 
 
 @contextmanager
-def gateway(*arguments, files=None, **environment):
-    """Run `dsv4-stream serve`. Gives its `url`, a `client`, its `process` and its `log()`.
+def gateway(*arguments, command="serve", files=None, **environment):
+    """Run `dsv4-stream serve`, or `command`. Gives `url`, `client`, `process` and `log()`.
 
     `files` is its soft and its hard limit of open files.
     """
-    command = [sys.executable, "-m", "dsv4_stream", "serve", "--port", "0", *map(str, arguments)]
+    command = [sys.executable, "-m", "dsv4_stream", command, "--port", "0", *map(str, arguments)]
     if files:
         limits = "ulimit -Sn {} && ulimit -Hn {}".format(*files)
         command = ["sh", "-c", f'{limits} && exec "$@"', "sh", *command]

@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import dsv4_stream
 from dsv4_stream._support.builds import BUILD_NAME
-from dsv4_stream.cli import demo, encode, parse, serve
+from dsv4_stream.cli import demo, encode, listening, parse, serve
 from dsv4_stream.cli.files import InputError
 from dsv4_stream.cli.terminal import complain, inert
 from dsv4_stream.errors import PromptError
@@ -113,18 +113,16 @@ def _describe_encode(parser: argparse.ArgumentParser) -> None:
 
 
 def _describe_serve(parser: argparse.ArgumentParser) -> None:
-    parser.epilog = f"Keys come from the environment: {serve.API_KEY} and {serve.BACKEND_KEY}."
+    parser.epilog = f"Keys come from the environment: {listening.API_KEY} and {serve.BACKEND_KEY}."
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--backend", metavar="URL", help="such as http://127.0.0.1:8000/v1")
+    source.add_argument(
+        "--backend", action=listening.Once, metavar="URL", help="such as http://127.0.0.1:8000/v1"
+    )
     source.add_argument("--replay", metavar="FILE", help="serve this log of completions instead")
     _add_dialect(parser)
     add = parser.add_argument
-    add("--host", default="127.0.0.1", help="default: %(default)s")
-    add("--port", type=int, default=8400, help="default: %(default)s")
     add("--model", help="the backend's name for the model; default: its only one, or the client's")
     add("--engine", choices=("vllm", "sglang", "llama-server"), help="default: as its list says")
-    add("--workers", type=int, default=1, metavar="N", help="processes; default: %(default)s")
-    add("--max-streams", type=int, metavar="N", help="of each worker; default: what files allow")
     add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
     add("--thinking-budget", type=int, metavar="N", help="tokens, if a request sets none")
     add("--retries", type=int, default=1, metavar="N", help="for a turn's broken calls; default: 1")
@@ -137,18 +135,6 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="the most tokens to ask for, if a request does not say; default: %(default)s",
     )
-    for flag, seconds, meaning in (
-        ("--timeout", 300, "how long the backend or a client may stall"),
-        ("--keep-alive", 5, "how often a silent stream gets a sign of life"),
-        ("--shutdown-timeout", 30, "how long replies may go on after a signal to stop"),
-    ):
-        add(
-            flag,
-            type=float,
-            default=seconds,
-            metavar="SECONDS",
-            help=f"{meaning}; default: {seconds}",
-        )
     add(
         "--reasoning-key",
         choices=("reasoning_content", "reasoning"),
@@ -160,3 +146,4 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="stream calls before they are known to be whole",
     )
+    listening.describe_options(parser, port=8400)

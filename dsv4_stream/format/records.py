@@ -1,5 +1,6 @@
 """A recorded completion: one line of a log."""
 
+import json
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -22,6 +23,11 @@ class Record:
     thinking_mode: ThinkingMode | None
     dialect: DialectName | None
     tools: list[Any] | None
+
+
+def write_record(record: Record, **notes: object) -> str:
+    """The line that `read_record` reads. It ignores the `notes`."""
+    return json.dumps({**notes, **vars(record)}) + "\n"
 
 
 def read_record(line: str) -> Record:

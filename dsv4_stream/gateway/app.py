@@ -1,91 +1,80 @@
-"""The routes, and what a request must pass to reach them."""
+"""The routes of `dsv4-stream serve`."""
 
 import asyncio
-import hashlib
-import hmac
-import time
-from collections.abc import AsyncIterator, Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from contextlib import AbstractAsyncContextManager
+from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 from aiohttp import web
-from aiohttp.typedefs import Handler
-from prometheus_client import CONTENT_TYPE_LATEST
 
-from dsv4_stream.gateway import metrics
+from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError, overloaded
-from dsv4_stream.gateway.log import log, name_request, request_id
+from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
-from dsv4_stream.gateway.reply import Patience, ReplySender, error_response
-from dsv4_stream.gateway.service import Service
+from dsv4_stream.gateway.reply import Reply
+from dsv4_stream.gateway.service import Choice, Service
+from dsv4_stream.gateway.site import Site
+from dsv4_stream.serving.usage import sum_choices
 
-# A million tokens are about 4 MB of text, or 10 MB with every character escaped.
-_MOST_BODY_BYTES = 32 << 20
 _SECONDS_TO_BE_READY = 5
 
 
 @dataclass
 class Gateway:
+    site: Site
     service: Service
-    api_key: str | None
-    patience: Patience
-    max_streams: int
-    shutdown_timeout: float
-    _replies: set[ReplySender] = field(default_factory=set)
-    _streams: int = 0  # one for each choice
 
-    def application(self) -> web.Application:
-        app = web.Application(middlewares=[_frame], client_max_size=_MOST_BODY_BYTES)
-        app.router.add_get("/health", _health)
-        app.router.add_get("/ready", self._ready)
-        app.router.add_get("/metrics", self._metrics)
-        for prefix in PREFIXES:
-            app.router.add_get(f"{prefix}/models", self._models)
+    def routes(self) -> list[web.RouteDef]:
+        routes = [web.get("/ready", self._ready)]
+        for prefix in (*PREFIXES, "/anthropic/v1"):
+            routes.append(web.get(f"{prefix}/models", self._models))
+            routes.append(web.get(f"{prefix}/models/{{id:.+}}", self._model))
         for protocol in PROTOCOLS:
-            for path in protocol.paths:
-                app.router.add_post(path, partial(self._generate, protocol))
-            for path in protocol.counting_paths:
-                app.router.add_post(path, partial(self._count_tokens, protocol))
-        app.on_response_prepare.append(_sign)
-        app.on_shutdown.append(self._set_deadline)
-        app.cleanup_ctx.append(self._hold_backend)
-        return app
+            generate, count = partial(self._generate, protocol), partial(self._count, protocol)
+            routes += [web.post(path, generate) for path in protocol.paths]
+            routes += [web.post(path, count) for path in protocol.counting_paths]
+        return routes
+
+    def running(self) -> AbstractAsyncContextManager[object]:
+        return self.service.backend.running()
+
+    def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
+        return protocol_at(path).error_body(error)
 
     async def _generate(self, protocol: Protocol, request: web.Request) -> web.StreamResponse:
-        reply = ReplySender(request, protocol, self.patience)
-        outcome, began = "client_left", time.monotonic()
-        try:
-            self._authenticate(request)
-            with self._admitting(reply, 1):
-                job = await self.service.prepare(protocol, await self._read_body(request))
-                with self._admitting(reply, len(job.choices) - 1):
-                    response = await reply.send(job)
-            outcome = "ok"
-            return response
-        except ConnectionError:
-            return web.Response()  # which no one reads
-        except Exception as failure:
-            error = _as_api_error(failure)
-            outcome = error.code
-            return await reply.fail(error)
-        finally:
-            metrics.requests.labels(protocol.name, outcome).inc()
-            log.info("%s: %s in %.2f s", protocol.name, outcome, time.monotonic() - began)
+        async def answer(reply: Reply, body: bytes) -> web.StreamResponse:
+            is_streamed, choices = await self.service.prepare(protocol, body)
+            self.site.admit(reply, len(choices) - 1)
+            writers = [choice.writer for choice in choices]
+            if is_streamed:
+                reply.will_stream(writers[0], b"".join([writer.sse([]) for writer in writers]))
+            ends = zip(writers, await _follow_all(choices, reply, is_streamed), strict=True)
+            writers[-1].usage = sum_choices([choice.turn.usage() for choice in choices])
+            if is_streamed:
+                return await reply.end(b"".join([writer.sse(events) for writer, events in ends]))
+            return web.json_response(protocol.merge([w.completion(events) for w, events in ends]))
 
-    async def _count_tokens(self, protocol: Protocol, request: web.Request) -> web.Response:
-        self._authenticate(request)
-        count = await self.service.count_tokens(protocol, await self._read_body(request))
+        return await self.site.answer(request, protocol.name, answer)
+
+    async def _count(self, protocol: Protocol, request: web.Request) -> web.Response:
+        self.site.authenticate(request)
+        count = await self.service.count_tokens(protocol, await self.site.read_body(request))
         return web.json_response(protocol.count_body(count))
 
     async def _models(self, request: web.Request) -> web.Response:
-        self._authenticate(request)
-        return web.json_response({"object": "list", "data": await self.service.models()})
+        self.site.authenticate(request)
+        models = [_in_both_shapes(model) for model in await self.service.models()]
+        ids = [model["id"] for model in models] or [None]
+        page = {"has_more": False, "first_id": ids[0], "last_id": ids[-1]}
+        return web.json_response({"object": "list", "data": models, **page})
 
-    async def _metrics(self, request: web.Request) -> web.Response:
-        self._authenticate(request)
-        return web.Response(body=metrics.report(), headers={"Content-Type": CONTENT_TYPE_LATEST})
+    async def _model(self, request: web.Request) -> web.Response:
+        self.site.authenticate(request)
+        for model in await self.service.models():
+            if model["id"] == request.match_info["id"]:
+                return web.json_response(_in_both_shapes(model))
+        raise ApiError(404, "model_not_found", "GET /v1/models lists no such model", "model")
 
     async def _ready(self, _request: web.Request) -> web.Response:
         try:
@@ -95,93 +84,41 @@ class Gateway:
             raise ApiError(503, "not_ready", str(error) or "the backend is silent") from None
         return web.json_response({"status": "ready"})
 
-    def _authenticate(self, request: web.Request) -> None:
-        if self.api_key is None:
-            return
-        scheme, _, token = request.headers.get("Authorization", "").partition(" ")
-        offered = [
-            token if scheme.lower() == "bearer" else "",
-            request.headers.get("X-Api-Key", ""),
-        ]
-        wanted = _digest(self.api_key)
-        if not any(hmac.compare_digest(_digest(key.strip()), wanted) for key in offered):
-            problem = "send the gateway's key as Authorization: Bearer, or as x-api-key"
-            raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
 
-    @contextmanager
-    def _admitting(self, reply: ReplySender, streams: int) -> Iterator[None]:
-        if self._streams + streams > self.max_streams:
-            raise overloaded(f"the gateway is at its limit of {self.max_streams} streams")
-        self._replies.add(reply)
-        self._streams += streams
-        metrics.streams.set(self._streams)
-        try:
-            yield
-        finally:
-            self._replies.discard(reply)
-            self._streams -= streams
-            metrics.streams.set(self._streams)
-
-    async def _read_body(self, request: web.Request) -> bytes:
-        too_large = f"the body is over {_MOST_BODY_BYTES >> 20} MiB"
-        if (request.content_length or 0) > _MOST_BODY_BYTES:
-            raise ApiError(413, "request_too_large", too_large)
-        try:
-            return await within(self.patience.timeout, request.read())
-        except web.HTTPRequestEntityTooLarge:
-            raise ApiError(413, "request_too_large", too_large) from None
-        except asyncio.TimeoutError:
-            raise ApiError(408, "request_timeout", "the body did not arrive in time") from None
-        except web.RequestPayloadError:
-            problem = "body: its framing or compression is broken"
-            raise ApiError(400, "invalid_request", problem, "body") from None
-
-    async def _hold_backend(self, _app: web.Application) -> AsyncIterator[None]:
-        async with self.service.backend.running():
-            yield
-
-    async def _set_deadline(self, _app: web.Application) -> None:
-        asyncio.get_running_loop().call_later(self.shutdown_timeout, self._interrupt_all)
-
-    def _interrupt_all(self) -> None:
-        for reply in self._replies:
-            problem = "the gateway is shutting down; try again"
-            reply.interrupt(ApiError(503, "shutting_down", problem))
+def _in_both_shapes(model: dict[str, Any]) -> dict[str, Any]:
+    """The SDKs of OpenAI and Anthropic ask on the same path."""
+    openai = {"object": "model", "created": 0, "owned_by": "deepseek"}
+    anthropic = {"type": "model", "display_name": model["id"], "created_at": "1970-01-01T00:00:00Z"}
+    return {**openai, **anthropic, **model}
 
 
-async def _health(_request: web.Request) -> web.Response:
-    return web.json_response({"status": "ok"})
-
-
-@web.middleware
-async def _frame(request: web.Request, handler: Handler) -> web.StreamResponse:
-    """Every request gets an id, and every failure a protocol's shape."""
-    name_request(request.headers.get("X-Request-Id", ""))
+async def _follow_all(
+    choices: list[Choice], reply: Reply, is_streamed: bool
+) -> list[list[AnyEvent]]:
+    """The events of each that were not sent. A reply that fails so has no `finish_reason`."""
+    following = [asyncio.create_task(_follow(choice, reply, is_streamed)) for choice in choices]
     try:
-        return await handler(request)
-    except Exception as failure:
-        return error_response(protocol_at(request.path), _as_api_error(failure))
+        return await asyncio.gather(*following)
+    finally:
+        for task in following:
+            task.cancel()
 
 
-async def _sign(_request: web.Request, response: web.StreamResponse) -> None:
-    # OpenAI's SDKs read the first, and Anthropic's the second.
-    response.headers["X-Request-Id"] = response.headers["Request-Id"] = request_id.get()
+async def _follow(choice: Choice, reply: Reply, is_streamed: bool) -> list[AnyEvent]:
+    kept: list[AnyEvent] = []
+    sse, is_first = choice.writer.sse, True
 
+    async def emit(events: list[AnyEvent]) -> None:
+        nonlocal is_first
+        if is_first:
+            is_first = False
+            reply.note_first_chunk()
+            if is_streamed:
+                await reply.begin()
+        if not is_streamed:
+            kept.extend(events)
+        elif frames := sse(events):
+            await reply.write(frames)
 
-def _as_api_error(failure: Exception) -> ApiError:
-    if isinstance(failure, web.HTTPException):
-        routes = ", ".join(f"POST {protocol.paths[0]}" for protocol in PROTOCOLS)
-        problem = f"{failure.reason}; use {routes} or GET /v1/models"
-        allowed = {"Allow": failure.headers["Allow"]} if "Allow" in failure.headers else None
-        return ApiError(failure.status, "no_such_route", problem, headers=allowed)
-    if not isinstance(failure, ApiError):
-        log.error("request failed", exc_info=failure)
-        return ApiError(500, "internal_error", "the gateway failed; its log has the cause")
-    if failure.code != "invalid_request":  # whose message may quote the body
-        log.warning("request failed: %s (%d): %s", failure.code, failure.status, failure)
-    return failure
-
-
-def _digest(key: str) -> bytes:
-    """Digests have one length, so that not even the key's length shows in the timing."""
-    return hashlib.sha256(key.encode(errors="surrogateescape")).digest()
+    last = await choice.turn.run(emit)
+    return kept + last

@@ -107,10 +107,13 @@ RESPONSES = Protocol(
     plan=responses.ResponsesRequest,
     writer=_plain_writer,
     error_body=_openai_error,
+    counting_paths=("/v1/responses/input_tokens", "/responses/input_tokens"),
+    count_body=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},
 )
 PROTOCOLS = (CHAT, MESSAGES, RESPONSES)
 
 
 def protocol_at(path: str) -> Protocol:
     """Whose shape an error on this path takes."""
-    return next((each for each in PROTOCOLS if path.startswith(each.paths)), CHAT)
+    usual = MESSAGES if path.startswith("/anthropic/") else CHAT
+    return next((each for each in PROTOCOLS if path.startswith(each.paths)), usual)

@@ -6,20 +6,24 @@ import os
 import signal
 import socket
 import sys
+from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from multiprocessing.connection import wait
 from multiprocessing.process import BaseProcess
 
 from aiohttp import web
 
 from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.app import Gateway
 from dsv4_stream.gateway.log import log
+from dsv4_stream.gateway.site import Service, Site
 
 try:
     from uvloop import new_event_loop
 except ImportError:  # it has no build for Windows or PyPy
     from asyncio import new_event_loop  # type: ignore[assignment]
+
+_Run = Callable[[asyncio.AbstractEventLoop, bool], None]
 
 BACKLOG = 4096
 _SECONDS_FOR_LAST_FRAMES = 1
@@ -42,12 +46,16 @@ def streams_within_file_limit() -> int:
     return max(1, (soft - _FILES_KEPT_FREE) // 2)
 
 
-def serve(gateway: Gateway, listener: socket.socket) -> None:
-    """Serve in this process, until SIGTERM or Ctrl-C."""
-    _run(gateway, listener, new_event_loop(), handle_signals=True)
+def serve(site: Site, service: Service, listener: socket.socket, workers: int) -> None:
+    """Serve until SIGTERM or Ctrl-C, in this process or in several forked ones."""
+    run = partial(_run, site, service, listener)
+    if workers == 1:
+        run(new_event_loop(), True)
+    else:
+        _keep_workers(run, listener, workers)
 
 
-def serve_in_workers(gateway: Gateway, listener: socket.socket, count: int) -> None:
+def _keep_workers(run: _Run, listener: socket.socket, count: int) -> None:
     """Keep `count` forked processes serving, until SIGTERM or Ctrl-C."""
     # A signal marks a pipe that all watch. Passed on or raised, it could get lost in a fork.
     stop, mark = os.pipe()
@@ -57,7 +65,7 @@ def serve_in_workers(gateway: Gateway, listener: socket.socket, count: int) -> N
     workers: list[BaseProcess] = []
     while True:
         while len(workers) < count:
-            workers.append(fork.Process(target=_work, args=(gateway, listener, stop)))
+            workers.append(fork.Process(target=_work, args=(run, stop)))
             workers[-1].start()
         wait([stop, *[worker.sentinel for worker in workers]])
         if wait([stop], timeout=1):  # one that dies at once should not spin
@@ -71,7 +79,7 @@ def serve_in_workers(gateway: Gateway, listener: socket.socket, count: int) -> N
         worker.join()
 
 
-def _work(gateway: Gateway, listener: socket.socket, stop: int) -> None:
+def _work(run: _Run, stop: int) -> None:
     """Serve until `stop` is marked, the parent is gone, or SIGTERM comes."""
     loop = new_event_loop()
     parent = multiprocessing.parent_process()
@@ -88,18 +96,18 @@ def _work(gateway: Gateway, listener: socket.socket, stop: int) -> None:
     for pipe in pipes:
         loop.add_reader(pipe, leave)
     loop.add_signal_handler(signal.SIGTERM, leave)
-    _run(gateway, listener, loop, handle_signals=False)
+    run(loop, False)
 
 
 def _run(
-    gateway: Gateway,
+    site: Site,
+    service: Service,
     listener: socket.socket,
     loop: asyncio.AbstractEventLoop,
-    *,
     handle_signals: bool,
 ) -> None:
     web.run_app(
-        gateway.application(),
+        site.application(service),
         sock=listener,
         backlog=BACKLOG,
         loop=loop,
@@ -108,5 +116,5 @@ def _run(
         handle_signals=handle_signals,
         handler_cancellation=True,  # a client that leaves cancels the backend's request
         keepalive_timeout=_IDLE_SECONDS,
-        shutdown_timeout=gateway.shutdown_timeout + _SECONDS_FOR_LAST_FRAMES,
+        shutdown_timeout=site.shutdown_timeout + _SECONDS_FOR_LAST_FRAMES,
     )

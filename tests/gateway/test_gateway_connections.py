@@ -144,3 +144,14 @@ def test_a_signal_while_the_workers_start_stops_them_all(backend, tmp_path):
             assert (process.communicate(timeout=30)[1], process.returncode) == (b"", 0)
         finally:
             process.kill()
+
+
+def test_a_slow_but_steady_reader_is_not_cut_off(backend):
+    backend.follow(endless("word " * 4000, 0))
+    with gateway("--backend", backend.url, "--timeout", 4, "--keep-alive", 1) as served:
+        connection, response = send(served, {**QUESTION, "stream": True})
+        for _ in range(100):  # 64 kB a second, for well over the timeout
+            assert len(response.read(6400)) == 6400
+            time.sleep(0.1)
+        assert not backend.hung_up.is_set()
+        connection.close()

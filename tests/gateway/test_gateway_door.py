@@ -6,7 +6,7 @@ from urllib.parse import urlsplit
 
 import openai
 import pytest
-from servers import QUESTION, ask, send
+from servers import QUESTION, ask, gateway, send
 
 DEEP_TOOL = {"name": "f", "parameters": {"enum": json.loads("[" * 200 + "]" * 200)}}
 
@@ -92,3 +92,59 @@ def test_a_malformed_request_is_not_quoted_in_the_log(served):
 def test_a_body_that_never_arrives(impatient):
     _, response = send(impatient, b"{", headers={"Content-Length": "100"})
     assert (response.status, json.load(response)["error"]["code"]) == (408, "request_timeout")
+
+
+def from_page(served, origin, method="POST", **more):
+    headers = {"Origin": origin, "Content-Type": "text/plain", **more}
+    return send(served, QUESTION, method=method, headers=headers)[1]
+
+
+@pytest.mark.parametrize(
+    "origin",
+    ["https://other.example", "null", "http://localhost.other.example", "http://127.0.0.1.example"],
+)
+def test_another_sites_page_cannot_use_a_keyless_gateway(eager, backend, origin):
+    response = from_page(eager, origin)
+    assert (response.status, backend.requests) == (403, [])
+    assert "--allow-origin" in json.load(response)["error"]["message"]
+
+
+def test_a_page_that_points_its_own_name_at_the_gateway_is_refused(eager):
+    host = f"other.example:{urlsplit(eager.url).port}"
+    assert from_page(eager, f"http://{host}", Host=host).status == 403
+
+
+@pytest.mark.parametrize(
+    ("origin", "headers"),
+    [
+        ("http://localhost:3000", {}),
+        ("http://tauri.localhost", {}),
+        ("vscode-webview://abc", {}),
+        ("app://.", {}),
+        ("file://", {}),
+        ("https://chat.example", {"Host": "chat.example"}),
+        ("http://chat.example:8080", {"X-Forwarded-Host": "chat.example:8080"}),
+        ("https://chat.example", {"Sec-Fetch-Site": "same-origin"}),
+    ],
+)
+def test_desktop_apps_and_pages_behind_a_reverse_proxy_are_served(eager, origin, headers):
+    response = from_page(eager, origin, **headers)
+    assert (response.status, response.headers["Access-Control-Allow-Origin"]) == (200, None)
+
+
+def test_with_a_key_the_key_decides(served):
+    assert from_page(served, "https://other.example").status == 401
+    assert from_page(served, "https://other.example", **{"x-api-key": "front-secret"}).status == 200
+
+
+def test_an_allowed_origin_gets_cors(backend):
+    app, asked = "https://app.example", {"Access-Control-Request-Headers": "authorization"}
+    with gateway("--backend", backend.url, "--allow-origin", app + "/") as served:
+        preflight = from_page(served, app, "OPTIONS", **asked)
+        assert (preflight.status, backend.requests) == (204, [])
+        assert preflight.headers["Access-Control-Allow-Headers"] == "authorization"
+        streamed = send(served, {**QUESTION, "stream": True}, headers={"Origin": app})[1]
+        refused = send(served, b"{", headers={"Origin": app})[1]
+        for response in (preflight, streamed, refused):
+            assert response.headers["Access-Control-Allow-Origin"] == app
+        assert from_page(served, "https://other.example", "OPTIONS", **asked).status == 403

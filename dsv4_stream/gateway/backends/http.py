@@ -74,7 +74,10 @@ class HttpBackend:
 
     async def models(self) -> list[dict[str, Any]]:
         await asyncio.shield(self._start_listing())
-        return self._catalog.models
+        if self._model is None:
+            return self._catalog.models
+        listed = [model for model in self._catalog.models if model["id"] == self._model]
+        return listed or [{"id": self._model}]
 
     async def model_for(self, name: str) -> str:
         if time.monotonic() > self._catalog_expires:

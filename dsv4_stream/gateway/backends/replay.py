@@ -24,7 +24,7 @@ class ReplayBackend:
         return nullcontext()
 
     async def models(self) -> list[dict[str, Any]]:
-        return [{"id": "replay", "object": "model", "created": 0, "owned_by": "dsv4-stream"}]
+        return [{"id": self._model, "owned_by": "dsv4-stream"}]
 
     async def model_for(self, name: str) -> str:
         return self._model
