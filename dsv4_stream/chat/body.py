@@ -2,34 +2,28 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import ConfigDict, Field
+from pydantic import Field
 from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError as RequestError
 from dsv4_stream.serving.bodies import (
-    AnyMapping,
+    AnswerFormat,
     Items,
     Sampling,
     Schema,
     Shape,
     Stops,
-    TextOrItems,
     TokenCount,
     ToolName,
     if_text,
     only,
     strict_fields,
 )
+from dsv4_stream.serving.thinking import ThinkingOptions
 
 MOST_CHOICES = 16
 
 Namespace = str | dict[str, Any] | None
-
-
-class ContentPart(Shape):
-    type: str
-    text: str = ""
-    refusal: str = ""
 
 
 @strict_fields
@@ -43,19 +37,19 @@ class CalledFunction(TypedDict, total=False):
 @strict_fields
 class ChatCall(TypedDict, total=False):
     id: str | None
-    function: AnyMapping[CalledFunction] | None
-    custom: AnyMapping[CalledFunction] | None
+    function: CalledFunction | None
+    custom: CalledFunction | None
     namespace: Namespace
 
 
 @strict_fields
 class ChatMessage(TypedDict, total=False):
     role: Required[Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]]
-    content: TextOrItems[ContentPart] | None
+    content: Any  # checked as it is read, since a validator in Python would take longer
     refusal: Any
     reasoning_content: str | None
     reasoning: str | None
-    tool_calls: Items[AnyMapping[ChatCall]] | None
+    tool_calls: Items[ChatCall] | None
     tool_call_id: str | None
     prefix: bool | None
     function_call: Annotated[Any, only(None, because="use tool_calls instead")]
@@ -102,64 +96,44 @@ class ChatToolChoice(Shape):
     allowed_tools: AllowedTools | None = None
 
 
-class Thinking(Shape):
-    type: Literal["enabled", "adaptive", "disabled"]
-    budget_tokens: Annotated[int, Field(ge=-1, strict=False)] = -1
-
-
-class TemplateOptions(Shape):
-    """What the clients of vLLM and SGLang tell a chat template."""
-
-    model_config = ConfigDict(extra="forbid")
-
-    thinking: bool | None = None
-    enable_thinking: bool | None = None
-    reasoning_effort: Any = None
-    drop_thinking: bool = True
-
-
-class JsonSchema(Shape):
-    inner: Schema = Field(alias="schema")
-
-
 class ResponseFormat(Shape):
     type: Literal["text", "json_object", "json_schema"]
-    json_schema: JsonSchema | None = None
+    json_schema: AnswerFormat | None = None
 
 
-_NoGrammar = Annotated[Any, only(because="use response_format or strict tools instead")]
+class PromptOptions(ThinkingOptions):
+    """What shapes the prompt, besides the messages and the tools."""
+
+    tool_choice: Annotated[ChatToolChoice, if_text(lambda kind: {"type": kind})] | None = None
+    response_format: ResponseFormat | None = None
+    functions: Annotated[Any, only([], because="use tools instead")] = None
+    # The engines' own options.
+    continue_final_message: Annotated[Any, only(False, because="use prefix: true instead")] = None
+    add_generation_prompt: Annotated[Any, only(True, because="use prefix: true instead")] = None
+    chat_template: Annotated[Any, only(because="the model's own format is used")] = None
+    documents: Annotated[Any, only([], because="put them in a message instead")] = None
 
 
-class ChatBody(Sampling):
+class ChatBody(Sampling, PromptOptions):
     model: str = ""
-    messages: Annotated[Items[AnyMapping[ChatMessage]], Field(min_length=1)]
+    messages: Annotated[Items[ChatMessage], Field(min_length=1)]
     stream: bool = False
     max_tokens: TokenCount | None = None
     max_completion_tokens: TokenCount | None = None
     stop: Stops = Field(default_factory=list)
     tools: Items[ChatTool] | None = None
-    tool_choice: Annotated[ChatToolChoice, if_text(lambda kind: {"type": kind})] | None = None
     parallel_tool_calls: bool = True
-    thinking: Thinking | None = None
-    thinking_token_budget: Annotated[int, Field(ge=-1)] = -1  # vLLM's, where -1 is none
-    chat_template_kwargs: TemplateOptions = TemplateOptions()
-    reasoning_effort: Any = None
-    response_format: ResponseFormat | None = None
     n: Annotated[int, Field(ge=1, le=MOST_CHOICES)] = 1
     logprobs: bool = False
     top_logprobs: Annotated[int, Field(ge=0, le=20)] = 0
 
-    functions: Annotated[Any, only([], because="use tools instead")] = None
     function_call: Annotated[Any, only("none", "auto", because="use tool_choice instead")] = None
     modalities: Annotated[Any, only(["text"], because="only text is supported")] = None
     audio: Annotated[Any, only(because="only text is supported")] = None
     web_search_options: Annotated[Any, only(because="there is no built-in search")] = None
     # The engines' own options.
     prompt_logprobs: Annotated[Any, only(because="only the reply has log probabilities")] = None
-    continue_final_message: Annotated[Any, only(False, because="use prefix: true instead")] = None
     ignore_eos: Annotated[Any, only(False, because="the turn always ends at EOS")] = None
     stop_token_ids: Annotated[Any, only([], because="use stop instead")] = None
-    structured_outputs: _NoGrammar = None
-    grammar: _NoGrammar = None
-    regex: _NoGrammar = None
-    ebnf: _NoGrammar = None
+    bad_words: Annotated[Any, only([], because="use logit_bias instead")] = None
+    allowed_token_ids: Annotated[Any, only(because="use logit_bias instead")] = None

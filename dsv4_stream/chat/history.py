@@ -1,22 +1,14 @@
 """The `messages` of a Chat Completions body to typed messages."""
 
-from typing import Any, Final, cast
-
 from dsv4_stream.chat.body import CalledFunction, ChatCall, ChatMessage
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import REASONING_PARTS, Message, ToolCall
 from dsv4_stream.serving import tools
-from dsv4_stream.serving.history import TEXT_PARTS, Transcript
+from dsv4_stream.serving.bodies import read_parts
+from dsv4_stream.serving.history import Transcript
 from dsv4_stream.serving.tools import OfferedTool
-
-_ATTACHMENTS: Final = {
-    "image_url": "Image",
-    "image": "Image",
-    "file": "File",
-    "input_audio": "Audio",
-}
 
 
 def read_messages(
@@ -26,33 +18,38 @@ def read_messages(
     transcript = Transcript()
     names = {(tool.name, tool.namespace): tool.shown.name for tool in offered}
     for index, given in enumerate(listed):
-        message = Message(given["role"], _read_content(given, index, transcript))
+        message = Message(given["role"])
         message.index = index
-        message.reasoning = given.get("reasoning_content") or given.get("reasoning") or ""
-        message.call_id = given.get("tool_call_id") or ""
-        if message.role == "assistant" and (calls := given.get("tool_calls")):
-            message.calls = [_read_call(call, dialect, names) for call in calls]
+        content = given.get("content")
+        if isinstance(content, str):
+            message.content = content
+        elif content is not None:
+            _read_parts(message, content, transcript)
+        if message.role == "tool":
+            message.call_id = given.get("tool_call_id") or ""
+        elif message.role == "assistant":
+            message.content = message.content or f"{given.get('refusal') or ''}"
+            reasoning = given.get("reasoning_content") or given.get("reasoning")
+            message.reasoning = reasoning or message.reasoning
+            if calls := given.get("tool_calls"):
+                message.calls = [_read_call(call, dialect, names) for call in calls]
         if given.get("prefix"):
             _check_prefix(message, len(listed))
-            return transcript.messages(), message
+            transcript.add_to_answer(message)
+            return transcript.finish(is_prefill=True)
         transcript.add(message)
-    return transcript.messages(), None
+    return transcript.finish(is_prefill=False)
 
 
-def _read_content(message: ChatMessage, index: int, transcript: Transcript) -> str:
-    content = cast("dict[str, Any]", message).get("content")  # its type leaves out `str`
-    if not content:
-        return f"{message.get('refusal') or ''}"
-    if isinstance(content, str):
-        return content
-    texts = []
-    for position, part in enumerate(content):
-        if part.type in TEXT_PARTS:
-            texts.append(part.text or part.refusal)
-        else:
-            place = f"messages[{index}].content[{position}].type"
-            texts.append(transcript.attachment(_ATTACHMENTS.get(part.type, part.type), place))
-    return "\n\n".join(texts)
+def _read_parts(message: Message, content: object, transcript: Transcript) -> None:
+    texts: list[str] = []
+    reasonings: list[str] = []
+    place = message.place(".content")
+    for position, part in enumerate(read_parts(content, place)):
+        is_reasoning = message.role == "assistant" and part["type"] in REASONING_PARTS
+        text = transcript.part(part, f"{place}[{position}]")
+        (reasonings if is_reasoning else texts).append(text)
+    message.content, message.reasoning = "\n\n".join(texts), "\n\n".join(reasonings)
 
 
 def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:

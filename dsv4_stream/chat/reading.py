@@ -20,7 +20,6 @@ from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
 from dsv4_stream.serving.request import Request
-from dsv4_stream.serving.thinking import is_thinking
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 
 
@@ -28,23 +27,21 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(ChatBody, raw)
     offered = _read_tools(body.tools or [], dialect)
     messages, prefill = read_messages(body.messages, dialect, offered)
-    options = body.chat_template_kwargs.model_dump(exclude_none=True)
-    effort_place = "chat_template_kwargs.reasoning_effort"
-    if body.reasoning_effort is not None:
-        options["reasoning_effort"], effort_place = body.reasoning_effort, "reasoning_effort"
-    effort, switch = options.get("reasoning_effort"), body.thinking
-    budgets = [body.thinking_token_budget, -1 if switch is None else switch.budget_tokens]
     is_named = body.tool_choice is not None and body.tool_choice.type in ("function", "custom")
+    places = {
+        "prefill": f"messages[{len(messages)}]",
+        "prefill_calls": f"messages[{len(messages)}].tool_calls",
+        "tool_choice": "tool_choice.function" if is_named else "tool_choice",
+        "max_tokens": "max_completion_tokens" if body.max_completion_tokens else "max_tokens",
+        "choices": "n",
+        "logprobs": "logprobs" if body.logprobs else "top_logprobs",
+    }
     return Request(
         messages,
         prefill,
         tools=offered,
         tool_choice=_read_choice(body.tool_choice),
         parallel_calls=body.parallel_tool_calls,
-        thinking=is_thinking(options, None if switch is None else switch.type != "disabled"),
-        effort=effort,
-        thinking_budget=next((budget for budget in budgets if budget >= 0), None),
-        drop_thinking=options["drop_thinking"],
         response_format=_read_format(body),
         model=body.model,
         stream=body.stream,
@@ -53,16 +50,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         sampling=body.sampling(),
         choices=body.n,
         logprobs=body.top_logprobs if body.logprobs or body.top_logprobs else None,
-        places={
-            "effort": effort_place,
-            "thinking": effort_place if effort == "none" else "thinking",
-            "prefill": f"messages[{len(messages)}]",
-            "prefill_calls": f"messages[{len(messages)}].tool_calls",
-            "tool_choice": "tool_choice.function" if is_named else "tool_choice",
-            "max_tokens": "max_completion_tokens" if body.max_completion_tokens else "max_tokens",
-            "choices": "n",
-            "logprobs": "logprobs" if body.logprobs else "top_logprobs",
-        },
+        **body.decide(places),
     )
 
 
@@ -127,4 +115,4 @@ def _read_format(body: ChatBody) -> Mapping[str, Any] | None:
         return JSON_MODE
     if wanted.json_schema is None:
         raise RequestError("response_format.json_schema", "Field required")
-    return wanted.json_schema.inner or JSON_MODE
+    return wanted.json_schema.wanted("response_format.json_schema")

@@ -106,10 +106,7 @@ def _describe_parse(parser: argparse.ArgumentParser) -> None:
 
 def _describe_encode(parser: argparse.ArgumentParser) -> None:
     _add_input(parser)
-    add = parser.add_argument
-    add("--reasoning-effort", metavar="EFFORT", help="such as high or max; 1 to 100 in v4.1")
-    add("--keep-thinking", action="store_true", help="keep the reasoning of earlier rounds")
-    add("--no-bos", action="store_true", help="leave out the first token")
+    encode.add_options(parser)
 
 
 def _describe_serve(parser: argparse.ArgumentParser) -> None:

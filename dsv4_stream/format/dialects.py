@@ -34,6 +34,7 @@ V32_RESULTS: Final = "<function_results>"
 V32_RESULTS_END: Final = "\n</function_results>\n\n"
 V32_DEVELOPER_LEAD: Final = "\n\n# The user's message is: "
 
+UPDATED_TOOLS_HEAD: Final = "\n\n### Updated Tool Schemas\n\n"
 RESPONSE_FORMAT_HEAD: Final = (
     "## Response Format:\n\nYou MUST strictly adhere to the following schema to reply:\n"
 )

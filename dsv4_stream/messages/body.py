@@ -8,6 +8,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AfterValidator, Field, model_validator
 
 from dsv4_stream.serving.bodies import (
+    AnswerFormat,
     Items,
     Sampling,
     Schema,
@@ -17,6 +18,7 @@ from dsv4_stream.serving.bodies import (
     if_text,
     only,
 )
+from dsv4_stream.serving.thinking import ThinkingOptions
 
 _READABLE_BLOCKS = (
     "text",
@@ -26,7 +28,33 @@ _READABLE_BLOCKS = (
     "tool_reference",
     "document",
     "search_result",
+    "compaction",
+    "tool_addition",
+    "tool_removal",
 )
+
+
+def _refuse_function(kind: str) -> str:
+    if kind == "function":
+        raise ValueError("that is a tool of Chat Completions; give a name and an input_schema")
+    return kind
+
+
+class ListedTool(Shape):
+    # Any other type is defined by Anthropic, and comes without a schema.
+    type: Annotated[str, AfterValidator(_refuse_function)] = "custom"
+    name: str = ""
+    description: str = ""
+    input_schema: Schema | None = None
+    input_examples: Items[Any] | None = None
+    strict: bool = False
+    defer_loading: bool = False
+
+
+class ChangedTool(Shape):
+    type: str
+    name: str = ""
+    definition: ListedTool | None = None
 
 
 class Source(Shape):
@@ -54,36 +82,18 @@ class Block(Shape):
     title: str = ""
     context: str = ""
     source: Annotated[Source, if_text(lambda url: {"url": url})] | None = None
+    # A change of tools, or those that a compaction stands for.
+    tool: ChangedTool | None = None
+    tool_changes: Items[Block] | None = None
+    unknown: dict[str, Any] | None = None  # all the fields of a block of another type
 
     @model_validator(mode="before")
     @classmethod
-    def _keep_only_the_type_of_others(cls, fields: object) -> object:
+    def _set_others_aside(cls, fields: object) -> object:
         """Other blocks use the same keys for other things, and a history is never refused."""
         if isinstance(fields, Mapping) and fields.get("type", "text") not in _READABLE_BLOCKS:
-            return {"type": fields["type"]}
+            return {"type": fields["type"], "unknown": dict(fields)}
         return fields
-
-
-class InputMessage(Shape):
-    role: Literal["user", "assistant", "system"]
-    content: TextOrItems[Block] | None = None
-
-
-def _refuse_function(kind: str) -> str:
-    if kind == "function":
-        raise ValueError("that is a tool of Chat Completions; give a name and an input_schema")
-    return kind
-
-
-class ListedTool(Shape):
-    # Any other type is defined by Anthropic, and comes without a schema.
-    type: Annotated[str, AfterValidator(_refuse_function)] = "custom"
-    name: str = ""
-    description: str = ""
-    input_schema: Schema | None = None
-    input_examples: Items[Any] | None = None
-    strict: bool = False
-    defer_loading: bool = False
 
 
 class Choice(Shape):
@@ -92,22 +102,20 @@ class Choice(Shape):
     disable_parallel_tool_use: bool = False
 
 
-class Thinking(Shape):
-    type: Literal["enabled", "adaptive", "between_tools", "disabled"]
-    budget_tokens: Annotated[int, Field(ge=0)] | None = None
-
-
-class OutputFormat(Shape):
-    type: Literal["json_schema"]
-    inner: Schema = Field(alias="schema")
-
-
 class OutputConfig(Shape):
     effort: Any = None
-    format: OutputFormat | None = None
+    format: AnswerFormat | None = None
 
 
-class MessagesBody(Sampling):
+class InputMessage(Shape):
+    role: Literal["user", "assistant", "system"]
+    content: TextOrItems[Block] | None = None
+    # Of a system message.
+    clear_at: str = "never"
+    output_config: OutputConfig = OutputConfig()
+
+
+class MessagesBody(Sampling, ThinkingOptions):
     model: str = ""
     system: TextOrItems[Block] | None = None
     messages: Annotated[Items[InputMessage], Field(min_length=1)]
@@ -118,9 +126,8 @@ class MessagesBody(Sampling):
     tools: Items[ListedTool] | None = None
     tool_choice: Choice = Choice(type="auto")
     mcp_servers: Items[Any] | None = None
-    thinking: Thinking = Thinking(type="disabled")
     output_config: OutputConfig = OutputConfig()
-    output_format: OutputFormat | None = None  # the older place of `output_config.format`
+    output_format: AnswerFormat | None = None  # the older place of `output_config.format`
 
     thread: Annotated[Any, only(because="no state is kept; send the whole conversation")] = None
     compaction: Annotated[Any, only(because="ask for a summary in a message instead")] = None

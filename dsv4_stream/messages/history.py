@@ -5,25 +5,21 @@ from collections.abc import Iterable
 from itertools import groupby
 
 from dsv4_stream.messages.body import Block, InputMessage, Source
+from dsv4_stream.messages.catalog import ToolCatalog
 from dsv4_stream.prompt.messages import Message, ToolCall
-from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.serving.history import Transcript
-from dsv4_stream.serving.tools import OfferedTool
 
 Content = str | list[Block] | None
 
 # Claude Code's. It differs between conversations, so no two would share a cached prefix.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
-_ATTACHMENTS = {"image": "Image", "document": "Document", "container_upload": "File"}
-# Only Anthropic can read redacted thinking.
-_NOT_SAID = ("thinking", "redacted_thinking", "tool_use")
 
 
 class HistoryReader:
     """Reads one conversation."""
 
-    def __init__(self, tools: Iterable[OfferedTool]) -> None:
-        self._tools = {tool.name: tool.shown for tool in tools}
+    def __init__(self, catalog: ToolCatalog) -> None:
+        self._catalog = catalog
         self._transcript = Transcript()
 
     def read(
@@ -33,40 +29,47 @@ class HistoryReader:
         texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
         if instructions := _paragraphs(texts):
             self._transcript.add(Message("system", instructions))
-        answer: list[Block] = []  # the assistant's turns in a row are one, up to its calls
+        last_user = max((i for i, turn in enumerate(turns) if turn.role == "user"), default=-1)
         for index, turn in enumerate(turns):
-            if turn.role != "assistant":
-                self._add_turn(index, turn)
-                continue
+            place, text = f"messages[{index}].content", ""
             blocks = _blocks(turn.content)
-            answer += blocks
-            has_calls = any(block.type == "tool_use" for block in blocks)
-            if index + 1 < len(turns) and (has_calls or turns[index + 1].role != "assistant"):
-                self._add(index, self._answer(answer))
-                answer = []
-        # A prefill is no answer yet, so it excuses no attachment.
-        prefill = self._answer(answer) if turns[-1].role == "assistant" else None
-        return self._transcript.messages(), prefill
+            self._change_tools(blocks, place)
+            if turn.role == "assistant":
+                self._add_to_answer(index, blocks)
+                continue
+            if turn.role == "system":
+                is_cleared = turn.clear_at == "next_user_message" and index < last_user
+                text = "" if is_cleared else self._texts(blocks)
+            elif any(block.type == "tool_result" for block in blocks):
+                self._add_results(index, blocks)
+            else:
+                self._add(index, Message("user", self._texts(blocks, place)))
+            if text := self._catalog.with_changes(text):
+                self._add(index, Message("system", text))
+        return self._transcript.finish(is_prefill=turns[-1].role == "assistant")
 
-    def _add_turn(self, index: int, turn: InputMessage) -> None:
-        if turn.role == "system":
-            self._add(index, Message("system", self._texts(turn.content)))
-        elif any(block.type == "tool_result" for block in _blocks(turn.content)):
-            self._add_results(index, _blocks(turn.content))
-        else:
-            place = f"messages[{index}].content"
-            self._add(index, Message("user", self._texts(turn.content, place)))
+    def _change_tools(self, blocks: list[Block], place: str) -> None:
+        for index, block in enumerate(blocks):
+            if block.tool_changes:
+                self._change_tools(block.tool_changes, f"{place}[{index}].tool_changes")
+            elif block.tool is not None:
+                named = self._catalog.named(block.tool, f"{place}[{index}]")
+                (self._catalog.remove if block.type == "tool_removal" else self._catalog.add)(named)
 
     def _add(self, index: int, message: Message) -> None:
         message.index = index
         self._transcript.add(message)
 
-    def _answer(self, blocks: list[Block]) -> Message:
-        """Empty blocks take no room: a keep-alive may have opened them."""
-        text = _paragraphs(self._text(block) for block in blocks if block.type not in _NOT_SAID)
-        reasoning = _paragraphs(block.thinking for block in blocks)
-        calls = [_read_call(block) for block in blocks if block.type == "tool_use"]
-        return Message("assistant", text, reasoning, calls or None)
+    def _add_to_answer(self, index: int, blocks: list[Block]) -> None:
+        for block in blocks or _blocks(""):
+            piece = Message("assistant", reasoning=block.thinking)
+            piece.index = index
+            if block.type == "tool_use":
+                piece.calls = [_read_call(block)]
+            # Only Anthropic can read redacted thinking.
+            elif block.tool is None and block.type not in ("thinking", "redacted_thinking"):
+                piece.content = self._text(block)
+            self._transcript.add_to_answer(piece)
 
     def _add_results(self, index: int, blocks: list[Block]) -> None:
         """A file beside a result, even before it, is the agent's, and so is given no place."""
@@ -85,24 +88,23 @@ class HistoryReader:
         """`place` is given where an attachment is the user's own, and so may be refused."""
         if isinstance(content, str):
             return content
-        blocks = enumerate(content or ())
+        blocks = [(i, block) for i, block in enumerate(content or ()) if block.tool is None]
         return "\n\n".join([self._text(b, place and f"{place}[{i}]") for i, b in blocks])
 
     def _text(self, block: Block, place: str = "") -> str:
         if block.type == "text":
             return block.text
         if block.type == "tool_reference":
-            # Shown here and not in the list of tools, so that the cached prefix survives.
-            tool = self._tools.get(block.tool_name)
-            return spell_tools([tool]) if tool else f"[Unavailable tool: {block.tool_name}]"
+            name, tool = block.tool_name, self._catalog.known.get(block.tool_name)
+            return self._catalog.find([tool], name) if tool else f"[Unavailable tool: {name}]"
         source = block.source or Source()
-        if block.type == "search_result":
+        if block.type in ("search_result", "compaction"):
             return _paragraphs([block.title, source.url, self._texts(block.content)])
         if source.type in ("text", "content"):
             text = self._texts(source.content or source.data, place and f"{place}.source.content")
             return _paragraphs([block.title, block.context, text])
-        kind = _ATTACHMENTS.get(block.type, block.type)
-        return self._transcript.attachment(kind, place and f"{place}.type")
+        fields = block.unknown or block.model_dump(exclude_defaults=True, warnings=False)
+        return self._transcript.part(fields, place)
 
 
 def _read_call(block: Block) -> ToolCall:

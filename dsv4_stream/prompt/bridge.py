@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
-from typing import final
+from typing import TypeVar, final
 
 from dsv4_stream.format import dialects
 from dsv4_stream.format.segments import Segment
@@ -16,6 +16,8 @@ from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import tools_section
+
+_T = TypeVar("_T")
 
 
 def stand_in_history(
@@ -43,14 +45,14 @@ class History:
         self._think = control_ids.get(dialects.THINK, -1)
         self._think_end = control_ids.get(dialects.THINK_END, -1)
 
-    def closed(self, prompt: list[int], completion: list[int]) -> list[int]:
-        """A completion up to its EOS. One that was cut gets the closers that it lacks."""
+    def close(self, prompt: list[int], completion: list[int]) -> tuple[list[int], list[int]]:
+        """A completion up to its EOS, and the closers that it lacks if it was cut."""
         end = _find(completion, self._eos, 0, len(completion))
         if end < len(completion):
-            return completion[: end + 1]
+            return completion[: end + 1], []
         if self._think_end not in completion and self._ends_in_reasoning(prompt):
-            return [*completion, self._think_end, self._eos]
-        return [*completion, self._eos]
+            return completion, [self._think_end, self._eos]
+        return completion, [self._eos]
 
     def _ends_in_reasoning(self, prompt: list[int]) -> bool:
         for token in reversed(prompt):
@@ -69,19 +71,16 @@ class History:
             prompt[start : start + len(telltale)] == telltale for start in self._thinks(prompt)
         )
 
-    def without_reasoning(self, ids: list[int]) -> list[int]:
-        """Every answer as if it had opened with `</think>`."""
-        kept: list[int] = []
-        position = 0
+    def reasonings(self, ids: list[int]) -> list[tuple[int, int]]:
+        """Where each answer's `<think>` and `</think>` are."""
+        spans: list[tuple[int, int]] = []
         for start in self._thinks(ids):
-            if start >= position and self._opens_reasoning(ids, start):
+            if (not spans or start > spans[-1][1]) and self._opens_reasoning(ids, start):
                 end_of_turn = _find(ids, self._eos, start, len(ids))
                 end = _find(ids, self._think_end, start, end_of_turn)
                 if end < end_of_turn:
-                    kept += ids[position:start]
-                    position = end
-        kept += ids[position:]
-        return kept
+                    spans.append((start, end))
+        return spans
 
     def _opens_reasoning(self, ids: list[int], start: int) -> bool:
         """Whether a `<think>` follows a header, or v3.2's results, and only reasoning follows."""
@@ -96,6 +95,15 @@ class History:
         position = -1
         while (position := _find(ids, self._think, position + 1, len(ids))) < len(ids):
             yield position
+
+
+def without(items: list[_T], spans: list[tuple[int, int]]) -> list[_T]:
+    kept: list[_T] = []
+    position = 0
+    for start, end in spans:
+        kept += items[position:start]
+        position = end
+    return kept + items[position:] if spans else items
 
 
 def _find(ids: list[int], token: int, start: int, end: int) -> int:

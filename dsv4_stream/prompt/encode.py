@@ -3,18 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Protocol, TypedDict
 
 from dsv4_stream.errors import PromptError
 from dsv4_stream.format.dialects import DialectName, ThinkingMode, find_dialect
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
+from dsv4_stream.prompt.padding import check_calls
 from dsv4_stream.prompt.reading import Reader
 from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 
-Objects = Sequence[Mapping[str, Any]]
+
+class Model(Protocol):
+    """An object of an SDK, such as `reply.choices[0].message`."""
+
+    def model_dump(self) -> dict[str, Any]: ...
+
+
+Objects = Sequence[Mapping[str, Any] | Model]
 
 
 class Options(TypedDict, total=False):
@@ -50,11 +58,27 @@ def encode_messages(
     tools: Objects | None = None,
     keep_json_spelling: bool = False,
 ) -> str:
-    """The prompt for `messages`, byte for byte as DeepSeek's reference writes it.
+    """Write the prompt for a conversation, byte for byte as DeepSeek's reference does.
 
-    `context` holds earlier messages that shape the result but are not written.
-    `tools` goes on the leading system message, which is added if there is none.
-    With `keep_json_spelling`, the arguments of earlier calls are not respelt.
+    A marker that a user typed looks like any other in the result, so do not tokenize it.
+    `PromptTokenizer.render` takes the same arguments and gives ids.
+
+    Args:
+        messages: Chat Completions messages, as dicts or an SDK's objects. They are not changed.
+        thinking_mode: `"thinking"` to reason before the answer, or `"chat"`.
+        context: Earlier messages, which shape the result but are not written.
+        drop_thinking: Leave out the reasoning before the last user turn, unless there are tools.
+        add_default_bos_token: Begin with BOS, unless there is a context.
+        reasoning_effort: `"high"` or `"max"`; from `v4-0731` on `"low"`; in `v4.1` 1 to 100.
+        dialect: The generation of the model.
+        tools: They go on the leading system message, which is added if there is none.
+        keep_json_spelling: Write the values of earlier calls as given, and do not respell them.
+
+    Returns:
+        The prompt as text.
+
+    Raises:
+        PromptError: A message or an option cannot be written. Its `place` says which.
     """
     options = context, drop_thinking, add_default_bos_token, reasoning_effort, dialect, tools
     read = read_conversation(messages, thinking_mode, *options, keep_json_spelling, as_text=True)
@@ -73,7 +97,16 @@ def encode_segments(
     tools: Objects | None = None,
     keep_json_spelling: bool = False,
 ) -> list[Segment]:
-    """The same prompt as `encode_messages`, with its control tokens told from its text."""
+    """Write the prompt of `encode_messages`, with its control tokens told from its text.
+
+    It takes the same arguments. In `v4.1`, each image becomes one control token.
+
+    Returns:
+        The segments, for `PromptTokenizer.encode` or `StreamParser.after`.
+
+    Raises:
+        PromptError: A message or an option cannot be written. Its `place` says which.
+    """
     options = context, drop_thinking, add_default_bos_token, reasoning_effort, dialect, tools
     read = read_conversation(messages, thinking_mode, *options, keep_json_spelling)
     return to_segments(lay_out(*read).fragments)
@@ -106,4 +139,5 @@ def read_conversation(
         earlier = with_instructions(earlier, reader.tools(tools, "tools"))
     elif tools:
         later = with_instructions(later, reader.tools(tools, "tools"))
+    check_calls(later, earlier)
     return Conversation(later, style, earlier, bool(add_default_bos_token))

@@ -5,17 +5,24 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from dsv4_stream.errors import PromptError, UnsupportedError
-from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.errors import PromptError
 from dsv4_stream.format.json_text import to_json
 
 
 def expect_object(value: object, place: str) -> dict[str, Any]:
     if type(value) is dict:
         return value
-    if not isinstance(value, Mapping):
+    fields = dump_model(value)
+    if not isinstance(fields, Mapping):
         raise wrong_type(place, "an object", value)
-    return dict(value)
+    return dict(fields)
+
+
+def dump_model(value: Any) -> Any:
+    """An SDK's object as the dict that the SDK would send; anything else as it is."""
+    if not hasattr(value, "model_dump"):
+        return value
+    return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
 
 
 def expect_list(value: object, place: str) -> list[Any]:
@@ -40,11 +47,6 @@ def spell_json(value: object, place: str) -> str:
 def wrong_type(place: str, wanted: str, value: object) -> PromptError:
     found = "but it is missing or null" if value is None else f"not {type(value).__name__}"
     return PromptError(place, f"expected {wanted}, {found}")
-
-
-def unknown_role(place: str, role: str, dialect: Dialect) -> UnsupportedError:
-    known = ", ".join(dialect.roles)
-    return UnsupportedError(place, f"{dialect.name} has no role {role!r}; use one of {known}")
 
 
 def inside(place: str, error: PromptError) -> PromptError:

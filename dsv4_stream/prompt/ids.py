@@ -8,17 +8,19 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, overload
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.format.dialects import ThinkingMode
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_json
-from dsv4_stream.prompt.bridge import History, stand_in_history
+from dsv4_stream.prompt.bridge import History, stand_in_history, without
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.origins import label_tokens, token_ends
+from dsv4_stream.prompt.layout import Layout
+from dsv4_stream.prompt.messages import Message
+from dsv4_stream.prompt.origins import NO_MESSAGE, label_tokens, token_ends
 from dsv4_stream.prompt.render import lay_out
 
 if TYPE_CHECKING:
@@ -30,19 +32,36 @@ _NUMBERS: dict[int, int] = {}
 
 @dataclass(frozen=True)
 class RenderedPrompt:
-    """A prompt's ids, and for each of them where it comes from."""
+    """A prompt's ids, and for each of them where it comes from.
+
+    Attributes:
+        ids: The token ids.
+        message_indices: The message in which each token starts. It is -1 for BOS, the effort,
+            an added system message and the last header. An earlier header is its answer's.
+        sampled: The loss mask: whether each token is the model's own output. EOS is; a header
+            is not, nor is an answer with `"weight": 0`.
+        answer_index: The index that `bridge` gives to a completion of this prompt.
+    """
 
     ids: list[int]
-    message_indices: list[int]  # -1 for none
-    sampled: list[bool]  # the model's own output: EOS is, an answer's header is not
+    message_indices: list[int]
+    sampled: list[bool]
+    answer_index: int = 0
 
 
 class PromptTokenizer:
-    """Tokenizes prompts. Needs the `tokenizers` package, 0.23 or 1.0. Build it once.
+    """Makes prompt ids in which nothing that a user typed is a control token.
 
-    `tokenizer` is the path of a `tokenizer.json`, a `tokenizers.Tokenizer`, or a
-    tokenizer of `transformers`. It is not changed. The ids of recent texts are
-    kept, in at most `cache_bytes` of memory; 0 keeps none. Threads can share it.
+    Build one and share it, between threads too. It needs `tokenizers`, 0.23 or 1.0.
+
+    Args:
+        tokenizer: The path of a `tokenizer.json`, or a loaded tokenizer of `tokenizers` or
+            `transformers`, which is not changed.
+        cache_bytes: The most memory for the ids of recent texts. 0 keeps none.
+
+    Raises:
+        OSError: The file cannot be read.
+        ValueError: It is not a Hugging Face tokenizer.
     """
 
     def __init__(self, tokenizer: Any, *, cache_bytes: int = 64 << 20) -> None:
@@ -90,7 +109,19 @@ class PromptTokenizer:
         return vocabulary
 
     def encode(self, segments: Iterable[Segment], *, cache_salt: str | None = None) -> list[int]:
-        """The ids of what `encode_segments` returned."""
+        """Tokenize the segments of `encode_segments` or of a request.
+
+        Args:
+            segments: The prompt.
+            cache_salt: Names a tenant. Text sent under one salt is never a cache hit under
+                another, so timing cannot show what another tenant has sent.
+
+        Returns:
+            The ids.
+
+        Raises:
+            ValueError: The tokenizer lacks a control token of the prompt's dialect.
+        """
         if isinstance(segments, str):
             raise TypeError(
                 "pass the result of encode_segments: a str cannot tell text from markers"
@@ -105,10 +136,101 @@ class PromptTokenizer:
         cache_salt: str | None = None,
         **options: Unpack[Options],
     ) -> RenderedPrompt:
-        """The ids of a conversation, with a loss mask. `options` are those of `encode_segments`."""
-        layout = lay_out(*read_conversation(messages, thinking_mode, **options), notes_origins=True)
+        """Write and tokenize a conversation.
+
+        It takes the arguments of `encode_messages`, and the `cache_salt` of `encode`.
+
+        Returns:
+            The ids, with a loss mask and the message of each.
+
+        Raises:
+            PromptError: A message or an option cannot be written.
+            ValueError: The tokenizer lacks a control token of the dialect.
+        """
+        read = read_conversation(messages, thinking_mode, **options)
+        ids, indices, sampled = self._label(lay_out(*read, notes_origins=True), cache_salt)
+        return RenderedPrompt(ids, indices, sampled, _answer_index(read.messages))
+
+    # fmt: off
+    @overload
+    def bridge(
+        self, prompt_ids: RenderedPrompt, completion_ids: Sequence[int], new_messages: Objects,
+        thinking_mode: ThinkingMode, *, call_ids: Sequence[str] = (),
+        cache_salt: str | None = None, **options: Unpack[Options],
+    ) -> RenderedPrompt: ...
+    @overload
+    def bridge(
+        self, prompt_ids: Sequence[int], completion_ids: Sequence[int], new_messages: Objects,
+        thinking_mode: ThinkingMode, *, call_ids: Sequence[str] = (),
+        cache_salt: str | None = None, **options: Unpack[Options],
+    ) -> list[int]: ...
+    # fmt: on
+    def bridge(
+        self,
+        prompt_ids: RenderedPrompt | Sequence[int],
+        completion_ids: Sequence[int],
+        new_messages: Objects,
+        thinking_mode: ThinkingMode,
+        *,
+        call_ids: Sequence[str] = (),
+        cache_salt: str | None = None,
+        **options: Unpack[Options],
+    ) -> RenderedPrompt | list[int]:
+        """Make the next prompt, and keep the sampled ids as they are.
+
+        Only the new messages are tokenized. Old reasoning is cut out where `render` leaves it out.
+
+        Args:
+            prompt_ids: The last prompt, as a `RenderedPrompt` or as bare ids.
+            completion_ids: What was sampled. Anything after its first EOS is left out. If it has
+                none, it gets the `</think>` and EOS that it lacks, which do not count as sampled.
+            new_messages: What the model is told next.
+            thinking_mode: As for the last prompt. So are the `options`.
+            call_ids: The ids that you gave the completion's calls, to put results in their order.
+            cache_salt: As for `encode`.
+
+        Returns:
+            The next prompt, in the same form as `prompt_ids`.
+
+        Raises:
+            PromptError: A message or an option cannot be written.
+        """
+        last = prompt_ids if isinstance(prompt_ids, RenderedPrompt) else None
+        prompt = _read_ids(prompt_ids if last is None else last.ids)
+        has_tools = bool(options.pop("tools", None))
+        messages, style, _, _ = read_conversation(new_messages, thinking_mode, **options)
+        if style.is_thinking and style.drop_thinking and not (has_tools or style.dialect.is_v32):
+            has_tools = self._history.offers_tools(prompt, style, self.encode)
+        history = stand_in_history(messages, style, call_ids, has_tools)
+        layout = lay_out(messages, style, history, add_bos=False, notes_origins=last is not None)
+        completion, closers = self._history.close(prompt, _read_ids(completion_ids))
+        ids = [*prompt, *completion, *closers]
+        drops = style.is_thinking and not layout.keeps_reasoning(len(history) - 1)
+        cuts = self._history.reasonings(ids) if drops else []
+        ids = without(ids, cuts)
+        if last is None:
+            ids += self.encode(to_segments(layout.fragments), cache_salt=cache_salt)
+            return ids
+
+        indices = list(last.message_indices)
+        answer = last.answer_index or max(indices, default=-1) + 1
+        while indices and indices[-1] == NO_MESSAGE:  # the header now has its answer
+            indices.pop()
+        indices += [answer] * (len(prompt) + len(completion) + len(closers) - len(indices))
+        sampled = last.sampled + [True] * len(completion) + [False] * len(closers)
+        for _, end in cuts:
+            sampled[end] = False  # this `</think>` is now a header's
+        new_ids, new_indices, new_sampled = self._label(layout, cache_salt)
+        new_indices = [each if each == NO_MESSAGE else answer + 1 + each for each in new_indices]
+        indices, sampled = (
+            without(indices, cuts) + new_indices,
+            without(sampled, cuts) + new_sampled,
+        )
+        return RenderedPrompt(ids + new_ids, indices, sampled, answer + 1 + _answer_index(messages))
+
+    def _label(self, layout: Layout, salt: str | None) -> tuple[list[int], list[int], list[bool]]:
         segments = to_segments(layout.fragments)
-        parts = self._encode_each(segments, cache_salt)
+        parts = self._encode_each(segments, salt)
         ids = join_ids(parts)
 
         def token_sizes(start: int, end: int) -> list[int]:
@@ -117,37 +239,7 @@ class PromptTokenizer:
 
         counts = [len(part) for part in parts]
         ends = token_ends(layout.origins, layout.fragments, segments, counts, token_sizes)
-        return RenderedPrompt(ids, *label_tokens(layout.origins, ends))
-
-    def bridge(
-        self,
-        prompt_ids: Sequence[int],
-        completion_ids: Sequence[int],
-        new_messages: Objects,
-        thinking_mode: ThinkingMode,
-        *,
-        call_ids: Sequence[str] = (),
-        cache_salt: str | None = None,
-        **options: Unpack[Options],
-    ) -> list[int]:
-        """The next prompt's ids: a prompt, what was sampled after it, and `new_messages`.
-
-        Only the new messages are tokenized. `options` are those that wrote the prompt. Old
-        reasoning is cut out where `render` would leave it out. Results stay in the order given,
-        unless `call_ids` lists the ids that the completion's calls were given.
-        """
-        prompt, completion = _read_ids(prompt_ids), _read_ids(completion_ids)
-        has_tools = bool(options.pop("tools", None))
-        messages, style, _, _ = read_conversation(new_messages, thinking_mode, **options)
-        if style.is_thinking and style.drop_thinking and not (has_tools or style.dialect.is_v32):
-            has_tools = self._history.offers_tools(prompt, style, self.encode)
-        history = stand_in_history(messages, style, call_ids, has_tools)
-        layout = lay_out(messages, style, history, add_bos=False)
-        ids = prompt + self._history.closed(prompt, completion)
-        if style.is_thinking and not layout.keeps_reasoning(len(history) - 1):
-            ids = self._history.without_reasoning(ids)
-        ids += self.encode(to_segments(layout.fragments), cache_salt=cache_salt)
-        return ids
+        return ids, *label_tokens(layout.origins, ends)
 
     def _encode_each(self, segments: list[Segment], salt: str | None) -> list[Ids]:
         try:
@@ -161,6 +253,13 @@ class PromptTokenizer:
         encode = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
         batch = [each.ids for each in encode(texts, add_special_tokens=False)]
         return [tuple(map(_NUMBERS.setdefault, ids, ids)) for ids in batch]
+
+
+def _answer_index(messages: list[Message]) -> int:
+    if not messages:
+        return 0
+    is_prefill = messages[-1].role == "assistant" and not messages[-1].has_eos
+    return messages[-1].index + (not is_prefill)
 
 
 def _read_ids(ids: Any) -> list[int]:

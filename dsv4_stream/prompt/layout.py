@@ -31,7 +31,7 @@ class Layout:
             turn = self.turns[index]
             if turn.flaw is not None:
                 raise turn.flaw
-            self.note_origin(turn.index, turn.role == "assistant")
+            self.note_origin(turn.index, turn.role == "assistant" and turn.is_trained_on)
             self.write_turn(index, turn)
 
     def write_turn(self, index: int, turn: Message) -> None:

@@ -7,7 +7,6 @@ from typing import final
 from dsv4_stream.errors import PromptError
 from dsv4_stream.format.dialects import V32_DEVELOPER_LEAD, V32_RESULTS, V32_RESULTS_END
 from dsv4_stream.prompt.controls import THINK, THINK_END, USER
-from dsv4_stream.prompt.fields import unknown_role
 from dsv4_stream.prompt.layout import Layout
 from dsv4_stream.prompt.messages import Message
 from dsv4_stream.prompt.style import Style
@@ -36,11 +35,9 @@ class V32Layout(Layout):
             fragments += [USER, turn.content]
         elif role == "system":
             fragments += [turn.content, *instructions(turn, self.style)]
-        elif role == "developer":
+        else:
             content = self.developer_content(turn)
             fragments += [USER, *instructions(turn, self.style), V32_DEVELOPER_LEAD, content]
-        else:
-            raise unknown_role(turn.place(".role"), role, self.style.dialect)
         if role in ("user", "developer") or (self.style.serving and self.is_answer(index + 1)):
             self.note_header(index + 1)
             self.write_header(self._opens_reasoning(index + 1))

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from typing import final
 
-from dsv4_stream.errors import PromptError
+from dsv4_stream.errors import PromptError, UnsupportedError
 from dsv4_stream.format.dialects import TOOL_RESULT, TOOL_RESULT_END
 from dsv4_stream.prompt.controls import EXTRACTED_URL, IMAGE, REMINDER, SYSTEM, TASKS, USER
-from dsv4_stream.prompt.fields import unknown_role
 from dsv4_stream.prompt.layout import Layout
 from dsv4_stream.prompt.messages import Message
 from dsv4_stream.prompt.tools import instructions
@@ -25,13 +24,14 @@ class V4Layout(Layout):
         elif role == "system":
             if index > 0 and self.style.dialect.system_turns:
                 fragments.append(SYSTEM)
-            fragments += [turn.content, *instructions(turn, self.style)]
-        elif role == "developer" and role in self.style.dialect.roles:
+            self._write_content(turn)
+            fragments += instructions(turn, self.style)
+        elif role == "developer":
             fragments += [USER, self.developer_content(turn), *instructions(turn, self.style)]
         elif role == "latest_reminder":
             fragments += [REMINDER, turn.content]
         else:
-            raise unknown_role(turn.place(".role"), role, self.style.dialect)
+            raise UnsupportedError(turn.place(".role"), "merge tool messages into a turn first")
         self._write_suffix(index, turn)
 
     def _write_user(self, turn: Message) -> None:

@@ -9,6 +9,9 @@ from dsv4_stream.errors import PromptError
 
 # As a `response_format`: any JSON object will do.
 JSON_MODE: Final = {"type": "json_object"}
+# The types of content part that are an answer's reasoning, and the keys that hold a part's text.
+REASONING_PARTS: Final = ("thinking", "reasoning", "reasoning_text", "summary_text")
+_TEXT_KEYS: Final = ("text", "refusal", "thinking", "reasoning", "encrypted_content")
 
 
 @final
@@ -66,11 +69,24 @@ class Message:
         self.has_tools = bool(tools)  # they keep old reasoning even where they are not written
         self.has_eos = True
         self.has_images = False  # each image token in the content stands for one
+        self.is_trained_on = True
         self.task: object = None
         self.flaw: PromptError | None = None  # an error only if the message is written
 
     def place(self, field: str) -> str:
         return f"messages[{self.index}]{field}"
+
+
+def text_of(part: dict[str, Any]) -> str | None:
+    """The text of a content part, whatever its type is called. None if it is not one of text."""
+    for key in _TEXT_KEYS:
+        value = part.get(key)
+        if isinstance(value, list) and all(isinstance(each, dict) for each in value):
+            value = "".join([f"{each.get('text') or ''}" for each in value])
+        if value and isinstance(value, str):
+            return value
+    kind = f"{part.get('type')}"
+    return "" if kind in _TEXT_KEYS or kind.endswith("_text") else None
 
 
 def placeholder(kind: object) -> str:
@@ -92,6 +108,6 @@ def with_instructions(
         tools=tools or given.tools,
         response_format=response_format or given.response_format,
     )
-    system.index, system.task = given.index, given.task
+    system.index, system.task, system.has_images = given.index, given.task, given.has_images
     system.flaw = None if tools else given.flaw
     return [system, *(messages[1:] if has_system else messages)]

@@ -16,9 +16,19 @@ from dsv4_stream.prompt.fields import (
     spell_json,
     wrong_type,
 )
-from dsv4_stream.prompt.messages import Message, Tool, ToolCall, placeholder
+from dsv4_stream.prompt.messages import (
+    REASONING_PARTS,
+    Message,
+    Tool,
+    ToolCall,
+    placeholder,
+    text_of,
+)
+from dsv4_stream.prompt.padding import check_schema
 
 _IMAGE_TYPES: Final = ("image", "image_url")
+# A message may have these and still say nothing.
+_ABOUT_A_MESSAGE: Final = ("role", "id", "name", "tool_call_id", "tools", "response_format", "task")
 
 
 @final
@@ -49,37 +59,55 @@ class Reader:
 
     def _message(self, fields: dict[str, Any], index: int) -> Message:
         role = expect_text(fields.get("role"), ".role")
+        if role not in self._dialect.roles:
+            name, known = self._dialect.name, ", ".join(self._dialect.roles)
+            raise UnsupportedError(".role", f"{name} has no role {role!r}; use one of {known}")
         message = Message(role)
         message.index = index
-        content = fields.get("content")
-        self._read_content(message, content, ".content")
+        content, blocks = fields.get("content"), fields.get("content_blocks")
+        if role == "tool" and self._is_rich and blocks and not isinstance(content, str):
+            content = blocks
+            self._read_content(message, blocks, ".content_blocks")
+        elif role == "user" and self._takes_turns and blocks is not None:
+            message.parts = self._parts(blocks, ".content_blocks", index)
+        elif role == "user" and isinstance(content, (list, tuple)) and not self._dialect.is_v32:
+            message.parts = self._parts(content, ".content", index)
+        else:
+            self._read_content(message, content or fields.get("refusal") or content, ".content")
+
         if role == "tool":
-            message.call_id = str(fields.get("tool_call_id", ""))
-            return message
+            message.call_id = str(fields.get("tool_call_id") or "")
+        else:
+            self._read_options(message, fields)
+        if role == "assistant":
+            self._read_answer(message, fields)
+        if content is None and not (message.content or message.parts):
+            _check_nothing_is_lost(message, fields)
+        return message
+
+    def _read_options(self, message: Message, fields: dict[str, Any]) -> None:
         if not self._dialect.is_v32:
             message.task = fields.get("task")
             message.has_eos = not fields.get("wo_eos")
-        if role == "user":
-            message.has_tools = self._takes_turns and bool(fields.get("tools"))
-            if self._takes_turns and fields.get("content_blocks") is not None:
-                message.parts = self._parts(fields["content_blocks"], ".content_blocks", index)
-            elif isinstance(content, (list, tuple)) and not self._dialect.is_v32:
-                message.parts = self._parts(content, ".content", index)
-            return message
-        message.has_tools = bool(fields.get("tools"))
-        if role == "assistant":
-            reasoning = fields.get("reasoning_content") or fields.get("reasoning") or ""
-            message.reasoning = self._text(reasoning, ".reasoning_content")
-            if calls := fields.get("tool_calls"):
-                self._read_calls(message, calls)
-        elif role in ("system", "developer"):
+        tools = fields.get("tools")
+        message.has_tools = bool(tools) and (self._takes_turns or message.role != "user")
+        if message.role in ("system", "developer"):
             message.response_format = fields.get("response_format")
-            if message.has_tools:
-                try:
-                    message.tools = self.tools(fields["tools"], message.place(".tools"))
-                except PromptError as error:
-                    message.flaw = error
-        return message
+            try:
+                message.tools = self.tools(tools, message.place(".tools")) if tools else None
+            except PromptError as error:
+                message.flaw = error
+
+    def _read_answer(self, message: Message, fields: dict[str, Any]) -> None:
+        reasoning = fields.get("reasoning_content") or fields.get("reasoning") or message.reasoning
+        message.reasoning = self._text(reasoning, ".reasoning_content")
+        if calls := fields.get("tool_calls"):
+            self._read_calls(message, calls)
+        elif fields.get("function_call"):
+            raise UnsupportedError(".function_call", "use tool_calls instead")
+        if isinstance(weight := fields.get("weight"), str):
+            raise wrong_type(".weight", "a number", weight)
+        message.is_trained_on = bool(weight != 0)
 
     def _text(self, value: object, place: str) -> str:
         text = expect_text(value, place)
@@ -103,17 +131,24 @@ class Reader:
     def _part_text(self, message: Message, value: object, place: str) -> str | None:
         part = expect_object(value, place)
         kind = part.get("type")
-        if kind == "text":
-            return self._text(part.get("text") or "", place + ".text")
-        is_result = message.role == "tool"
         if kind in _IMAGE_TYPES:
-            if self._takes_images and (is_result or message.role == "user"):
+            if self._takes_images and message.role in ("system", "user", "tool"):
                 message.has_images = True
                 return IMAGE
             # Only in a tool result do the text-only models have a placeholder for one.
-            if self._is_rich or not is_result:
+            if self._is_rich or message.role != "tool":
                 raise UnsupportedError(place, "images are not supported; send text only")
-        return placeholder(kind) if is_result or not self._is_rich else None
+        text = (part.get("text") or "") if kind == "text" else text_of(part)
+        if text is not None and kind in REASONING_PARTS and message.role == "assistant":
+            message.reasoning += "\n\n" + text if message.reasoning else text
+            return None
+        if text is not None:
+            return self._text(text, place + ".text")
+        if message.role in ("user", "tool"):
+            return placeholder(kind)
+        if any(part[key] for key in part if key != "type"):
+            raise UnsupportedError(place, f"the format has no place for a part of type {kind!r}")
+        return None if self._is_rich else placeholder(kind)
 
     def _parts(self, given: object, place: str, index: int) -> list[Message]:
         parts: list[Message] = []
@@ -124,7 +159,7 @@ class Reader:
             if kind == "tool_result":
                 part = Message("tool", call_id=str(fields.get("tool_use_id")))
                 self._read_content(part, fields.get("content"), part_place + ".content")
-            elif kind == "text" or kind in _IMAGE_TYPES:
+            elif kind in _IMAGE_TYPES or text_of(fields) is not None:
                 part = Message("user")
                 part.content = self._part_text(part, fields, part_place) or ""
             else:
@@ -166,6 +201,10 @@ class Reader:
                 function["description"] = describe_member(lead, function.get("description") or "")
         tool = Tool(str(function.get("name", "")))
         tool.spelling = spell_json(function, place)
+        if isinstance(parameters := function.get("parameters"), dict):
+            tool.parameters = parameters
+            if ": null" in tool.spelling:
+                check_schema(parameters, place + ("" if is_bare else ".function") + ".parameters")
         return tool
 
     def _name(self, outer: dict[str, Any], function: dict[str, Any], place: str) -> str:
@@ -177,6 +216,14 @@ class Reader:
         if problem := namespace_problem(name, namespace):
             raise PromptError(place, problem)
         return name
+
+
+def _check_nothing_is_lost(message: Message, fields: dict[str, Any]) -> None:
+    """A message with no content may have its text under a key that the format lacks."""
+    if not (message.calls or message.reasoning):
+        for key, value in fields.items():
+            if isinstance(value, (str, list, dict)) and value and key not in _ABOUT_A_MESSAGE:
+                raise PromptError(f".{key}", 'is not read; a message\'s text goes in "content"')
 
 
 def _call_id(call: object) -> str:

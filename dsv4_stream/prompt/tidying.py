@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from itertools import groupby
-from typing import Final
 
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import Message, ToolCall
-
-_ROLES_THAT_OUTLIVE_THEIR_ROUND: Final = ("system", "user", "tool", "assistant", "latest_reminder")
 
 
 def adopt_unknown_roles(messages: list[Message], dialect: Dialect) -> list[Message]:
@@ -91,18 +88,12 @@ def last_round_start(turns: list[Message], dialect: Dialect) -> int:
         if role == "user":
             if dialect.results_start_round or not parts or any(p.role == "user" for p in parts):
                 return index
-        elif (role == "developer" and role in dialect.roles) or (
-            role == "system" and dialect.system_turns and index > 0
-        ):
+        elif role == "developer" or (role == "system" and dialect.system_turns and index > 0):
             return index
     return -1
 
 
 def drop_old_instructions(turns: list[Message], dialect: Dialect) -> list[Message]:
-    """Remove what only mattered to earlier rounds: `developer` messages and unknown roles."""
+    """Remove the `developer` messages of earlier rounds."""
     last = last_round_start(turns, dialect)
-    return [
-        turn
-        for index, turn in enumerate(turns)
-        if index >= last or turn.role in _ROLES_THAT_OUTLIVE_THEIR_ROUND
-    ]
+    return [turn for index, turn in enumerate(turns) if index >= last or turn.role != "developer"]

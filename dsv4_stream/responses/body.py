@@ -1,12 +1,14 @@
 """The shape of a Responses body, and what in it cannot be honoured."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
 
 from dsv4_stream.serving.bodies import (
+    AnswerFormat,
     Items,
+    Part,
     Sampling,
     Schema,
     Shape,
@@ -15,24 +17,25 @@ from dsv4_stream.serving.bodies import (
     if_text,
     only,
 )
+from dsv4_stream.serving.history import describe
+from dsv4_stream.serving.thinking import Reasoning, ThinkingOptions
 
 CALLS: Final = ("function_call", "custom_tool_call", "tool_search_call")
 RESULTS: Final = ("function_call_output", "custom_tool_call_output")
 MODES: Final = ("auto", "none", "required")
 
+_KNOWN_TOOLS: Final = (None, "function", "custom", "namespace", "tool_search")
+_BRING_TOOLS: Final = ("additional_tools", "tool_search_output")
+_KNOWN_ITEMS = (None, "message", "agent_message", "reasoning", *CALLS, *RESULTS, *_BRING_TOOLS)
 _NO_STATE: Final = "this server keeps no state; send the whole conversation in input"
 _NO_ITEMS: Final = "this server keeps no state; set store: false, so that whole items are sent"
 _NO_LOGPROBS: Final = "log probabilities are not supported"
 
 
-def _known(*types: str) -> BeforeValidator:
-    """Of any other type only the type is read, since its fields may have any shape."""
-
-    def reduce(fields: object) -> object:
-        kind = fields.get("type") if isinstance(fields, Mapping) else None
-        return fields if kind is None or kind in types else {"type": kind}
-
-    return BeforeValidator(reduce)
+def _keep_only_the_type_of_others(tool: object) -> object:
+    """The fields of a tool of another type may have any shape."""
+    kind = tool.get("type") if isinstance(tool, Mapping) else None
+    return tool if kind in _KNOWN_TOOLS else {"type": kind}
 
 
 def _never(refused: str, because: str) -> AfterValidator:
@@ -71,7 +74,8 @@ class ListedTool(Function):
     tools: Items[Function] = Field(default_factory=list)  # of a namespace
 
 
-Tools = Items[Annotated[ListedTool, _known("function", "custom", "namespace", "tool_search")]]
+KnownTool = Annotated[ListedTool, BeforeValidator(_keep_only_the_type_of_others)]
+Tools = Items[KnownTool]
 
 
 class ToolReference(Shape):
@@ -85,10 +89,27 @@ class Choice(ToolReference):
     tools: Items[ToolReference] = Field(default_factory=list)
 
 
-class Part(Shape):
-    type: str
-    text: str = ""
-    refusal: str = ""
+class Entry(Shape):
+    reference: ToolReference | None = None
+    definition: KnownTool | None = None
+
+
+class ToolUpdate(Shape):
+    add: Items[Entry] = Field(default_factory=list)
+    remove: Items[ToolReference] = Field(default_factory=list)
+    replace: Items[Entry] | None = None
+
+
+class Text(Shape):
+    format: AnswerFormat = AnswerFormat(type="text")
+
+
+class Update(Shape):
+    """A `configuration_update` item. Each setting holds until a later one changes it."""
+
+    reasoning: Reasoning = Reasoning()
+    text: Text | None = None
+    tools: ToolUpdate = ToolUpdate()
 
 
 class Item(Shape):
@@ -104,26 +125,21 @@ class Item(Shape):
     input: str = ""
     output: TextOrItems[Part] = Field(default_factory=list)
     tools: Tools = Field(default_factory=list)
+    note: str = ""  # what can be read in an item of another type
 
 
-_KNOWN_ITEMS = ("message", "reasoning", "additional_tools", "tool_search_output", *CALLS, *RESULTS)
+def _read_item(fields: object, check: Callable[[object], Item]) -> Item | Update:
+    if not isinstance(fields, Mapping):
+        return check(fields)
+    kind = fields.get("type")
+    if kind == "configuration_update":
+        return Update.model_validate(fields)
+    if kind is None and fields.get("id") and not (fields.get("role") or fields.get("content")):
+        return check({"type": "item_reference"})
+    return check(fields if kind in _KNOWN_ITEMS else {"type": kind, "note": describe(dict(fields))})
 
 
-class Reasoning(Shape):
-    effort: Any = None
-    summary: str | None = None
-
-
-class TextFormat(Shape):
-    type: Literal["text", "json_object", "json_schema"] = "text"
-    inner: Schema | None = Field(default=None, alias="schema")
-
-
-class Text(Shape):
-    format: TextFormat = TextFormat()
-
-
-class ResponsesBody(Sampling):
+class ResponsesBody(Sampling, ThinkingOptions):
     # First, so that a request which relies on state hears of that before all else.
     previous_response_id: Annotated[Any, only("", because=_NO_STATE)] = None
     conversation: Annotated[Any, only(because=_NO_STATE)] = None
@@ -133,7 +149,7 @@ class ResponsesBody(Sampling):
     model: str = ""
     instructions: str = ""
     input: Annotated[
-        Items[Annotated[Item, _known(*_KNOWN_ITEMS)]],
+        Items[Annotated[Item, WrapValidator(_read_item)]],
         if_text(lambda text: [{"role": "user", "content": text}]),
     ] = Field(default_factory=list)
     stream: bool = False
@@ -141,7 +157,6 @@ class ResponsesBody(Sampling):
     tools: Tools = Field(default_factory=list)
     tool_choice: Annotated[Choice, if_text(_mode_as_choice)] = Choice(type="auto")
     parallel_tool_calls: bool = True
-    reasoning: Reasoning = Reasoning()
     text: Text = Text()
     metadata: Annotated[dict[str, str], Field(fail_fast=True)] = Field(default_factory=dict)
 

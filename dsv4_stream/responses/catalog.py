@@ -1,14 +1,14 @@
 """The tools of a Responses request, which may arrive anywhere in its input."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Final
+from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.tools import spell_tools
-from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference
+from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference, ToolUpdate
 from dsv4_stream.serving import tools
+from dsv4_stream.serving.catalog import Catalog
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 
 SEARCH: Final = "tool_search"
@@ -20,53 +20,51 @@ def runs_at_client(tool: Function) -> bool:
     return tool.type in ("function", "custom", "namespace")
 
 
-class ToolCatalog:
-    """A tool that comes late is written where it comes, so that the cached prefix survives."""
-
-    def __init__(self, dialect: Dialect) -> None:
-        self._dialect = dialect
-        self._tools: dict[str, OfferedTool] = {}
-        self.left_out: list[str] = []
-
-    def offered(self) -> list[OfferedTool]:
-        return list(self._tools.values())
-
-    def add(self, listed: list[ListedTool], place: str, *, is_late: bool = False) -> str:
-        """Offer tools. Returns the schemas to write at this point of the conversation, if any."""
-        # Only the list at the start tells the model how to call, so it must have something.
-        is_late = is_late and any(not tool.is_deferred for tool in self._tools.values())
+class ToolCatalog(Catalog):
+    def read(self, listed: list[ListedTool], place: str, *, is_late: bool = False) -> None:
+        """Offer the tools of a list, from the start or from this point of the conversation."""
         made = [self._offer(*member) for member in self._members(listed, place)]
-        can_search = any(tool.is_search for tool in [*self._tools.values(), *made])
-        written = []
+        # Without a search, nothing could ever load a deferred tool.
+        can_search = any(tool.is_search for tool in [self.known.get(SEARCH), *made] if tool)
+        late: dict[str, OfferedTool] = {}
         for tool in made:
-            # Without a search, nothing could ever load it.
-            is_hidden = tool.is_deferred and can_search
-            known = self._keep(replace(tool, is_deferred=is_hidden or is_late))
-            if (known.name, known.namespace) != (tool.name, tool.namespace):
+            other = late.get(tool.shown.name) or self.known.get(tool.shown.name, tool)
+            if (other.name, other.namespace) != (tool.name, tool.namespace):
                 raise RequestError(place, f"two tools would both be named {tool.shown.name!r}")
+            is_hidden = tool.is_deferred and can_search
             if is_late and not is_hidden:
-                written.append(tool.shown)
-        return spell_tools(written)
+                late[tool.shown.name] = tool
+            else:
+                self.declare(replace(tool, is_deferred=is_hidden))
+        self.add(list(late.values()))
 
-    def load(self, found: list[ListedTool], place: str) -> str:
-        """Offer what a search found, and return its schemas. It is history: nothing is refused."""
-        written = []
-        for member in self._members(found, place):
+    def load(self, listed: list[ListedTool], place: str) -> str:
+        """Offer what a search found, and return its result. It is history: nothing is refused."""
+        found, summary = [], []
+        for tool, inner, namespace in self._members(listed, place):
             try:
-                tool = self._offer(*member)
+                found.append(self._offer(tool, inner, namespace))
             except RequestError as error:
                 self.left_out.append(error.place)
             else:
-                self._keep(replace(tool, is_deferred=True))
-                written.append(tool.shown)
-        return spell_tools(written)
+                summary.append(_summarize(tool, namespace))
+        return self.find(found, json.dumps(summary, ensure_ascii=False, separators=(",", ":")))
+
+    def update(self, change: ToolUpdate, place: str) -> None:
+        """To replace is to remove all, and add. The model hears only of removals that last."""
+        if change.replace is not None:
+            self.remove(self.offered())
+        self.remove([tool for each in change.remove for tool in self._named(each)])
+        entries = [*(change.replace or ()), *change.add]
+        self.add([t for each in entries if each.reference for t in self._named(each.reference)])
+        self.read([each.definition for each in entries if each.definition], place, is_late=True)
 
     def choice(self, given: Choice) -> ToolChoice:
         """A choice that only a tool which was left out could meet leaves the model free."""
         if given.type in ("auto", "none"):
             return ToolChoice("auto" if given.type == "auto" else "none")
         if given.type == "required":
-            return ToolChoice("auto" if self.left_out and not self._tools else "required")
+            return ToolChoice("auto" if self.left_out and not self.known else "required")
         if given.type == "allowed_tools":
             only = [name for each in given.tools for name in self._names(each)]
             return ToolChoice(given.mode if only else "auto", only)
@@ -78,21 +76,19 @@ class ToolCatalog:
     def _names(self, wanted: ToolReference) -> list[tuple[str, str]]:
         if wanted.type in ("function", "custom"):
             return [(wanted.name, wanted.namespace)]
-        offered = self._tools.values()
-        if wanted.type == "namespace":
-            names = [(t.name, t.namespace) for t in offered if t.namespace == wanted.name]
-        else:
-            names = [(t.name, "") for t in offered if t.is_search and wanted.type == SEARCH]
-        if not names:
-            self.left_out.append(wanted.type)
-        return names
+        named = [tool for tool in self._named(wanted) if tool.shown.name not in self._removed]
+        return [(tool.name, tool.namespace) for tool in named]
 
-    def _keep(self, tool: OfferedTool) -> OfferedTool:
-        """What is listed at the start stays as it is; a later definition replaces any other."""
-        known = self._tools.get(tool.shown.name)
-        if known is None or (known.is_deferred and known.namespace == tool.namespace):
-            known = self._tools[tool.shown.name] = tool
-        return known
+    def _named(self, wanted: ToolReference) -> list[OfferedTool]:
+        if wanted.type == "namespace":
+            named = [tool for tool in self.known.values() if tool.namespace == wanted.name]
+        else:
+            name = SEARCH if wanted.type == SEARCH else wanted.name
+            tool = self.known.get(tools.model_name(self.dialect, name, wanted.namespace))
+            named = [tool] if tool and wanted.type in ("function", "custom", SEARCH) else []
+        if not named:
+            self.left_out.append(wanted.type)
+        return named
 
     def _members(
         self, listed: list[ListedTool], place: str
@@ -102,7 +98,7 @@ class ToolCatalog:
             is_group = tool.type == "namespace"
             group = (tool.name, tool.description) if is_group else ("", "")
             for position, member in enumerate(tool.tools if is_group else [tool]):
-                if is_group and not position and not self._dialect.namespaces:
+                if is_group and not position and not self.dialect.namespaces:
                     # Such a dialect has no place for what a namespace says of all its tools.
                     lead = "\n".join(filter(None, [tool.description, member.description]))
                     member = member.model_copy(update={"description": lead})
@@ -115,7 +111,7 @@ class ToolCatalog:
     def _offer(self, tool: Function, place: str, namespace: tuple[str, str]) -> OfferedTool:
         is_search = tool.type == SEARCH
         made = tools.offer(
-            self._dialect,
+            self.dialect,
             f"{place}.name",
             SEARCH if is_search else tool.name,
             tools.describe_custom(tool.description, tool.format.syntax, tool.format.definition),
@@ -126,3 +122,13 @@ class ToolCatalog:
             is_deferred=tool.defer_loading,
         )
         return replace(made, is_search=True) if is_search else made
+
+
+def _summarize(tool: Function, namespace: tuple[str, str]) -> dict[str, Any]:
+    """A found tool, as deepseek-recipe lists it in the result of a search."""
+    fields: dict[str, Any] = {"type": tool.type, "name": tool.name}
+    if tool.type == "function":
+        given = tool.model_dump(exclude_unset=True)
+        fields |= {key: given.get(key) for key in ("description", "parameters", "strict")}
+    name, description = namespace
+    return fields | ({"namespace": {"name": name, "description": description}} if name else {})

@@ -1,8 +1,9 @@
 """Checking the shape of a request body, with errors that name the field."""
 
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from itertools import chain
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, Literal, TypeVar
 
 from pydantic import (
     AfterValidator,
@@ -10,15 +11,20 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    TypeAdapter,
     ValidationError,
     WrapValidator,
     model_validator,
     with_config,
 )
+from pydantic_core import from_json
+from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.names import spelling_problem
+from dsv4_stream.prompt.fields import dump_model
+from dsv4_stream.prompt.messages import JSON_MODE
 
 RawBody = Mapping[str, Any] | str | bytes
 
@@ -26,6 +32,7 @@ _T = TypeVar("_T")
 _ShapeT = TypeVar("_ShapeT", bound="Shape")
 
 _DEEPEST_SCHEMA = 200
+_DEEPEST_OBJECT = 8
 # In place of pydantic's words, where those speak of Python.
 _PROBLEMS = {
     **dict.fromkeys(["model_type", "dict_type"], "Input should be an object"),
@@ -41,9 +48,7 @@ class Shape(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _drop_nulls(cls, fields: object) -> object:
-        if type(fields) is dict and None not in fields.values():
-            return fields
-        if isinstance(fields, Mapping):
+        if isinstance(fields, dict) and None in fields.values():
             return {key: value for key, value in fields.items() if value is not None}
         return fields
 
@@ -93,8 +98,6 @@ def _pass_text(value: object, check: Callable[[object], object]) -> object:
 
 # Only the first error is reported, and a million more would cost gigabytes.
 Items = Annotated[list[_T], Field(fail_fast=True)]
-# Any mapping will do for such a TypedDict, as for a `Shape`.
-AnyMapping = Annotated[_T, Field(strict=False)]
 # A string as it is, or a list. Check for `str` before using it as a list.
 TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
 Schema = Annotated[dict[str, Any], AfterValidator(_check_depth)]
@@ -105,6 +108,37 @@ Stops = Annotated[
     Field(max_length=64),
     if_text(lambda stop: [stop]),
 ]
+_NoGrammar = Annotated[Any, only(because="ask for a JSON schema or for strict tools instead")]
+
+
+@with_config(ConfigDict(strict=True, extra="allow"))
+class Part(TypedDict, total=False):
+    """A content part. Its other keys are kept, since clients put text under many."""
+
+    type: Required[str]
+    text: str | None
+
+
+_PARTS = TypeAdapter[Any](TextOrItems[Part])
+
+
+class AnswerFormat(Shape):
+    type: Literal["text", "json_object", "json_schema"] = "json_schema"
+    inner: Schema | None = Field(default=None, alias="schema")
+    description: str = ""
+
+    def wanted(self, place: str) -> Mapping[str, Any] | None:
+        """The schema that the model reads, which is where a description can reach it."""
+        if self.type == "text":
+            return None
+        # Only Chat Completions' `json_schema`, which has no `type`, may lack one.
+        if self.inner is None and self.type == "json_schema" and "type" in self.model_fields_set:
+            raise RequestError(f"{place}.schema", "Field required")
+        if not self.description:
+            return self.inner or JSON_MODE
+        schema = self.inner or {"type": "object"}
+        said = dict.fromkeys(filter(None, [self.description, f"{schema.get('description') or ''}"]))
+        return {**schema, "description": "\n".join(said)}
 
 
 class Sampling(Shape):
@@ -122,6 +156,17 @@ class Sampling(Shape):
     seed: int | None = None
     min_tokens: int | None = None
     cache_salt: str | None = None
+    # The engines' own grammars would bind the reasoning and the markup too.
+    structured_outputs: _NoGrammar = None
+    structural_tag: _NoGrammar = None
+    guided_json: _NoGrammar = None
+    guided_regex: _NoGrammar = None
+    guided_choice: _NoGrammar = None
+    guided_grammar: _NoGrammar = None
+    json_schema: _NoGrammar = None
+    grammar: _NoGrammar = None
+    regex: _NoGrammar = None
+    ebnf: _NoGrammar = None
 
     def sampling(self) -> dict[str, Any]:
         return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
@@ -129,13 +174,46 @@ class Sampling(Shape):
 
 def read_body(shape: type[_ShapeT], body: RawBody) -> _ShapeT:
     try:
-        fields = load_json(body, allow_nan=False) if isinstance(body, (str, bytes)) else body
+        fields = _load(body) if isinstance(body, (str, bytes)) else body
     except ValueError as error:
         raise RequestError("body", f"is not valid JSON: {error}") from None
+    return _validate(shape.model_validate, fields, "", is_json=fields is not body)
+
+
+def read_parts(content: object, place: str) -> list[dict[str, Any]]:
+    parts: list[dict[str, Any]] = _validate(_PARTS.validate_python, content, place)
+    return parts
+
+
+def _validate(
+    check: Callable[[object], _T], value: object, place: str, is_json: bool = False
+) -> _T:
+    if not is_json:
+        with suppress(ValidationError):
+            return check(value)
+        value = _as_dicts(value, _DEEPEST_OBJECT)  # only now, since it costs more than the check
     try:
-        return shape.model_validate(fields)
+        return check(value)
     except ValidationError as error:
         first = error.errors(include_input=False, include_url=False)[0]
         steps = [f"[{step}]" if isinstance(step, int) else f".{step}" for step in first["loc"]]
         problem = _PROBLEMS.get(first["type"], first["msg"].removeprefix("Value error, "))
-        raise RequestError("".join(steps).lstrip(".") or "body", problem) from None
+        raise RequestError("".join([place, *steps]).lstrip(".") or "body", problem) from None
+
+
+def _load(document: str | bytes) -> object:
+    try:
+        return from_json(document, allow_inf_nan=False, cache_strings="keys")
+    except (ValueError, TypeError):
+        # Half as fast, but it reads UTF-16, a byte-order mark and half a surrogate pair.
+        return load_json(document, allow_nan=False)
+
+
+def _as_dicts(value: Any, depth: int) -> Any:
+    """Any mapping, or an SDK's object, may stand for a message or for something in one."""
+    value = dump_model(value)
+    if depth and isinstance(value, list):
+        return [_as_dicts(each, depth - 1) for each in value]
+    if depth and isinstance(value, Mapping):
+        return {key: _as_dicts(each, depth - 1) for key, each in value.items()}
+    return value

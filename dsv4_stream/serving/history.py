@@ -1,38 +1,64 @@
 """The rules for a conversation's history. A client cannot edit it, so none of it is refused."""
 
-from typing import Final
+import re
+from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.messages import Message, placeholder
+from dsv4_stream.prompt.messages import Message, placeholder, text_of
 
-# The types of part that OpenAI's protocols have for text. Clients mix them up.
-TEXT_PARTS: Final = (
-    "text",
-    "input_text",
-    "output_text",
-    "reasoning_text",
-    "summary_text",
-    "refusal",
-)
 _INSTRUCTING: Final = ("system", "developer")
+_ATTACHMENT: Final = re.compile("image|audio|video|file|document")
+_BOOKKEEPING: Final = re.compile(
+    r"type|status|signature|fingerprint|cache_control|agent|caller|(.*_)?id|encrypted_.*"
+)
+_BINARY: Final = re.compile(r"data:[^,]{0,100};base64,.*|[\w+/=-]{200,}", re.ASCII | re.DOTALL)
+
+
+def describe(fields: dict[str, Any]) -> str:
+    """A note of all that can be read in an item or a part of an unknown type, if anything can."""
+    lines: list[str] = []
+    pending: list[tuple[str, object]] = [("", fields)]
+    while pending:
+        key, value = pending.pop()
+        if isinstance(value, dict):
+            members = [(f"{name}", each) for name, each in value.items()]
+            pending += [each for each in members[::-1] if not _BOOKKEEPING.fullmatch(each[0])]
+        elif isinstance(value, list):
+            pending += [(key, each) for each in value[::-1]]
+        elif value is not None and value != "" and not _BINARY.fullmatch(f"{value}"):
+            lines.append(f"{key}: {value}")
+    return "\n".join([f"[{fields.get('type')}]", *lines]) if lines else ""
 
 
 class Transcript:
-    """Collects the messages that a protocol reads."""
+    """Collects the messages that a protocol reads. `separator` joins the pieces of an answer."""
 
-    def __init__(self) -> None:
+    def __init__(self, separator: str = "\n\n") -> None:
         self._messages: list[Message] = []
+        self._separator = separator
+        self._answer: list[Message] = []
         self._in_next = ""  # the place of an attachment in the message being read
         self._unanswered = ""  # and of one in the last user message
         self._follows_result = False  # since the last answer
 
-    def attachment(self, kind: str, place: str) -> str:
-        """The text that stands for an image or a file in the message that is added next."""
-        self._in_next = self._in_next or place
-        return placeholder(kind)
+    def part(self, part: dict[str, Any], place: str) -> str:
+        """What the model reads for a content part of the message that is added next.
+
+        `place` is given where an attachment is the user's own, and so may be refused.
+        """
+        text, kind = text_of(part), f"{part.get('type')}"
+        if text is not None:
+            return text
+        attachment = _ATTACHMENT.search(kind)
+        if not attachment and (note := describe(part)):
+            return note
+        self._in_next = self._in_next or (place and f"{place}.type")
+        return placeholder(attachment[0].capitalize() if attachment else kind)
 
     def add(self, message: Message) -> None:
+        if self._answer:
+            self._end_answer()
         self._messages.append(message)
         if message.role == "user":
             # After a result it is an agent's screenshot, which its user cannot take back either.
@@ -43,23 +69,50 @@ class Transcript:
             self._unanswered, self._follows_result = "", False
         self._in_next = ""
 
-    def messages(self) -> list[Message]:
-        """Only what the user has just attached is refused: that much they can take back."""
+    def add_to_answer(self, piece: Message) -> None:
+        """Pieces in a row are one answer."""
+        self._answer.append(piece)
+        self._in_next = ""
+
+    def finish(self, is_prefill: bool) -> tuple[list[Message], Message | None]:
+        """The history, and the last answer if the reply is to continue it."""
+        prefill = join_answer(self._answer, self._separator) if is_prefill else None
+        if self._answer and not is_prefill:
+            self._end_answer()
+        # Only what the user has just attached is refused: that much they can take back.
         if self._unanswered:
             raise RequestError(self._unanswered, "only text is supported, not images or files")
-        return self._messages
+        return self._messages, prefill
+
+    def _end_answer(self) -> None:
+        self._messages.append(join_answer(self._answer, self._separator))
+        self._answer, self._unanswered, self._follows_result = [], "", False
+
+
+def join_answer(pieces: list[Message], separator: str = "\n\n") -> Message:
+    """One answer from the pieces that it came back in, each of which may repeat its reasoning."""
+    reasonings = [piece.reasoning for piece in pieces if piece.reasoning]
+    answer = Message(
+        "assistant",
+        separator.join([piece.content for piece in pieces if piece.content]),
+        separator.join(list(dict.fromkeys(reasonings)) if separator else reasonings),
+        [call for piece in pieces for call in piece.calls or []] or None,
+    )
+    answer.index = pieces[0].index
+    return answer
 
 
 def arrange(messages: list[Message], dialect: Dialect) -> list[Message]:
     """The messages as the format needs them: one system prompt, whole answers, unbroken rounds."""
     start = next((i for i, m in enumerate(messages) if m.role not in _INSTRUCTING), len(messages))
-    arranged = [Message("system", _join(*[m.content for m in messages[:start]]))] if start else []
+    instructions = "\n\n".join([each.content for each in messages[:start] if each.content])
+    arranged = [Message("system", instructions)] if start else []
     asides: list[Message] = []  # they wait for the end of a round of calls
     for message in messages[start:]:
         if message.role in _INSTRUCTING or message.role == "latest_reminder":
             asides.append(message)
         elif message.role == "assistant" and arranged and arranged[-1].calls:
-            arranged[-1] = _rejoin(arranged[-1], message)
+            arranged[-1] = join_answer([arranged[-1], message])  # it came back calls first
         elif message.role == "tool" or not asides:
             arranged.append(message)
         else:
@@ -67,15 +120,6 @@ def arrange(messages: list[Message], dialect: Dialect) -> list[Message]:
             asides = []
     _add_asides(arranged, asides, None, dialect)
     return arranged
-
-
-def _rejoin(first: Message, second: Message) -> Message:
-    """Some clients send one answer back in parts, its calls first."""
-    reasonings = dict.fromkeys([first.reasoning, second.reasoning])
-    calls = [*(first.calls or ()), *(second.calls or ())]
-    answer = Message("assistant", _join(first.content, second.content), _join(*reasonings), calls)
-    answer.index = first.index
-    return answer
 
 
 def _add_asides(
@@ -104,7 +148,3 @@ def _remind(arranged: list[Message], reminders: list[str]) -> None:
         before = [arranged.pop().content] if arranged and arranged[-1].role == "user" else []
         arranged.append(Message("user", "\n\n".join([*before, *reminders])))
         reminders.clear()
-
-
-def _join(*texts: str) -> str:
-    return "\n\n".join(filter(None, texts))

@@ -76,8 +76,9 @@ class Plan:
 
     def _write_history(self, style: Style) -> list[str]:
         request = self.request
-        is_chosen = request.tool_choice.only is not None
-        shown = [tool.shown for tool in self.tools if is_chosen or not tool.is_deferred]
+        shown, choice = [tool.shown for tool in self.tools], request.tool_choice
+        if request.listed is not None and choice.only is None and choice.mode != "none":
+            shown = list(request.listed)
         messages = history.arrange(request.messages, self.dialect)
         try:
             return write_prompt(with_instructions(messages, shown, request.response_format), style)

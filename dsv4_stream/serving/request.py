@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsv4_stream.prompt.messages import Message
+from dsv4_stream.prompt.messages import Message, Tool
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 
 
@@ -14,7 +14,9 @@ class Request:
     prefill: Message | None = None  # the start of the answer
     resumes_answer: bool = False  # the prefill is the model's own, from a stream that broke
 
-    tools: Sequence[OfferedTool] = ()
+    tools: Sequence[OfferedTool] = ()  # those that can be called now
+    listed: Sequence[Tool] | None = None  # at the start of the prompt, if that is another list
+    removed_tools: Sequence[str] = ()  # the model has read of them, and must not call them
     tool_choice: ToolChoice = field(default_factory=ToolChoice)
     parallel_calls: bool = True
 
@@ -32,7 +34,7 @@ class Request:
     choices: int = 1
     logprobs: int | None = None  # how many alternatives to list for each token
 
-    left_out: Sequence[str] = ()  # the types of server tools and items not shown, for a log
+    left_out: Sequence[str] = ()  # the types of server tools, and of items with no text, for a log
     echo: Mapping[str, Any] = field(default_factory=dict)  # settings that the reply repeats
     places: Mapping[str, str] = field(default_factory=dict)
 

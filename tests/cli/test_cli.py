@@ -190,23 +190,30 @@ def test_encode_names_a_message_that_the_format_leaves_out():
     assert ("Be brief." in output, errors) == (True, "")
 
 
-def test_encode_names_the_options_of_a_request_that_it_does_not_read():
-    body = {"model": "m", "messages": MESSAGES, "thinking": {"type": "disabled"}}
-    assert cli("encode", stdin=json.dumps(body).encode())[2].endswith("are read, not thinking\n")
-
-
 @pytest.mark.parametrize(
-    ("body", "note"),
+    ("protocol", "body"),
     [
-        ({"messages": MESSAGES, "system": "Be brief."}, "not system"),
-        ([{"role": "assistant", "content": "A", "function_call": {"name": "f"}}], "function_call"),
-        ([{"role": "user", "text": "Hi"}], 'messages[0] has no "content", and text'),
-        ([{"role": "user", "content": [{"type": "input_text"}]}], "content[0] is not read"),
+        ("chat", {"model": "m", "messages": MESSAGES, "thinking": {"type": "disabled"}}),
+        ("messages", {"messages": MESSAGES, "system": " "}),
+        ("responses", {"input": MESSAGES, "reasoning": {"effort": "none"}}),
     ],
 )
-def test_encode_names_text_that_it_does_not_read(body, note):
-    status, _, errors = cli("encode", stdin=json.dumps(body).encode())
-    assert (status, errors.count("\n"), note in errors) == (0, 1, True)
+def test_a_saved_request_is_encoded_with_its_options_or_refused(protocol, body):
+    saved = json.dumps(body).encode()
+    status, output, errors = cli("encode", stdin=saved)
+    assert (status, output, "add --request" in errors) == (1, "", True)
+    meant = [{"role": "system", "content": body.get("system")}, *MESSAGES]
+    assert cli("encode", "--request", protocol, stdin=saved) == (
+        0,
+        encode_messages(meant, "chat"),
+        "",
+    )
+    assert cli("encode", "--request", protocol, "--no-bos", stdin=saved)[:2] == (1, "")
+
+
+def test_encode_refuses_text_that_it_would_not_read():
+    status, output, errors = cli("encode", stdin=b'[{"role": "user", "text": "Hi"}]')
+    assert (status, output, "messages[0].text: is not read" in errors) == (1, "", True)
 
 
 @pytest.mark.parametrize("lead", [0, (1 << 16) - len(TURN.encode()) + 5], ids=["whole", "split"])

@@ -40,3 +40,7 @@ def test_markers_that_a_user_typed_stay_text(prompt_tokenizer, reference):
     controls = [added[token_id].content for token_id in ids if token_id in added]
     assert controls == ["<｜begin▁of▁sentence｜>", "<｜User｜>", "<｜Assistant｜>", "<think>"]
     assert reference.decode(ids, skip_special_tokens=False) == encode_messages(messages, "thinking")
+
+
+def test_the_vocabulary_is_that_of_the_file(prompt_tokenizer, vocabulary):
+    assert prompt_tokenizer.vocabulary.table.fingerprint == vocabulary.table.fingerprint

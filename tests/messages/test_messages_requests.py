@@ -54,7 +54,8 @@ def shown_as_result(*blocks, **more):
     ("body", "ending"),
     [
         ({}, "</think>"),
-        ({"output_config": {"effort": "high"}}, "</think>"),
+        ({"output_config": {"effort": "high"}}, "<think>"),
+        ({"output_config": {"effort": "high"}, "thinking": {"type": "disabled"}}, "</think>"),
         ({"thinking": {"type": "disabled"}}, "</think>"),
         ({"thinking": {"type": "adaptive", "display": "omitted"}}, "<think>"),
         ({"thinking": {"type": "enabled", "budget_tokens": 1024}}, "<think>"),
@@ -153,7 +154,7 @@ def test_a_history_is_never_refused():
     beside = said("user", result(text("read \ud83d")), PDF)
     prompt = request(said("user", IMAGE), foreign, USER, calling(), beside).prompt
     assert (
-        "[Unsupported Image]<｜Assistant｜></think>[Unsupported web_search_tool_result]<" in prompt
+        "Image]<｜Assistant｜></think>[web_search_tool_result]\nerror_code: unavailable<" in prompt
     )
     assert "read \ufffd</tool_result>\n\n[Unsupported Document]" in prompt
 

@@ -4,6 +4,7 @@ from enum import Enum
 from types import MappingProxyType
 
 import pytest
+from openai.types.chat import ChatCompletionMessage
 from real_tokenizer import encode
 from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, vectors
 
@@ -11,6 +12,7 @@ from dsv4_stream import FormatError, PromptError, encode_messages, encode_segmen
 from dsv4_stream import encoding_dsv4 as reference
 
 USER = {"role": "user", "content": "Hi"}
+TEXT = {"type": "text", "text": "Hi"}
 PROMPTS = [case for case in vectors("encode") if "prompt" in case and case["dialect"] != "v4.1"]
 
 
@@ -159,11 +161,115 @@ def test_an_image_is_a_control_segment_in_v41():
         encode_segments([{**USER, "content": typed}], "chat", dialect="v4.1")
 
 
-def test_an_unknown_role_is_dropped_with_old_reasoning_and_refused_elsewhere():
-    messages = [{"role": "robot", "content": "Beep"}, USER]
-    assert encode_messages(messages, "thinking") == encode_messages([USER], "thinking")
-    with pytest.raises(NotImplementedError, match=r"messages\[0\].role"):
-        encode_messages(messages, "chat")
+@pytest.mark.parametrize("mode", ["thinking", "chat"])
+@pytest.mark.parametrize(
+    ("dialect", "role"), [("v4", "System"), ("v3.2", "x"), ("v4.1", "developer")]
+)
+def test_an_unknown_role_is_refused_wherever_it_stands(mode, dialect, role):
+    messages = [{"role": role, "content": "Beep"}, USER]
+    with pytest.raises(PromptError, match=r"messages\[0\].role"):
+        encode_messages(messages, mode, dialect=dialect)
+    with pytest.raises(PromptError, match=r"context\[0\].role"):
+        encode_messages([USER], mode, messages, dialect=dialect)
+    with pytest.raises(NotImplementedError):
+        reference.encode_messages([{"role": "System"}, USER], mode)
+
+
+def test_v41_has_images_in_a_system_message_and_in_a_results_blocks():
+    parts = [{"type": "text", "text": "a"}, {"type": "image_url", "image_url": {"url": "x"}}]
+    messages = [{"role": "system", "content": parts}, {"role": "tool", "content_blocks": parts}]
+    for tools in (None, TOOLS):
+        segments = encode_segments(messages, "chat", dialect="v4.1", tools=tools)
+        assert segments.count(("<｜deepseek_image｜>", True)) == 2
+
+
+@pytest.mark.parametrize("dialect", ["v4", "v4.1", "v3.2"])
+@pytest.mark.parametrize(
+    ("written", "meant"),
+    [
+        ({**USER, "content": [{"type": "input_text", "text": "Hi"}]}, USER),
+        (
+            {"role": "assistant", "content": [{"type": "thinking", "thinking": "R"}, TEXT]},
+            {"role": "assistant", "content": "Hi", "reasoning_content": "R"},
+        ),
+        (
+            {"role": "assistant", "content": None, "refusal": "No", "reasoning": "R"},
+            {"role": "assistant", "content": "No", "reasoning": "R"},
+        ),
+    ],
+)
+def test_text_is_read_whatever_holds_it(dialect, written, meant):
+    prompts = [encode_messages([USER, m], "thinking", dialect=dialect) for m in (written, meant)]
+    assert prompts[0] == prompts[1]
+
+
+@pytest.mark.parametrize("dialect", ["v4", "v4.1"])
+@pytest.mark.parametrize(
+    ("message", "place"),
+    [
+        ({"role": "user", "text": "Hi"}, "text"),
+        ({"role": "assistant", "content": "A", "function_call": {"name": "f"}}, "function_call"),
+        ({"role": "assistant", "content": [TEXT, {"type": "tool_use", "name": "f"}]}, "content[1]"),
+        ({"role": "assistant", "content": "A", "weight": "0"}, "weight"),
+    ],
+)
+def test_what_cannot_be_written_is_refused_not_dropped(dialect, message, place):
+    with pytest.raises(PromptError) as raised:
+        encode_messages([message], "chat", dialect=dialect)
+    assert raised.value.place == f"messages[0].{place}"
+
+
+def test_a_message_may_be_an_object_of_the_sdk():
+    fields = {**assistant('{"a": null}'), "content": None, "reasoning_content": "R"}
+    fields["tool_calls"][0] |= {"id": "1", "type": "function"}
+    message = ChatCompletionMessage.model_validate(fields)
+    expected = encode_messages([USER, fields], "thinking")
+    assert encode_messages([USER, message], "thinking") == expected
+    assert (
+        encode_messages([USER, {**fields, "tool_calls": message.tool_calls}], "thinking")
+        == expected
+    )
+
+
+def tool_with(**properties):
+    return [{"function": {"name": "f", "parameters": {"type": "object", "properties": properties}}}]
+
+
+NESTED = {"type": "array", "items": {"type": "object", "properties": {"x": {}}}}
+
+
+@pytest.mark.parametrize(
+    ("tools", "arguments", "place"),
+    [
+        (tool_with(a={}, b=None), {}, "tools[0].function.parameters.properties.b"),
+        (tool_with(default=None), {}, "properties.default"),
+        (tool_with(a={"type": "string", "enum": ["a"], "items": None}), {}, "properties.a.items"),
+        (tool_with(a={}), {"a": 1, "b": None}, "messages[1].tool_calls[0].function.arguments.b"),
+        (tool_with(a=NESTED), {"a": [{"x": 1}, {"x": 1, "y": None}]}, "arguments.a[1].y"),
+        ([{"name": "f"}], {"b": None}, "arguments.b"),
+    ],
+)
+def test_the_padding_of_parquet_is_refused(tools, arguments, place):
+    system = {"role": "system", "tools": tools}
+    for first, options in ((USER, {"tools": tools}), (system, {})):
+        with pytest.raises(PromptError, match=r"Parquet.*JSON text") as raised:
+            encode_messages([first, assistant(arguments)], "chat", **options)
+        assert raised.value.place.endswith(place)
+
+
+@pytest.mark.parametrize(
+    ("tools", "arguments"),
+    [
+        (tool_with(a={"default": None, "enum": [None, 1], "const": None}), {"a": None}),
+        (tool_with(a={"type": "object"}), {"a": {"free": None}}),
+        (tool_with(a={"properties": {}, "additionalProperties": True}), {"a": {"free": None}}),
+        (tool_with(a={}), '{"b": null}'),
+        (None, {"b": None}),
+    ],
+)
+def test_a_null_that_may_be_meant_is_written(tools, arguments):
+    prompt = encode_messages([USER, assistant(arguments)], "chat", tools=tools)
+    assert "null" in prompt.partition("<｜Assistant｜>")[2]
 
 
 def test_calls_in_a_context_need_only_their_ids():

@@ -52,7 +52,8 @@ def test_bridge_equals_render(prompt_tokenizer, dialect, data, mode, drops):
     options = {"dialect": dialect, "drop_thinking": drops}
     messages = [{"role": "system", "content": "S"}, {**USER, "content": data.draw(TYPED)}]
     data.draw(st.sampled_from([{}, options, messages[0]]))["tools"] = TOOLS[:1]
-    ids = prompt_tokenizer.render(messages, mode, **options).ids
+    labelled = prompt_tokenizer.render(messages, mode, **options)
+    ids = labelled.ids
     for answer, call_ids, told in data.draw(st.lists(rounds(dialect), min_size=1, max_size=3)):
         answered = prompt_tokenizer.render([*messages, answer], mode, **options)
         completion = sampled_ids(answered, len(messages))
@@ -62,8 +63,11 @@ def test_bridge_equals_render(prompt_tokenizer, dialect, data, mode, drops):
         # Engines leave out the EOS, or pad after it.
         given = data.draw(st.sampled_from([completion, completion[:-1], [*completion, -1, -1]]))
         ids = prompt_tokenizer.bridge(ids, given, told, mode, call_ids=call_ids, **options)
+        turn = labelled, [*completion, -1], told
+        labelled = prompt_tokenizer.bridge(*turn, mode, call_ids=call_ids, **options)
         messages += [answer, *told]
-        assert ids == prompt_tokenizer.render(messages, mode, **options).ids
+        assert labelled == prompt_tokenizer.render(messages, mode, **options)
+        assert ids == labelled.ids
 
 
 @given(st.lists(st.sampled_from([THINK, THINK_END, 128803, 128804, 128825, 65, 66, 200])))
@@ -143,3 +147,32 @@ def test_messages_that_share_a_turn_keep_their_own_tokens(prompt_tokenizer):
         (4, False, "Hi"),
         (-1, False, "<｜Assistant｜><think>"),
     ]
+
+
+def test_closers_that_bridge_adds_are_not_sampled(prompt_tokenizer):
+    first = prompt_tokenizer.render([USER], "thinking", tools=TOOLS)
+    second = prompt_tokenizer.bridge(first, [65, 66], [RESULT], "thinking", tools=TOOLS)
+    answer = [each for each in zip(second.ids, second.message_indices, strict=True) if each[1] == 1]
+    assert [token for token, _ in answer] == [128804, THINK, 65, 66, THINK_END, EOS_ID]
+    assert sampled_ids(second, 1) == [65, 66]
+    assert first == prompt_tokenizer.render([USER], "thinking", tools=TOOLS)
+
+
+def test_a_completion_of_a_prefill_belongs_to_its_message(prompt_tokenizer):
+    start = {"role": "assistant", "content": "Sea", "wo_eos": True}
+    first = prompt_tokenizer.render([USER, start], "chat")
+    whole = prompt_tokenizer.render([USER, {"role": "assistant", "content": "Sea."}, USER], "chat")
+    assert prompt_tokenizer.bridge(first, encode("." + EOS), [USER], "chat") == whole
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+def test_an_answer_of_weight_0_is_written_but_not_sampled(prompt_tokenizer, dialect):
+    def render(*weights):
+        answers = [{"role": "assistant", "content": "A", "weight": each} for each in weights]
+        messages = [message for answer in answers for message in (USER, answer)]
+        return prompt_tokenizer.render(messages, "chat", dialect=dialect)
+
+    weighted, plain = render(0, 1), render(None, None)
+    assert (weighted.ids, weighted.message_indices) == (plain.ids, plain.message_indices)
+    assert sampled_ids(weighted, 1) == []
+    assert sampled_ids(weighted, 3) == sampled_ids(plain, 1) == encode("A" + EOS)
