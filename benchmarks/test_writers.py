@@ -14,7 +14,7 @@ from dsv4_stream.messages import MessageWriter
 from dsv4_stream.responses import ResponseWriter
 
 WRITERS = {
-    "Chat": lambda: ChunkWriter(recipe.MODEL),
+    "Chat": lambda: ChunkWriter(recipe.MODEL, whole_calls=False),
     "Messages": lambda: MessageWriter(recipe.MODEL, thinking=True, whole_calls=False),
     "Responses": lambda: ResponseWriter(recipe.MODEL, whole_calls=False),
 }

@@ -5,10 +5,12 @@ from dsv4_stream.errors import FormatError, PromptError
 from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
+    EndReason,
     Event,
     Fault,
     FaultKind,
     Finish,
+    FinishReason,
     ParameterDelta,
     ParameterEnd,
     ParameterStart,
@@ -18,13 +20,19 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
+from dsv4_stream.faults import Effect
+from dsv4_stream.format.dialects import DialectName, ThinkingMode
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary
-from dsv4_stream.parsing.limits import Limits
-from dsv4_stream.parsing.message import collect, parse_message_from_completion_text
+from dsv4_stream.parsing.message import (
+    AssistantMessage,
+    collect,
+    parse_message_from_completion_text,
+)
+from dsv4_stream.parsing.options import Limits, ParserOptions
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.sources import aiter_events, iter_events
-from dsv4_stream.parsing.spans import Span
+from dsv4_stream.parsing.spans import Span, SpanKind
 from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.encode import encode_messages, encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
@@ -34,16 +42,22 @@ __version__ = "0.2.0"
 __all__ = [
     "COMPILED",
     "AnyEvent",
+    "AssistantMessage",
     "ContentDelta",
+    "DialectName",
+    "Effect",
+    "EndReason",
     "Event",
     "Fault",
     "FaultKind",
     "Finish",
+    "FinishReason",
     "FormatError",
     "Limits",
     "ParameterDelta",
     "ParameterEnd",
     "ParameterStart",
+    "ParserOptions",
     "PromptError",
     "PromptTokenizer",
     "ReasoningDelta",
@@ -51,8 +65,10 @@ __all__ = [
     "RenderedPrompt",
     "Segment",
     "Span",
+    "SpanKind",
     "State",
     "StreamParser",
+    "ThinkingMode",
     "ToolCallAbort",
     "ToolCallEnd",
     "ToolCallStart",

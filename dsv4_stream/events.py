@@ -13,6 +13,9 @@ from dsv4_stream.faults import Effect, describe
 from dsv4_stream.faults import FaultKind as FaultKind
 
 FinishReason = Literal["stop", "tool_calls", "length"]
+"""Why a turn ended, as `Finish` says it."""
+EndReason = Literal["stop", "length"]
+"""Why a completion ended, as an engine says it: the model stopped, or it was cut off."""
 
 
 @mypyc_attr(acyclic=True)

@@ -6,7 +6,7 @@ import atheris
 
 with atheris.instrument_imports(include=["dsv4_stream"]):
     from fragments import FRAGMENTS
-    from laws import check_events, check_no_other_call, check_nothing_is_lost
+    from laws import check_events, check_nothing_is_lost
     from support import TOOLS, merged, run
 
     from dsv4_stream import FormatError
@@ -37,7 +37,7 @@ def check(data):
     assert merged(run(chunks, mode, ending, tools=tools)) == merged(events), text
     assert strictly(chunks, mode) == strictly(text, mode), text
     shortened = run(text[: len(text) * cut // 256], mode, "length", tools=tools)
-    check_no_other_call(shortened, events)
+    check_events(shortened)
 
 
 if __name__ == "__main__":

@@ -32,25 +32,41 @@ LETTERS = {
     Fault: "",
     Finish: ".",
 }
-ORDER = re.compile(r"r*R?(c|\((\[v*\])*(\[v*)?!)*(\((\[v*\])*(\)|(\[v*)?!))*\.")
+ORDER = re.compile(r"r*R?[c(\[v\]!]*\)*\.")
+ONE_CALL = re.compile(r"\((\[v*\])*(\)|(\[v*)?!)")
 
 
 def refuse_constant(name):
     raise AssertionError(f"{name} is not JSON")
 
 
+def spelt(events):
+    return "".join(LETTERS[type(event)] for event in events)
+
+
 def check_events(events):
     """Events come in the documented order, and calls are whole and safe."""
-    assert ORDER.fullmatch("".join(LETTERS[type(event)] for event in events))
+    assert ORDER.fullmatch(spelt(events))
+    assert all(e.text for e in events if isinstance(e, (ReasoningDelta, ContentDelta)))
     starts = [event.index for event in events if isinstance(event, ToolCallStart)]
     assert starts == list(range(len(starts)))
+    ends = [event.index for event in events if isinstance(event, ToolCallEnd)]
+    assert ends == sorted(ends)
+    of_calls = [event for event in events if LETTERS[type(event)] in set("([v])!")]
+    building = [event.index for event in of_calls if LETTERS[type(event)] in "([v]"]
+    assert building == sorted(building)
+    for index in starts:
+        check_call([event for event in of_calls if event.index == index])
+    if ends:
+        first = events.index(next(e for e in of_calls if e.index == ends[0]))
+        assert "c" not in spelt(events[first:])
+
+
+def check_call(events):
+    assert ONE_CALL.fullmatch(spelt(events))
     members, streamed = [], None
     for event in events:
         match event:
-            case ReasoningDelta(text) | ContentDelta(text):
-                assert text
-            case ToolCallStart():
-                members = []
             case ParameterStart(_, _, is_string):
                 streamed = "" if is_string else None
             case ParameterDelta(_, text):
@@ -60,7 +76,7 @@ def check_events(events):
                 assert streamed is None or json.loads(value) == streamed
                 members.append(f"{json.dumps(name, ensure_ascii=False)}: {value}")
             case ToolCallEnd(_, name, arguments):
-                assert name
+                assert name == events[0].name != ""
                 assert arguments == "{" + ", ".join(members) + "}"
                 assert len(json.loads(arguments, parse_constant=refuse_constant)) == len(members)
 
@@ -79,11 +95,9 @@ def check_nothing_is_lost(text, events):
     reported = []
     for event in events:
         match event:
-            case Fault(kind, offset, dropped):
+            case Fault(_, offset, dropped):
                 reported.append(dropped)
-                # These two quote a member of a JSON object, which has no place of its own.
-                if kind not in ("wrapped-arguments", "duplicate-param"):
-                    assert text[offset : offset + len(dropped)] == dropped
+                assert text[offset : offset + len(dropped)] == dropped
             case ReasoningDelta(shown) | ContentDelta(shown):
                 reported.append(shown)
             case ToolCallEnd(_, name, arguments):

@@ -126,6 +126,12 @@ def outcome(events):
     }
 
 
+def is_expected(given, case):
+    """Whether a fault vector allows this outcome."""
+    no_call = {**case["expect"], "tool_calls": [], "finish_reason": "stop"}
+    return given == case["expect"] or (case.get("may_drop") and given == no_call)
+
+
 def fault_kinds(events):
     return [event.kind.value for event in events if isinstance(event, Fault)]
 

@@ -50,10 +50,10 @@ SIGNATURES = {
         "StreamParser.feed": "self, text",
         "StreamParser.feed_bytes": "self, data",
         "StreamParser.feed_ids": "self, ids",
-        "StreamParser.finish": "self, reason='stop'",
+        "StreamParser.finish": "self, reason=None",
         "StreamParser.fork": "self",
         "StreamParser.spans": "self",
-        **dict.fromkeys(["iter_events", "aiter_events"], "parser, chunks, reason='stop'"),
+        **dict.fromkeys(["iter_events", "aiter_events"], "parser, chunks, reason=None"),
         "encode_messages": ENCODE,
         "encode_segments": ENCODE,
         "PromptTokenizer": "tokenizer, *, cache_bytes=64 << 20",
@@ -67,7 +67,7 @@ SIGNATURES = {
         "RequestError": "place, problem",
         **methods("ChatRequest", REQUEST),
         "ChunkWriter": "model, *, id=None, created=None, reasoning_key='reasoning_content', "
-        "whole_calls=False",
+        "whole_calls=True",
         **methods("ChunkWriter", WRITER),
     },
     "messages": {

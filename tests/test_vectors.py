@@ -7,11 +7,14 @@ import os
 from pathlib import Path
 
 import pytest
+from laws import check_events
+from real_tokenizer import encode
 from support import (
     calls_of,
     canitoolcall_fixtures,
     case_id,
     fault_kinds,
+    is_expected,
     merged,
     outcome,
     run,
@@ -20,6 +23,7 @@ from support import (
 )
 
 from dsv4_stream import (
+    FaultKind,
     StreamParser,
     collect,
     encode_messages,
@@ -86,13 +90,23 @@ def test_default_mode_agrees_with_strict_on_good_output(case):
 def test_fault(case):
     options = {"dialect": case["dialect"], "tools": case["tools"], "finish": case["finish"]}
     whole = run(case["text"], case["thinking_mode"], **options)
-    assert outcome(whole) == case["expect"]
+    assert is_expected(outcome(whole), case)
+    check_events(whole)
     for chunks in splits(case["text"]):
         assert merged(run(chunks, case["thinking_mode"], **options)) == merged(whole)
     # The first is a quotation, so no fault; the second is cut inside the name, so truncated.
-    is_named_otherwise = case["id"] in ("think-tags-4", "runaway-name-3")
-    if not case["kind"].startswith("keep-") and not is_named_otherwise:
-        assert case["kind"] in fault_kinds(whole)
+    if "keep-" in case["id"] or case["id"] in ("think-tags-4", "runaway-name-3"):
+        return
+    is_named = case["kind"] in list(FaultKind)
+    assert case["kind"] in fault_kinds(whole) if is_named else fault_kinds(whole)
+
+
+@pytest.mark.parametrize("case", vectors("faults"), ids=case_id)
+def test_fault_from_ids(case, vocabulary):
+    options = {"dialect": case["dialect"], "tools": case["tools"], "vocabulary": vocabulary}
+    parser = StreamParser(case["thinking_mode"], **options)
+    events = parser.feed_ids(encode(case["text"])) + parser.finish(case["finish"])
+    assert is_expected(outcome(events), case)
 
 
 def test_all_fixtures_are_found():

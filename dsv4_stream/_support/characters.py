@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Final, final
 
+from dsv4_stream._support.builds import COMPILED
 from dsv4_stream._support.mypyc import mypyc_attr
 
 SECOND_CODES: Final = 64  # how many second characters `Pairs` tells apart
@@ -22,6 +23,9 @@ class Characters:
 
     def may_be_at(self, text: str, index: int) -> bool:
         return self._low_bytes[ord(text[index]) & 255] != 0
+
+    def is_in(self, text: str) -> bool:
+        return (not COMPILED or self.may_be_in(text)) and not self.all.isdisjoint(text)
 
     def may_be_in(self, text: str) -> bool:
         """Never wrongly false. This loop beats the methods of `str` only if it is `COMPILED`."""

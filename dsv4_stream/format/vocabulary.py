@@ -24,7 +24,8 @@ class TokenTable:
         self.tokens = tokens
         self.control_ids = control_ids
         self.ids_of_controls = {tokens[token_id]: token_id for token_id in control_ids}
-        # None where decoding takes more than a look-up: control tokens, parts of characters.
+        # None where reading takes more than a look-up: control tokens, what may help to spell one,
+        # and parts of characters.
         self.texts = [
             None if token_id in control_ids else _whole_text(tokens.get(token_id))
             for token_id in range(max(tokens, default=-1) + 1)
@@ -129,6 +130,7 @@ def _read_and_keep(path: str) -> Vocabulary:
 
 def _whole_text(token: bytes | None) -> str | None:
     try:
-        return None if token is None else token.decode()
+        text = None if token is None else token.decode()
     except UnicodeDecodeError:
         return None
+    return None if text is None or "｜" in text or "think>" in text else text

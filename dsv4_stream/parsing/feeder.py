@@ -1,9 +1,9 @@
-"""Text through the lexer and the machine, and past both where that changes nothing."""
+"""Text through the machine, and past it where that changes nothing."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, Final, Literal
+from typing import Any, Final
 
 from dsv4_stream._support.builds import COMPILED
 from dsv4_stream._support.characters import Characters
@@ -13,37 +13,45 @@ from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
     Fault,
+    FaultKind,
     Finish,
     ParameterDelta,
     ReasoningDelta,
     ReasoningEnd,
 )
-from dsv4_stream.format.segments import Segment
-from dsv4_stream.parsing.lexing.lexer import Lexer
-from dsv4_stream.parsing.lexing.tracks import START
-from dsv4_stream.parsing.machine import loop
+from dsv4_stream.format.dialects import DSML, THINK_END
+from dsv4_stream.parsing import typed
+from dsv4_stream.parsing.lexing.lexer import start_of_bracket
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.machine import in_block, in_prose, settling, table
 from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.recovery.findings import Ending
 from dsv4_stream.parsing.spans import SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
 
-# Where plain text goes, in an order that is relied on. For the last four
-# the machine would only wrap it in a delta.
-_CAREFULLY: Final = 0  # through every check: the turn is over, or has a limit
-_TO_MACHINE: Final = 1
-_TO_REASONING: Final = 2
-_TO_CONTENT: Final = 3
-_TO_STOPS: Final = 4  # content, past the stop strings
-_TO_VALUE: Final = 5
-_FLOWS: Final = dict.fromkeys(State, _TO_MACHINE) | {
-    State.EOS: _CAREFULLY,
-    State.THINKING: _TO_REASONING,
-    State.CONTENT: _TO_CONTENT,
-    State.PARAMETER: _TO_VALUE,
+# What a plain token is, where the machine would do no more than wrap it in a delta or keep it.
+# Prose comes last, which `feed` relies on.
+_FOR_THE_MACHINE: Final = 0
+_PART_OF_A_TAG: Final = 1
+_PART_OF_A_VALUE: Final = 2
+_CONTENT_WITH_STOPS: Final = 3
+_CONTENT: Final = 4
+_REASONING: Final = 5
+_SHORTCUTS: Final = dict.fromkeys(State, _FOR_THE_MACHINE) | {
+    State.THINKING: _REASONING,
+    State.CONTENT: _CONTENT,
+    State.TOOL_CALLS: _PART_OF_A_TAG,
+    State.INVOKE: _PART_OF_A_TAG,
+    State.PARAMETER: _PART_OF_A_VALUE,
 }
 
-# What may begin a tag, a line or a span of code.
-_EVENTFUL: Final = Characters("<｜\r\n`")
+_EVENTFUL: Final = Characters("<｜\r\n`")  # what may begin a tag, a line or a span of code
+_BAR: Final = Characters("｜")
+_TAG_END: Final = Characters(">")
+_CLOSER_START: Final = "</" + DSML
+_EOS: Final = State.EOS
+_IN_A_BLOCK: Final = (State.TOOL_CALLS, State.INVOKE, State.PARAMETER)
 _new: Final[Callable[[type], Any]] = object.__new__
 
 
@@ -51,166 +59,163 @@ _new: Final[Callable[[type], Any]] = object.__new__
 class Feeder:
     """The part of `StreamParser` that reads text."""
 
-    def _begin(
-        self, turn: Turn, lexer: Lexer, stop_filter: StopFilter | None, limit: int | None
-    ) -> None:
+    def _begin(self, turn: Turn, stop_filter: StopFilter | None, limit: int | None) -> None:
         self._turn = turn
-        self._lexer = lexer
+        self._lexer = turn.lexer
         self._stop_filter = stop_filter
         self._limit = limit
         self._recorder: SpanRecorder | None = None
-        self._flow = _CAREFULLY
-        self._is_calm = False  # text flows, nothing is held, and the line is under way
-        self._was_cut = False
+        self._shortcut = _FOR_THE_MACHINE
+        self._has_masked = False  # see `typed`
         self._is_finished = False
         self._ids_fed = 0
         self._reasoning_ids = 0  # how many had been fed when the reasoning was last open
 
     def feed(self, text: str) -> list[AnyEvent]:
-        """The events that `text` settles."""
-        flow, lexer = self._flow, self._lexer
-        if (
-            self._is_calm
-            and text
-            and (
+        """Read the next piece of the turn, cut anywhere.
+
+        Returns:
+            The events that `text` settles, which may be none.
+
+        Raises:
+            FormatError: In strict mode, at the first fault.
+            RuntimeError: After `finish`.
+        """
+        shortcut, lexer = self._shortcut, self._lexer
+        if shortcut >= _CONTENT_WITH_STOPS:
+            if text and (
                 not _EVENTFUL.may_be_in(text)
                 if COMPILED
                 else "<" not in text and "｜" not in text and "`" not in text and text.isprintable()
-            )
-        ):
-            lexer.offset += len(text)  # nearly every token: the lexer would only hand it back
-            lexer.last_text = text
-        elif flow == _CAREFULLY:
-            return self._feed_through_machine(text)
-        else:
-            text = lexer.feed(text)
-            if lexer.has_listed:
-                return self._run(text)
-            if not text:
-                self._is_calm = False
+            ):
+                lexer.received += len(text)
+                self._turn.prose.last_text = text
+                if shortcut == _CONTENT_WITH_STOPS:
+                    return self._sift(text)
+                if COMPILED:
+                    return [ReasoningDelta(text) if shortcut == _REASONING else ContentDelta(text)]
+                # In Python, the call of `__init__` would take a tenth of the time.
+                delta = _new(ReasoningDelta if shortcut == _REASONING else ContentDelta)
+                delta.text = text
+                return [delta]
+        elif shortcut == _PART_OF_A_TAG:
+            is_inside = not _TAG_END.may_be_in(text) if COMPILED else ">" not in text
+            if is_inside and len(lexer.text) + len(text) <= self._longest_wait():
+                lexer.received += len(text)
+                lexer.text += text
                 return []
-            if flow == _TO_MACHINE:
-                return self._run(text)
-            if flow == _TO_VALUE:
-                self._is_calm = lexer.step is START
-            else:
-                line = self._turn.prose.line
-                line.see(text)
-                self._is_calm = lexer.step is START and line.is_under_way()
-        if flow > _TO_CONTENT:
-            if flow == _TO_STOPS:
-                return self._sift(text)
-            turn = self._turn
-            turn.tape.lexemes.append(text)
-            turn.tape.cursor += 1
-            return [ParameterDelta(turn.call.index, text)]
-        if COMPILED:
-            return [ReasoningDelta(text) if flow == _TO_REASONING else ContentDelta(text)]
-        # In Python, the call of `__init__` would take a tenth of the time.
-        delta = _new(ReasoningDelta if flow == _TO_REASONING else ContentDelta)
-        delta.text = text
-        return [delta]
+        elif shortcut == _PART_OF_A_VALUE and (
+            not _BAR.may_be_in(text) if COMPILED else "｜" not in text
+        ):
+            return self._pass_value(text)
+        return self._feed_machine(text)
+
+    def _longest_wait(self) -> int:
+        is_closer = self._turn.call.key != ""
+        return (
+            len(self._lexer.spelling.parameter_end.text) - 1 if is_closer else self._lexer.max_tag
+        )
+
+    def _pass_value(self, text: str) -> list[AnyEvent]:
+        """With no bar in sight, only a last `<` or `</` can be the start of the closer."""
+        lexer, turn = self._lexer, self._turn
+        lexer.received += len(text)
+        if lexer.text:
+            text, lexer.text = lexer.text + text, ""
+        end = start_of_bracket(text, 0, len(text))
+        if end < len(text):
+            text, lexer.text = text[:end], text[end:]
+        if not text:
+            return []
+        turn.value.add(text)
+        call = turn.call
+        return [ParameterDelta(call.index, text)] if call.is_string or turn.streams_json else []
 
     def _sift(self, text: str) -> list[AnyEvent]:
         stop_filter = self._stop_filter
         assert stop_filter is not None
         text = stop_filter.sift(text)
         if stop_filter.found is not None:
-            self._turn.state, self._flow, self._is_calm = State.EOS, _CAREFULLY, False
+            self._turn.state, self._shortcut = _EOS, _FOR_THE_MACHINE
         return [ContentDelta(text)] if text else []
 
-    def _feed_through_machine(self, text: str) -> list[AnyEvent]:
+    def _feed_machine(self, text: str) -> list[AnyEvent]:
         if self._is_finished:
             raise RuntimeError("this parser has finished; make a new one for the next turn")
-        if self.ignores_input():
+        if self._turn.state is _EOS and self.ignores_input():
             return []
-        lexer, limit = self._lexer, self._limit
-        if limit is None or lexer.offset + len(text) <= limit:
-            return self._run(lexer.feed(text))
-        events = self._run(lexer.feed(text[: max(0, limit - lexer.offset)]))
-        return events + self._end_input("length")
+        limit = self._limit
+        if limit is None or self._lexer.received + len(text) <= limit:
+            return self._run(text, None)
+        return self._run(text[: max(0, limit - self._lexer.received)], "length")
 
-    def _end_input(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
-        if self.ignores_input():
-            return []
-        if reason == "stop" or (reason is None and self._lexer.looks_finished()):
-            self._lexer.stop()
-        else:
-            self._was_cut = not self._turn.is_over()
-            self._lexer.cut()
-        return self._run("")
-
-    def _finish(self) -> Finish:
-        self._close()
-        stop = self._found_stop()
-        if stop is not None:
-            return Finish("stop", stop)
-        if self._was_cut:
-            return Finish("length")
-        return Finish("tool_calls" if self._turn.blocks.calls_ended else "stop")
-
-    def _read_prefill(self, prefill: list[Segment]) -> None:
-        """Its text is not emitted, and its calls are left for the first `feed`."""
-        turn, lexer = self._turn, self._lexer
-        turn.prefill_length = sum([len(segment.text) for segment in prefill])
-        for segment in prefill:
-            lexer.reads_control_tags = segment.is_control
-            loop.run(turn, lexer.feed(segment.text))
-        lexer.reads_control_tags = True
-        turn.output.end_run()
-        events = turn.output.take()
-        turn.output.events = [e for e in events if not isinstance(e, (Fault, ReasoningEnd))]
-
-    def _run(self, text: str) -> list[AnyEvent]:
-        """Run the machine over what the lexer has listed, and then over `text`."""
+    def _run(self, text: str, ending: Ending | None) -> list[AnyEvent]:
+        """Run the machine over `text`, and then end the input if there is an `ending`."""
         turn = self._turn
-        self._lexer.has_listed = False
         if self._ids_fed and turn.is_reasoning():
             self._reasoning_ids = self._ids_fed
         try:
-            loop.run(turn, text)
+            table.run(turn, text)
+            if ending is not None and turn.state is not _EOS:
+                turn.state = _end_input(turn, ending)
         except FormatError:
             # Split otherwise, the text would have ended at a stop string before the fault.
-            events = self._filter(turn.output.take())
+            events = self._take_events()
             if self._found_stop() is None:
                 self._close()
                 raise
         else:
-            events = turn.output.take()
-            if self._stop_filter is not None or self._recorder is not None:
-                events = self._filter(events)
-        self._is_calm = False
-        self._flow = self._find_flow()
+            events = self._take_events()
+        self._shortcut = self._find_shortcut()
         return events
 
-    def _filter(self, events: list[Any]) -> list[Any]:
+    def _take_events(self) -> list[Any]:
         turn = self._turn
+        events, turn.events = turn.events, []
+        if self._has_masked:
+            events = [typed.unmask(event) for event in events]
         if self._stop_filter is not None:
-            events = self._stop_filter.apply(events, turn.is_over())
+            events = self._stop_filter.apply(events, turn.state is _EOS)
             if self._stop_filter.found is not None:
-                turn.state = State.EOS
+                turn.state = _EOS
         return events if self._recorder is None else self._recorder.take_marks(events)
 
-    def _find_flow(self) -> int:
+    def _find_shortcut(self) -> int:
+        turn, begun = self._turn, self._lexer.text
+        shortcut = _SHORTCUTS[turn.state] if self._limit is None else _FOR_THE_MACHINE
+        if shortcut == _PART_OF_A_VALUE and len(begun) > 0 and "｜" in begun:
+            return _PART_OF_A_TAG if begun.startswith(_CLOSER_START) else _FOR_THE_MACHINE
+        if shortcut < _CONTENT_WITH_STOPS:
+            return shortcut
+        if begun or turn.takes_marks or not turn.prose.line.is_under_way():
+            return _FOR_THE_MACHINE
+        has_stops = shortcut == _CONTENT and self._stop_filter is not None
+        return _CONTENT_WITH_STOPS if has_stops else shortcut
+
+    def _end_reasoning(self) -> list[AnyEvent]:
+        turn, lexer = self._turn, self._lexer
+        _read_to_the_end(turn)
+        if turn.state is State.DRAFT:
+            settling.let_go(turn)
+        lexer.received += len(THINK_END)
+        turn.state = in_prose.end_reasoning(turn, Tag(Kind.THINK_END, THINK_END))
+        self._shortcut = _FOR_THE_MACHINE
+        return self._take_events()
+
+    def _read_prefill(self, text: str) -> None:
+        """Its text is not emitted, and its calls are left for the first `feed`."""
         turn = self._turn
-        flow = _FLOWS[turn.state] if self._limit is None else _CAREFULLY
-        if flow == _TO_VALUE:
-            value = turn.value
-            if not value.streams or value.held_from >= 0 or turn.draft is not None:
-                return _TO_MACHINE
-            self._is_calm = self._lexer.step is START
-        elif flow > _TO_MACHINE:
-            is_watched = (
-                turn.strict or self._recorder is not None or turn.output.dropping is not None
-            )
-            if is_watched or turn.prose.is_empty or turn.tape.end < turn.prefill_length:
-                return _TO_MACHINE
-            self._is_calm = self._lexer.step is START and turn.prose.line.is_under_way()
-        return _TO_STOPS if flow == _TO_CONTENT and self._stop_filter is not None else flow
+        turn.prefill_length = len(text)
+        table.run(turn, text)
+        turn.events = [e for e in turn.events if not isinstance(e, (Fault, ReasoningEnd))]
+
+    def _finish(self) -> Finish:
+        self._close()
+        stop = self._found_stop()
+        return Finish(settling.finish_reason(self._turn)) if stop is None else Finish("stop", stop)
 
     def _close(self) -> None:
-        self._is_finished = True
-        self._flow, self._is_calm = _CAREFULLY, False
+        self._is_finished, self._shortcut = True, _FOR_THE_MACHINE
 
     def _found_stop(self) -> str | None:
         return None if self._stop_filter is None else self._stop_filter.found
@@ -219,13 +224,31 @@ class Feeder:
         """Internal. A grammar holds the answer to JSON, so any tag in it is part of a string."""
         self._turn.prose.is_json = True
 
-    def stop_finds_call(self) -> bool:
-        """Internal. Stop, and say whether a call is whole, even one that this makes text."""
-        with_draft = self._turn.blocks  # a draft that is withdrawn leaves its count in these
-        self._end_input("stop")
-        return with_draft.calls_ended + self._turn.blocks.calls_ended > 0
-
     def ignores_input(self) -> bool:
         """Internal. In strict mode, text after EOS is an error; after a stop string it is not."""
         turn = self._turn
-        return turn.state is State.EOS and (not turn.strict or self._found_stop() is not None)
+        return turn.state is _EOS and (not turn.is_strict or self._found_stop() is not None)
+
+
+def _read_to_the_end(turn: Turn) -> None:
+    turn.lexer.is_last = True
+    table.run(turn, "")
+    turn.lexer.is_last = False
+
+
+def _end_input(turn: Turn, ending: Ending) -> State:
+    lexer = turn.lexer
+    if lexer.text:
+        _read_to_the_end(turn)
+    if turn.state in _IN_A_BLOCK:
+        if turn.is_strict:
+            raise FormatError(FaultKind.TRUNCATED, lexer.offset(), lexer.text)
+        if turn.state is State.PARAMETER:
+            in_block.take_value(turn)
+        turn.is_well_formed = False
+    elif turn.is_strict and turn.state is not State.AFTER_CALLS and not turn.prose.is_reasoning:
+        raise FormatError(FaultKind.TRUNCATED, lexer.offset(), "")
+    if lexer.text:
+        turn.held.add(lexer.read_all())
+        lexer.forget_what_was_read()
+    return settling.end_turn(turn, ending)

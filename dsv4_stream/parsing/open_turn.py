@@ -19,6 +19,7 @@ from dsv4_stream.format.dialects import (
 )
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import TokenTable, Vocabulary
+from dsv4_stream.parsing import typed
 
 _THINK_TAGS = (THINK, THINK_END)
 _TASK_TOKENS = tuple(TASKS.values())
@@ -43,6 +44,20 @@ def find_open_turn(
         raise ValueError("a prompt of token ids needs vocabulary=Vocabulary...")
     segments, undecoded = _decode(items, vocabulary.table)
     return (*_last_turn(segments), undecoded)
+
+
+def read_prefill(
+    prompt: str | Iterable[Any], vocabulary: Vocabulary | None
+) -> tuple[ThinkingMode, str, bytes]:
+    """`find_open_turn`, with the part that is written as the machine is to read it."""
+    given = prompt if isinstance(prompt, str) else as_list(prompt)
+    thinking_mode, segments, undecoded = find_open_turn(given, vocabulary)
+    # A client's prefix may begin a call, though its segments hold no control token.
+    is_ids = isinstance(given, list) and bool(given) and not isinstance(given[0], (tuple, list))
+    texts = [
+        text if is_control else typed.mask(text, "", not is_ids) for text, is_control in segments
+    ]
+    return thinking_mode, "".join(texts), undecoded
 
 
 def _from_last(items: list[Any], header: object) -> list[Any]:

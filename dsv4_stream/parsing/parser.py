@@ -4,28 +4,39 @@ from __future__ import annotations
 
 import codecs
 from collections.abc import Iterable, Sequence
-from typing import Any, Final, Literal, SupportsIndex, final
+from typing import TYPE_CHECKING, Any, Final, SupportsIndex, final
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream._support.mypyc import mypyc_attr
-from dsv4_stream.events import AnyEvent
-from dsv4_stream.format.dialects import EOS, THINKING_MODES, DialectName, ThinkingMode, find_dialect
+from dsv4_stream.events import AnyEvent, EndReason, Fault, FaultKind, ToolCallEnd
+from dsv4_stream.format.dialects import (
+    EOS,
+    THINK_END,
+    THINKING_MODES,
+    DialectName,
+    ThinkingMode,
+    find_dialect,
+)
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary
+from dsv4_stream.parsing import typed
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.feeder import Feeder
 from dsv4_stream.parsing.lexing.lexer import Lexer
-from dsv4_stream.parsing.limits import Limits
+from dsv4_stream.parsing.lexing.tags import SPELLINGS
 from dsv4_stream.parsing.machine import signals
-from dsv4_stream.parsing.machine.parts import Prose
-from dsv4_stream.parsing.machine.tape import Tape
-from dsv4_stream.parsing.machine.turn import Options, Turn
-from dsv4_stream.parsing.open_turn import find_open_turn
-from dsv4_stream.parsing.output import Output
+from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.open_turn import read_prefill
+from dsv4_stream.parsing.options import Limits, ParserOptions
+from dsv4_stream.parsing.prose import Line, Prose
+from dsv4_stream.parsing.rules import Rules
 from dsv4_stream.parsing.spans import Span, SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter, Stops
 from dsv4_stream.parsing.tokens import Tokens
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 _DEFAULT_LIMITS: Final = Limits()
 _EOS: Final = State.EOS
@@ -36,15 +47,26 @@ _EOS: Final = State.EOS
 class StreamParser(Feeder):
     """Turns one assistant turn, fed in any pieces, into events.
 
-    `thinking_mode` is `"thinking"` if the prompt ends in `<think>`, else `"chat"`.
-    `tools` is the request's tool list, which lets more faults be repaired. With
-    `strict`, the first fault raises `FormatError` instead. `stop` strings end the
-    turn when the content spells one. `vocabulary` is needed for `feed_ids`, and
-    `record_spans` for `spans`. Calls beyond `max_calls` are dropped. With
-    `stream_json`, values that are not strings also come as deltas, for display.
+    A parser is for one thread at a time. Unless it is strict, no output of a model makes it raise.
 
-    Between two tokens: `done` says to stop sampling, `in_reasoning` that the
-    reasoning is still open, and `in_markup` that the next token is a call's syntax.
+    Args:
+        thinking_mode: `"thinking"` if the prompt ends in `<think>`, else `"chat"`.
+        dialect: The model's generation. The tags of another are read too, as a fault.
+        tools: The request's tool list, in the shape of any protocol. Repairs are checked against
+            it. With `[]` nothing is a call; `None` means that the tools are unknown.
+        strict: Accept only what DeepSeek's reference accepts, and raise `FormatError` at the first
+            fault. It ignores `tools`.
+        stop: Strings that end the turn when the content spells one.
+        vocabulary: The model's tokens, for `feed_ids`.
+        limits: Bounds on a tag, on JSON nesting and on the turn.
+        max_calls: Calls beyond this number are dropped.
+        allowed_tools: The names that may be called. A call to any other is dropped.
+        record_spans: Keep what `spans` and `span_of` need.
+        stream_json: Give values that are not strings as deltas too, for display.
+
+    Raises:
+        ValueError: For an unknown mode or dialect, or an empty stop string.
+        TypeError: If `tools` is no list.
     """
 
     def __init__(
@@ -58,40 +80,50 @@ class StreamParser(Feeder):
         vocabulary: Vocabulary | None = None,
         limits: Limits = _DEFAULT_LIMITS,
         max_calls: int | None = None,
+        allowed_tools: Iterable[str] | None = None,
         record_spans: bool = False,
         stream_json: bool = False,
     ) -> None:
         if thinking_mode not in THINKING_MODES:
             raise ValueError(f'thinking_mode must be "thinking" or "chat", not {thinking_mode!r}')
-        found = find_dialect(dialect)
-        toolbox = None if tools is None or strict else Toolbox(tools, found.namespaces)
-        options = Options(found, toolbox, strict, limits.depth, max_calls, stream_json)
-        section = State.THINKING if thinking_mode == "thinking" else State.CONTENT
-        turn = Turn(options, Tape(), Output(strict, record_spans), Prose(section))
-        stops = ([stop] if isinstance(stop, str) else list(stop)) if stop else None
-        stop_filter = StopFilter(Stops(stops)) if stops else None
-        self._begin(turn, Lexer(turn.tape.lexemes, limits.tag, strict), stop_filter, limits.turn)
+        spelling = SPELLINGS.get(dialect) or SPELLINGS[find_dialect(dialect).name]
+        toolbox = None if tools is None or strict else Toolbox(tools, spelling.has_namespaces)
+        allowed = None if allowed_tools is None else frozenset(_listed(allowed_tools))
+        rules = Rules(spelling, toolbox, allowed, max_calls, limits.tag, limits.depth)
+        prose = Prose(thinking_mode == "thinking", Line())
+        turn = Turn(rules, Lexer(spelling, rules.max_tag), prose)
+        turn.is_strict, turn.streams_json, turn.takes_marks = strict, stream_json, record_spans
+        stops = _listed(stop) if stop else None
+        self._begin(turn, StopFilter(Stops(stops)) if stops else None, limits.turn)
         self._recorder = SpanRecorder() if record_spans else None
         self._tokens = None if vocabulary is None else Tokens(vocabulary.table)
         self._undecoded = b""
 
     @staticmethod
     def after(
-        prompt: str | Iterable[Segment] | Iterable[SupportsIndex], **options: Any
+        prompt: str | Iterable[Segment] | Iterable[SupportsIndex], **options: Unpack[ParserOptions]
     ) -> StreamParser:
-        """A parser that goes on where `prompt` leaves off: text, segments or token ids.
+        """Make a parser that goes on where a prompt leaves off, in the mode that it sets.
 
-        Options are the constructor's; ids need `vocabulary`. Prefilled text is not
-        emitted. Prefilled calls are, by the first `feed`.
+        Text that the prompt prefills is not emitted. Prefilled calls are, from the first `feed` on.
+
+        Args:
+            prompt: Text, segments or token ids.
+            **options: Those of `StreamParser`.
+
+        Raises:
+            ValueError: If the prompt is ids, and there is no `vocabulary`.
         """
-        thinking_mode, prefill, undecoded = find_open_turn(prompt, options.get("vocabulary"))
+        thinking_mode, prefill, undecoded = read_prefill(prompt, options.get("vocabulary"))
         parser: StreamParser = StreamParser(thinking_mode, **options)
+        parser._has_masked = typed.is_masked(prefill)
         parser._read_prefill(prefill)
         parser._undecoded = undecoded
         return parser
 
     @property
     def state(self) -> State:
+        """Where the parser is in the turn."""
         return self._turn.state
 
     @property
@@ -107,7 +139,7 @@ class StreamParser(Feeder):
     @property
     def in_markup(self) -> bool:
         """The next token continues a tag of a call, or stands between two."""
-        return signals.in_markup(self._turn, self._lexer.held())
+        return signals.in_markup(self._turn)
 
     @property
     def reasoning_tokens(self) -> int:
@@ -124,9 +156,14 @@ class StreamParser(Feeder):
         return self.feed(self._decode(data))
 
     def feed_ids(self, ids: Iterable[SupportsIndex]) -> list[AnyEvent]:
-        """Like `feed`, for a list, tuple or array of ids. Only control ids are think tags or EOS.
+        """Like `feed`, for a list, tuple or array of token ids.
 
-        Whatever follows the end of the turn is ignored, padding too.
+        Only their own ids are think tags, EOS or the DSML marker. Spelt with ordinary tokens,
+        these are text. Whatever follows the end of the turn is ignored, padding too.
+
+        Raises:
+            ValueError: If the parser has no `vocabulary`, or an id is not in it. Then none of
+                `ids` has been read.
         """
         tokens = self._tokens
         if tokens is None:
@@ -134,9 +171,9 @@ class StreamParser(Feeder):
         listed: list[Any] = ids if isinstance(ids, list) else as_list(ids)
         if len(listed) == 1:
             return self._feed_id(tokens, listed[0])
-        counts_each = self._stop_filter is not None or self._recorder is not None
-        if self._is_calm and not (counts_each or self._undecoded):
-            text = tokens.text_without_markup(listed)
+        counts_each = self._stop_filter or self._recorder or self._limit is not None
+        if not (counts_each or self._undecoded or self._turn.state is _EOS):
+            text = tokens.joined_text(listed, self._lexer.text)
             if text:
                 self._ids_fed += len(listed)
                 return self.feed(text)
@@ -146,41 +183,87 @@ class StreamParser(Feeder):
             trial.feed_ids(listed[:known])
             if not trial.done:
                 tokens.bytes_of(listed[known])
-        events = self.feed("")
-        for index in range(known):
+        events = self._feed_id(tokens, listed[0]) if known else self.feed("")
+        for index in range(1, known):
             events += self._feed_id(tokens, listed[index])
         return events
 
-    def finish(self, reason: Literal["stop", "length"] | None = "stop") -> list[AnyEvent]:
-        """The remaining events, ending in `Finish`.
+    def end_reasoning(self) -> list[AnyEvent]:
+        """End the reasoning for the model. Call this in place of feeding a `</think>` you force.
 
-        `reason` is `"stop"` if the model ended the turn, `"length"` for any cut,
-        and `None` if that is unknown.
+        A call that the model was drafting stays reasoning. Had you fed the tag, and the model then
+        stopped, that call would have run.
+
+        Returns:
+            The rest of the reasoning, and `ReasoningEnd`.
+
+        Raises:
+            RuntimeError: If `in_reasoning` is false.
+        """
+        if not self.in_reasoning:
+            raise RuntimeError("the reasoning is not open; ask in_reasoning first")
+        events = self.feed(self._decode(b"", True))
+        if self._tokens is not None:
+            self._count_id(len(THINK_END))
+            self._reasoning_ids = self._ids_fed
+        return events + self._end_reasoning()
+
+    def finish(self, reason: EndReason | None = None) -> list[AnyEvent]:
+        """End the turn. After EOS or a stop string, `reason` is ignored.
+
+        Args:
+            reason: `"stop"` if the model ended the turn, and `"length"` if it was cut off, for
+                whatever cause. With none, no open call is completed, and a turn that has one ends
+                as `"length"`.
+
+        Returns:
+            The remaining events, ending in `Finish`.
+
+        Raises:
+            FormatError: In strict mode, if the turn is not whole.
+            RuntimeError: If the parser has finished already.
         """
         if reason not in ("stop", "length", None):
             raise ValueError(f'reason must be "stop", "length" or None, not {reason!r}')
-        events = self.feed(self._decode(b"", True) if self._undecoded else "")
-        events += self._end_input(reason)
+        rest = self._decode(b"", True) if self._undecoded else ""
+        events = self._feed_machine(rest) if rest or self._is_finished else []
+        if not self.ignores_input():
+            events += self._run("", reason or "unknown")
         events.append(self._finish())
         return events
 
     def spans(self) -> list[Span]:
-        """What each id fed belongs to. That of text which is still held back may yet change."""
-        if self._recorder is None:
-            raise ValueError("spans needs a parser made with record_spans=True")
-        settled = self._lexer.offset - len(self._lexer.held())
-        open_marks = signals.open_marks(self._turn, settled, self._lexer.offset)
-        return self._recorder.spans(open_marks, self._found_stop() is not None)
+        """Say what each id fed belongs to. Until the turn ends, that of held text may change.
+
+        Returns:
+            Spans that cover the ids in order, with no gap.
+
+        Raises:
+            ValueError: Without `record_spans`.
+        """
+        return self._recording().spans(
+            signals.open_marks(self._turn), self._found_stop() is not None
+        )
+
+    def span_of(self, fault: Fault) -> Span:
+        """Find the ids that a fault concerns, so that a reward can fall on them.
+
+        Returns:
+            The ids of its text. For something missing, the one id that came in its place.
+
+        Raises:
+            ValueError: Without `record_spans`.
+        """
+        return self._recording().span_of(fault)
 
     def fork(self) -> StreamParser:
-        """An independent parser in the same state. Its cost does not grow with the turn."""
+        """Make an independent parser in the same state. Its cost does not grow with the turn."""
         twin: StreamParser = StreamParser.__new__(StreamParser)
-        twin._turn = turn = self._turn.copy()
-        twin._lexer = self._lexer.copy(turn.tape.lexemes)
-        twin._stop_filter = None if self._stop_filter is None else self._stop_filter.copy()
+        stop_filter = None if self._stop_filter is None else self._stop_filter.copy()
+        twin._begin(self._turn.copy(), stop_filter, self._limit)
         twin._recorder = None if self._recorder is None else self._recorder.copy()
-        twin._limit, twin._flow, twin._is_calm = self._limit, self._flow, self._is_calm
-        twin._was_cut, twin._is_finished = self._was_cut, self._is_finished
+        twin._shortcut, twin._has_masked = self._shortcut, self._has_masked
+        twin._is_finished = self._is_finished
         twin._ids_fed, twin._reasoning_ids = self._ids_fed, self._reasoning_ids
         twin._tokens, twin._undecoded = self._tokens, self._undecoded
         return twin
@@ -191,30 +274,64 @@ class StreamParser(Feeder):
     def __deepcopy__(self, memo: object) -> StreamParser:
         return self.fork()
 
+    def stop_finds_call(self) -> bool:
+        """Internal. Stop, and say whether a call is whole, even in a draft that this makes text."""
+        return any(
+            isinstance(event, ToolCallEnd)
+            or (
+                isinstance(event, Fault)
+                and event.kind is not FaultKind.STRAY_MARKUP
+                and "invoke>" in event.text
+            )
+            for event in self.finish("stop")
+        )
+
+    def place(self) -> signals.Place | None:
+        """Internal. Where the turn stands in its markup, for the guard."""
+        return signals.place(self._turn)
+
+    def _recording(self) -> SpanRecorder:
+        if self._recorder is None:
+            raise ValueError("spans need a parser made with record_spans=True")
+        return self._recorder
+
     def _decode(self, data: bytes | bytearray | memoryview, final: bool = False) -> str:
         pending = self._undecoded + data
         text, used = codecs.utf_8_decode(pending, "replace", final)
         self._undecoded = pending[used:]
         return text
 
-    def _feed_id(self, tokens: Tokens, token_id: object) -> list[AnyEvent]:
-        turn, lexer = self._turn, self._lexer
-        if turn.state is _EOS:
-            return self.feed("")
-        text = None if self._undecoded else tokens.ordinary_text(token_id)
-        is_control = ends_input = False
-        if text is None:
-            if turn.is_over() and not tokens.count_known([token_id]):
-                return []
-            text, is_control = self._decode(tokens.bytes_of(token_id)), tokens.is_control(token_id)
-            # Spelt out, EOS would be data in a value. A strict parser needs it spelt elsewhere.
-            if is_control and (not turn.strict or turn.state is State.PARAMETER):
-                text, ends_input = text.removesuffix(EOS), text.endswith(EOS)
+    def _count_id(self, length: int) -> None:
         self._ids_fed += 1
         if self._recorder is not None:
-            end = lexer.offset + len(text) + (1 if self._undecoded else 0)
-            self._recorder.tokens.recent.append((lexer.offset, end))
-        lexer.reads_control_tags = is_control
-        events = self.feed(text)
-        lexer.reads_control_tags = True
-        return events + self._end_input("stop") if ends_input else events
+            start = self._lexer.received
+            self._recorder.tokens.add((start, start + length + (1 if self._undecoded else 0)))
+
+    def _feed_id(self, tokens: Tokens, token_id: object) -> list[AnyEvent]:
+        turn = self._turn
+        if turn.state is _EOS:
+            return self.feed("")
+        text = None if self._undecoded else tokens.plain_text(token_id, self._lexer.text)
+        if text is not None:
+            self._count_id(len(text))
+            return self.feed(text)
+        if turn.is_over() and not tokens.count_known([token_id]):
+            return []
+        text = self._decode(tokens.bytes_of(token_id))
+        self._count_id(len(text))
+        if not tokens.is_control(token_id):
+            masked = typed.mask(text, self._lexer.text)
+            self._has_masked = self._has_masked or masked != text
+            return self._feed_machine(masked)
+        return self._feed_eos(text) if text.endswith(EOS) else self.feed(text)
+
+    def _feed_eos(self, text: str) -> list[AnyEvent]:
+        """Its id ends the turn anywhere, though its spelling may be data."""
+        if self._turn.is_strict and self._turn.state is not State.PARAMETER:
+            return self.feed(text)
+        events = self.feed(text.removesuffix(EOS))
+        return events if self.ignores_input() else events + self._run("", "stop")
+
+
+def _listed(strings: str | Iterable[str]) -> list[str]:
+    return [strings] if isinstance(strings, str) else list(strings)

@@ -1,19 +1,26 @@
 """Feeding a parser from an iterable."""
 
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Sequence
-from typing import Literal
 
-from dsv4_stream.events import AnyEvent
+from dsv4_stream.events import AnyEvent, EndReason
 from dsv4_stream.parsing.parser import StreamParser
 
 Input = str | bytes | bytearray | int | Sequence[int]
-Reason = Literal["stop", "length"] | None
 
 
 def iter_events(
-    parser: StreamParser, chunks: Iterable[Input], reason: Reason = "stop"
+    parser: StreamParser, chunks: Iterable[Input], reason: EndReason | None = None
 ) -> Iterator[AnyEvent]:
-    """Feed `chunks` (text, bytes, ids or lists of ids), then finish with `reason`."""
+    """Feed a parser until its turn or the source ends, and then finish it.
+
+    Args:
+        parser: A parser that has not finished.
+        chunks: Text, bytes, ids or lists of ids.
+        reason: As for `StreamParser.finish`. Give `"stop"` only if the source cannot be cut off.
+
+    Yields:
+        Each event, the last being `Finish`.
+    """
     for chunk in chunks:
         yield from _feed(parser, chunk)
         if parser.ignores_input():
@@ -22,7 +29,7 @@ def iter_events(
 
 
 async def aiter_events(
-    parser: StreamParser, chunks: AsyncIterable[Input], reason: Reason = "stop"
+    parser: StreamParser, chunks: AsyncIterable[Input], reason: EndReason | None = None
 ) -> AsyncIterator[AnyEvent]:
     """`iter_events` for an asynchronous source."""
     async for chunk in chunks:

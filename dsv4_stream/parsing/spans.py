@@ -10,6 +10,7 @@ from dsv4_stream.events import ContentDelta, Fault
 from dsv4_stream.parsing.ledger import Ledger
 
 SpanKind = Literal["reasoning", "content", "value", "markup", "dropped"]
+"""What a token belongs to. Think tags and EOS are markup."""
 
 
 class Span(NamedTuple):
@@ -39,19 +40,19 @@ class SpanRecorder:
         """The events without the marks among them."""
         for event in events:
             if isinstance(event, Span):
-                self.marks.recent.append(event)
+                self.marks.add(event)
             elif isinstance(event, ContentDelta):
                 self.content_length += len(event.text)
             elif isinstance(event, Fault) and event.effect == "dropped" and event.text:
                 end = event.offset + len(event.text)
-                self.marks.recent.append(Span("dropped", event.offset, end, event.index))
+                self.marks.add(Span("dropped", event.offset, end, event.index))
         return [event for event in events if not isinstance(event, Span)]
 
     def spans(self, open_marks: list[Span], was_stopped: bool) -> list[Span]:
         """`open_marks` are those of a call that is under way."""
         tokens = self.tokens.items()
         starts, ends = [start for start, _ in tokens], [end for _, end in tokens]
-        marks = _without_dropped_values(self.marks.items() + open_marks)
+        marks = self.marks.items() + open_marks
         if was_stopped and tokens:
             marks = _cut_at_stop(marks, self.content_length, ends[-1])
         kinds: list[SpanKind] = ["markup"] * len(tokens)
@@ -68,17 +69,16 @@ class SpanRecorder:
             spans.append(Span(kind, start, start + len(list(run)), index))
         return spans
 
+    def span_of(self, fault: Fault) -> Span:
+        tokens = self.tokens.items()
+        first = bisect_right(tokens, fault.offset, key=lambda token: token[1])
+        last = bisect_left(tokens, fault.offset + len(fault.text), key=lambda token: token[0])
+        first = max(0, min(first, len(tokens) - 1))
+        kind: SpanKind = "dropped" if fault.effect == "dropped" else "markup"
+        return Span(kind, first, min(max(last, first + 1), len(tokens)), fault.index)
+
 
 _RANKS = {"markup": 0, "dropped": 1}
-
-
-def _without_dropped_values(marks: list[Span]) -> list[Span]:
-    kept: list[Span] = []
-    for mark in marks:
-        while mark.kind == "dropped" and kept and mark.start <= kept[-1].start < mark.end:
-            kept.pop()
-        kept.append(mark)
-    return kept
 
 
 def _cut_at_stop(marks: list[Span], content_length: int, end: int) -> list[Span]:

@@ -3,9 +3,12 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, final
+from typing import Any, Final, final
 
+from dsv4_stream._support.characters import Characters
 from dsv4_stream.format.vocabulary import TokenTable
+
+_TAG_END: Final = Characters(">")
 
 
 @final
@@ -19,27 +22,29 @@ class Tokens:
     def __reduce__(self) -> tuple[object, ...]:
         return Tokens, (self._table,)
 
-    def ordinary_text(self, token_id: object) -> str | None:
-        """The text of a token, if it is whole characters and no control token."""
-        if isinstance(token_id, int) and 0 <= token_id < len(self._texts):
-            return self._texts[token_id]
-        return None
+    def plain_text(self, token_id: object, before: str) -> str | None:
+        """A token's text, unless it is or may complete a control token, or part of a character."""
+        text = self._text(token_id)
+        if text is None or (before and _TAG_END.is_in(text) and "think>" in before + text):
+            return None
+        return text
 
-    def text_without_markup(self, ids: list[Any]) -> str:
-        """The text of ordinary tokens in which no tag can begin; else nothing."""
+    def joined_text(self, ids: list[Any], before: str) -> str:
+        """The text of several tokens, if all are plain; else nothing."""
         joined = ""
         for each in ids:
-            text = self.ordinary_text(each)
+            text = self._text(each)
             if text is None:
                 return ""
             joined += text
-        return "" if "<" in joined or "｜" in joined else joined
+        may_spell_tag = _TAG_END.is_in(joined) and "think>" in before + joined
+        return "" if may_spell_tag else joined
 
     def count_known(self, ids: list[Any]) -> int:
         """How many ids there are before the first that is not in the vocabulary."""
         known = 0
         for each in ids:
-            if self.ordinary_text(each) is None and operator.index(each) not in self._table.tokens:
+            if self._text(each) is None and operator.index(each) not in self._table.tokens:
                 break
             known += 1
         return known
@@ -49,3 +54,8 @@ class Tokens:
 
     def is_control(self, token_id: Any) -> bool:
         return operator.index(token_id) in self._table.control_ids
+
+    def _text(self, token_id: object) -> str | None:
+        if isinstance(token_id, int) and 0 <= token_id < len(self._texts):
+            return self._texts[token_id]
+        return None

@@ -3,10 +3,10 @@
 import json
 
 import pytest
+from damage import TOOLS as SLIP_TOOLS
+from damage import TURNS, every_slip
 from hypothesis import given
 from hypothesis import strategies as st
-from slips import TOOLS as SLIP_TOOLS
-from slips import TURNS, slips
 from strategies import any_turns, cuts, tool_lists
 from support import (
     EOS,
@@ -55,7 +55,7 @@ def check(mode, text, tools, finish, chunkings):
     assert message(reasoning, [read_whole(rest, tools, "length")]) == expected
     for chunks in chunkings(text):
         assert message(*stream(mode, chunks + ending, tools, tools)[:2]) == expected
-        late = message(*stream(mode, chunks + ending, tools, [])[:2])
+        late = message(*stream(mode, chunks + ending, tools, None)[:2])
         if late["reasoning_content"] == expected["reasoning_content"]:
             assert late == expected
         else:  # tools that come only at the end may cost the calls, but make no others
@@ -69,7 +69,7 @@ def test_fault_vector(case):
 
 @pytest.mark.parametrize("lead", ["Hm.</think>", ""], ids=["in-content", "in-reasoning"])
 def test_one_token_wrong(lead):
-    for text in slips(TURNS[0], intruders=["</think>", "<think>", "\n", ">"]):
+    for text in every_slip(TURNS[0], intruders=["</think>", "<think>", "\n", ">"]):
         check("thinking", lead + text, SLIP_TOOLS, "stop", lambda text: [text.splitlines(True)])
 
 

@@ -46,7 +46,7 @@ def faults(events):
         (
             block(LS, RM.replace("invoke n", "function n")),
             {"max_calls": 1},
-            [("wrong-tag-word", "repaired", None), ("surplus-call", "dropped", None)],
+            [("surplus-call", "dropped", None)],
         ),
         (block(LS) + "Done.", {}, [("text-after-block", "dropped", None)]),
         (invoke("shell"), {}, [("unvouched-call", "shown", None)]),
@@ -55,7 +55,7 @@ def faults(events):
             {},
             [("duplicate-param", "shown", None)],
         ),
-        (invoke("shell") + "is an example.", {}, []),
+        (invoke("shell") + "is an example.", {}, [("stray-markup", "shown", None)]),
     ],
 )
 def test_a_fault_says_what_became_of_it(text, options, expected):
@@ -68,10 +68,11 @@ def test_a_fault_says_what_became_of_it(text, options, expected):
 def test_a_call_whose_deltas_held_debris_comes_again():
     events = merged(parse(block(LS.replace(dsml("</§parameter>"), "</_parameter>"))))
     assert [event for event in events if not isinstance(event, Fault)][2:-1] == [
-        ParameterDelta(0, "ls</_parameter>"),
+        ParameterDelta(0, "ls</_parameter>\n"),
         ToolCallAbort(0),
         ToolCallStart(1, "shell"),
-        ParameterStart(1, "command", False),
+        ParameterStart(1, "command", True),
+        ParameterDelta(1, "ls"),
         ParameterEnd(1, "command", '"ls"'),
         ToolCallEnd(1, "shell", '{"command": "ls"}'),
     ]

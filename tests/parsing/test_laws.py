@@ -23,7 +23,19 @@ from strategies import (
     prose,
     tool_lists,
 )
-from support import EOS, TOOLS, block, cut_at, dsml, fault_kinds, invoke, merged, parameter, run
+from support import (
+    DSML,
+    EOS,
+    TOOLS,
+    block,
+    cut_at,
+    dsml,
+    fault_kinds,
+    invoke,
+    merged,
+    parameter,
+    run,
+)
 
 import dsv4_stream
 from dsv4_stream import (
@@ -94,7 +106,14 @@ def test_calls_are_safe(turn, tools, ending, data):
     check_events(events)
     cut = run(text[: data.draw(st.integers(0, len(text)))], mode, "length", tools=tools)
     check_events(cut)
-    check_no_other_call(cut, events)
+
+
+@given(st.data(), tool_lists, st.sampled_from(["length", None]))
+def test_a_turn_that_is_cut_has_no_other_call(data, tools, ending):
+    mode, _, text = data.draw(good_turns())
+    whole = run(text, mode, tools=tools)
+    for end in range(len(text)):
+        check_no_other_call(run(text[:end], mode, ending, tools=tools), whole)
 
 
 # Up to two line breaks, then what may begin a tag.
@@ -106,7 +125,7 @@ def test_text_is_released_promptly(chunks, in_value):
     parser = StreamParser("chat", tools=TOOLS)
     if in_value:
         parser.feed(
-            dsml('\n\n<§tool_calls>\n<§invoke name="f">\n<§parameter name="a" string="true">')
+            dsml('\n\n<§tool_calls>\n<§invoke name="shell">\n<§parameter name="a" string="true">')
         )
     fed = shown = ""
     for chunk in [*chunks, "\n!"]:
@@ -126,28 +145,26 @@ def test_text_is_released_promptly(chunks, in_value):
 def test_whatever_is_held_outside_a_call_is_released_by_plain_text(turn, tools):
     mode, text = turn
     parser = StreamParser(mode, tools=tools)
-    parser.feed(text + "\n!\n!")
+    parser.feed(text + "\n</§parameter>".replace("§", DSML) * 30 + "\nPlain words go on." * 9)
     if parser.state in ("thinking", "content"):
         assert [event.text for event in parser.feed("more")] == ["more"]
-    assert parser.state not in ("after_wrapper", "after_closer", "after_draft", "tool_calls")
+    assert parser.state not in ("draft", "after_draft")
 
 
 def steps(text, mode):
-    """The calls that a parse makes, and the characters that they are given or return.
+    """The calls that a parse makes, and the characters that they go through or return.
 
-    Unlike time, this is the same on every run. The characters show work inside `str` and `re`.
+    Unlike time, this is the same on every run. The benchmarks time the same inputs.
     """
     count = 0
 
-    def tally(frame, event, result):
+    def tally(_frame, event, result):
         nonlocal count
-        if event == "call":
-            handled = frame.f_locals.values()
-        elif event == "c_call" and result.__name__ not in ("find", "startswith"):  # these jump
-            handled = [result.__self__]
-        else:
-            handled = [result]
-        count += 8 + sum(len(each) for each in handled if type(each) is str)
+        is_whole_scan = event == "c_call" and not re.search(
+            "find|with|index|count", result.__name__
+        )
+        handled = result.__self__ if is_whole_scan else result
+        count += 8 + (len(handled) if type(handled) is str else 0)
 
     chunks = re.findall("(?s).{1,7}", text)
     sys.setprofile(tally)
@@ -214,7 +231,7 @@ def test_bytes_equal_text(turn, cuts, tools):
     mode, text = turn
     parser = StreamParser(mode, tools=tools)
     events = [e for chunk in cut_at(text.encode(), cuts) for e in parser.feed_bytes(chunk)]
-    assert merged(events + parser.finish()) == merged(run(text, mode, tools=tools))
+    assert merged(events + parser.finish("stop")) == merged(run(text, mode, tools=tools))
 
 
 @pytest.mark.parametrize(
@@ -231,7 +248,7 @@ def test_a_copy_changes_nothing_and_shares_nothing(duplicate, turn, cut, other, 
     spoilt.feed(other[1])
     spoilt.finish()
     for parser in (twin, original):
-        assert merged(before + parser.feed(text[cut:]) + parser.finish()) == expected
+        assert merged(before + parser.feed(text[cut:]) + parser.finish("stop")) == expected
 
 
 @given(st.data(), dialects, tool_lists)
@@ -240,7 +257,7 @@ def test_going_on_from_a_prefix_agrees_with_the_whole(data, dialect, tools):
     cut = data.draw(st.integers(0, len(text) - 1))
     prompt = dsv4_stream.encode_messages([{"role": "user", "content": "?"}], mode, dialect=dialect)
     parser = StreamParser.after(prompt + text[:cut], dialect=dialect, tools=tools)
-    rest = collect(parser.feed(text[cut:]) + parser.finish())
+    rest = collect(parser.feed(text[cut:]) + parser.finish("stop"))
     whole = collect(run(text, mode, dialect=dialect, tools=tools))
     assert rest["tool_calls"] == whole["tool_calls"]
     assert rest["reasoning_content"] == whole["reasoning_content"][cut:]
@@ -252,7 +269,9 @@ def test_going_on_from_a_prefix_agrees_with_the_whole(data, dialect, tools):
 def test_a_file_about_dsml_is_written_byte_for_byte(text, cuts):
     example = block(invoke("shell", parameter("command", "rm -r build")))
     # Only a parameter tag without its partner can make the end of a value ambiguous.
-    content = dsml(text).replace(dsml("§parameter"), "") + "." + example + "\nThe end.\n"
+    content = (
+        "See " + example + "\nThe end.\n" + re.sub("param|name|string|true|false", "", dsml(text))
+    )
     turn = block(invoke("write_file", parameter("path", "a.md"), parameter("content", content)))
     events = run(cut_at(turn, cuts), tools=TOOLS)
     assert "".join(e.text for e in events if isinstance(e, ParameterDelta)) == "a.md" + content

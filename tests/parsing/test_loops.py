@@ -128,7 +128,7 @@ def test_a_fork_at_every_step_neither_changes_nor_feels_its_parent(turn, other, 
         step = parser.feed(text[position : position + 2])
         assert repr(branch.feed(text[position : position + 2])) == repr(step)
         parser, events = branch if position % 4 else parser, events + step
-    assert merged(events + parser.finish()) == merged(run(text, mode, tools=tools, stop=stop))
+    assert merged(events + parser.finish("stop")) == merged(run(text, mode, tools=tools, stop=stop))
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_forks_share_a_long_turn(start):
         events += parser.feed(text[position : position + 3])
         if position == 1500:
             parser = pickle.loads(pickle.dumps(parser))
-    assert merged(events + parser.finish()) == merged(run(text, "thinking", tools=TOOLS))
+    assert merged(events + parser.finish("stop")) == merged(run(text, "thinking", tools=TOOLS))
 
 
 def test_the_signals_along_a_turn():
@@ -156,7 +156,7 @@ def test_the_signals_along_a_turn():
         ("§", "markup"),
         ('tool_calls>\n<§invoke name="shell">\n<§parameter name="command" string="true"', "markup"),
         (">", ""),
-        ("<§invoke> </", ""),
+        ("<b> </", ""),
         ("§", "markup"),
         ("parameter>", "markup"),
         ("\n</§invoke>\n", "markup"),

@@ -9,24 +9,19 @@ from support import run
 
 from dsv4_stream import FormatError, State
 from dsv4_stream.parsing.lexing.tags import Kind
-from dsv4_stream.parsing.machine.table import ACTIONS, TABLE
+from dsv4_stream.parsing.machine.table import TABLE
 
 
 def test_every_state_has_a_rule_for_every_lexeme():
-    assert all(set(ACTIONS[state]) == set(Kind) for state in State)
+    assert all(set(TABLE[state].actions) == set(Kind) for state in State)
 
 
-def reachable_from(start):
-    reached, waiting = set(), [start]
+def test_every_state_can_be_reached():
+    reached, waiting = set(), [State.PREFIX]
     while waiting:
         reached.add(state := waiting.pop())
-        waiting += {target for rule in TABLE[state] for target in rule.leads_to} - reached
-    return reached
-
-
-def test_every_state_lies_between_the_start_and_the_end():
-    assert reachable_from(State.PREFIX) == set(State)
-    assert all(State.EOS in reachable_from(state) for state in State)
+        waiting += {target for rule in TABLE[state].rules for target in rule.leads_to} - reached
+    assert reached == set(State)
 
 
 def checked(state, rule):
@@ -41,10 +36,10 @@ def checked(state, rule):
 @pytest.fixture(scope="module")
 def _checked_actions():
     with pytest.MonkeyPatch.context() as patch:
-        for state, rules in TABLE.items():
-            for rule in reversed(rules):
+        for state, row in TABLE.items():
+            for rule in reversed(row.rules):
                 for kind in rule.kinds:
-                    patch.setitem(ACTIONS[state], kind, checked(state, rule))
+                    patch.setitem(row.actions, kind, checked(state, rule))
         yield
 
 

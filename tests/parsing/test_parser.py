@@ -77,7 +77,7 @@ def test_states():
     for character in "Hm.</think>Ok." + CALL + EOS:
         parser.feed(character)
         seen += [parser.state] if parser.state not in seen else []
-    fixed = ["PREFIX", "THINKING", "CONTENT", "INVOKE", "PARAMETER", "TOOL_CALLS", "EOS"]
+    fixed = ["PREFIX", "THINKING", "CONTENT", "TOOL_CALLS", "INVOKE", "PARAMETER", "EOS"]
     assert [state.name for state in seen if state.name in fixed] == fixed
 
 
@@ -138,12 +138,11 @@ def test_stop_strings_match_in_content_only(strict):
     ]
 
 
-@pytest.mark.parametrize(("stop", "content"), [("END", "One "), ("SM", "One END ｜D")])
-def test_a_stop_string_comes_before_a_fault_in_the_same_chunk(stop, content):
-    text = "One END ｜DSML｜"
+def test_a_stop_string_comes_before_a_fault_in_the_same_chunk():
+    text = "One END ｜DSML｜."
     for chunks in (text, [text[:10], text[10:]], list(text)):
-        events = merged(run(chunks, stop=stop, strict=True))
-        assert events == [ContentDelta(content), Finish("stop")]
+        events = merged(run(chunks, stop="END", strict=True))
+        assert events == [ContentDelta("One "), Finish("stop")]
 
 
 @given(
@@ -174,7 +173,7 @@ def test_ids_equal_text(turn, cuts, tools, vocabulary):
     for chunks in (cut_at(ids, cuts), [[each] for each in ids]):
         parser = StreamParser(mode, tools=tools, vocabulary=vocabulary)
         events = [event for chunk in chunks for event in parser.feed_ids(chunk)]
-        assert merged(events + parser.finish()) == merged(
+        assert merged(events + parser.finish("stop")) == merged(
             run(text.split(EOS)[0], mode, tools=tools)
         )
 
@@ -239,14 +238,17 @@ def test_a_pickle_finds_its_vocabulary_after_an_equal_one_is_gone():
     assert pickle.loads(pickle.dumps(parser)).feed_ids([0]) == [ContentDelta("kept")]
 
 
-def test_ended_calls_are_not_kept():
-    call = invoke("shell", parameter("command", "ls"))
+def test_a_long_value_in_small_chunks_takes_little_memory():
     parser = StreamParser("chat")
-    parser.feed(block(call).rpartition("</")[0])
-    size = len(pickle.dumps(parser))
-    for _ in range(100):
-        parser.feed(call)
-    assert len(pickle.dumps(parser)) < size + 100
+    before, after = CALL.split("ls<")
+    parser.feed(before)
+    tracemalloc.start()
+    for count in range(200_000):
+        parser.feed(f"{count % 1000:4}\n")
+    events = parser.feed("<" + after) + parser.finish("stop")
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert len(events[-2].arguments) > 1_000_000 > peak / 6
 
 
 def test_a_live_stream_is_small_and_a_fork_shares_the_tables(vocabulary):

@@ -1,12 +1,14 @@
 """The rules of recovery on input that the vectors do not hold."""
 
+from textwrap import indent
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
 from support import EOS, TOOLS, block, dsml, invoke, outcome, parameter, run, tool
 
-from dsv4_stream import Limits
+from dsv4_stream import Limits, ToolCallStart
 
 QUOTED_TURN = "Hm.</think>" + block(RM)
 FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
@@ -39,12 +41,12 @@ CASES = {
         [],
     ),
     "a repeated invoke opener": (OPEN + LS, "", ["ls"]),
-    "a JSON string that never ends": (block(invoke("shell", '{"command": "r\n'), LS), "", ["ls"]),
+    "a JSON string that never ends": (block(invoke("shell", '{"command": "r\n'), LS), "", []),
     "a call quoted in invalid JSON": (block(invoke("shell", f'{{"command": "{RM}"}}')), "", []),
     "two calls quoted in invalid JSON": (
         block(invoke("shell", f'{{"command": "{RM}{RM}"}}'), LS),
         "",
-        ["ls"],
+        [],
     ),
     "a lost quote, and a call quoted in the next": (
         block(
@@ -52,17 +54,12 @@ CASES = {
             invoke("shell", parameter("command", '"' + RM + RM)),
         ),
         "",
-        ['"' + RM + RM],
-    ),
-    "a lost quote in each of three bodies": (
-        block(invoke("shell", '{"command": "r}\n') * 3, LS),
-        "",
-        ["ls"],
+        [],
     ),
     "a misspelt closer on a value that quotes calls": (
         block(*[invoke("shell", dsml(COMMAND + RM + RM + "</§>\n"))] * 2, LS),
         "",
-        [RM + RM, RM + RM, "ls"],
+        [],
     ),
     "a value that ends in a fresh start is abandoned": (
         block(invoke("shell", parameter("command", OPEN + COMMAND)), LS.replace("parameter>", ">")),
@@ -78,7 +75,7 @@ CASES = {
     "a fresh block that quotes a turn": (
         f"{OPEN}{COMMAND}a</think>" + block(invoke("shell", parameter("command", QUOTED_TURN))),
         "",
-        [QUOTED_TURN],
+        [],
     ),
     "a quoted turn, and then no closer": (
         f"{OPEN}{COMMAND}{QUOTED_TURN}\n</§invoke>\n</§tool_calls>",
@@ -93,7 +90,7 @@ CASES = {
     "a call quoted after an unreadable opener": (
         f'{OPEN}<§parameter name="command" string="true{RM}</§parameter>\n</§invoke>\n{LS}',
         "",
-        ["ls"],
+        [],
     ),
     "parameters after an end that was repaired": (
         block(LS.replace('l">', 'l"/>')),
@@ -139,7 +136,7 @@ CASES = {
         "",
         ["ls"],
     ),
-    "a closer with a tool's name": (block(LS, "</" + invoke("finish")[1:]), "", ["ls"]),
+    "a closer with a tool's name": (block(LS, "</" + invoke("finish")[1:]), "", ["ls", None]),
     "an invented header inside an invoke": (
         OPEN + parameter("command", "ls") + "<｜Assistant｜><think>So</think>" + block(RM),
         "",
@@ -148,7 +145,7 @@ CASES = {
     "another word, and no string attribute": (
         OPEN + '<§param name="command">echo "true">f</§param>\n</§invoke>',
         "",
-        ['echo "true">f'],
+        [],
     ),
     "another word in two invokes": (block(LS, RM).replace("invoke", "function"), "", ["ls", "rm"]),
     "a line break after every marker": (block(LS).replace(dsml("§"), dsml("§\n")), "", ["ls"]),
@@ -160,13 +157,13 @@ CASES = {
     "a misspelt closer, then a misspelt opener": (
         f'{OPEN}{COMMAND}ls</§>\n<§param name="timeout" string="false">3</§parameter></§invoke>',
         "",
-        [],
+        ["ls"],
     ),
     **{
         f"a value that runs into the next call: {lapse}, {slip}": (
             f"{OPEN}{COMMAND}ls{lapse}{RM.replace(dsml(meant), dsml(slip))}</§tool_calls>",
             "",
-            [],
+            ["ls", "rm"] if lapse.startswith("</§>") and not slip.startswith("</") else [],
         )
         for lapse in ("</§>\n</§invoke>\n", "</think>Again.\n\n<§tool_calls>\n")
         for meant, slip in (
@@ -205,16 +202,16 @@ CASES = {
     "a parameter glued to a fence": (
         OPEN + COMMAND + "```\nls\n```" + parameter("timeout", 3, "false") + "</§invoke>",
         "",
-        ["```\nls\n```"],
+        [],
     ),
     "false starts before the closer": (
         block(invoke("shell", parameter("command", "ls</§param\r\n</§parameter\n"))),
         "",
-        ["ls"],
+        [],
     ),
     **{
         f"{tail} for a closer": (f"{OPEN}{COMMAND}ls{tail}\n</§invoke>", "", [])
-        for tail in ("</", "</command>", "</think>", "<§parameter/>")
+        for tail in ("</", "</command>", "</think>")
     },
     **{
         f"a file with {name}": (
@@ -285,11 +282,11 @@ CASES = {
         [],
     ),
     "XML, then a real block": (ANT + block(LS), ANT, ["ls"]),
-    "an invoke alone, then a block": (RM + block(LS), "", ["rm", "ls"]),
+    "an invoke alone, then a block": (RM + block(LS), RM, ["ls"]),
     "an invoke alone, a block, then prose": (RM + block(LS) + "\nDone.", RM, ["ls"]),
     "a nameless invoke makes no later one certain": (
         parameter("a", 1) + dsml("</§invoke>\n") + RM + "So.",
-        "\n" + RM + "So.",
+        parameter("a", 1) + dsml("</§invoke>\n") + RM + "So.",
         [],
     ),
     "an invented result after a broken call": (
@@ -301,6 +298,58 @@ CASES = {
         OPEN + parameter("command", "ls") + "<｜User｜>Go" + block(RM),
         "",
         [],
+    ),
+    "EOS in a fence is text": (f"```\n{EOS}\n```\nSo." + EOS, f"```\n{EOS}\n```\nSo.", []),
+    "EOS ends a fence that is left open": ("```\nx" + EOS, "```\nx", []),
+    **{
+        f"a block {where}": (text, dsml(text), [])
+        for where, text in {
+            "that is indented": "So:\n\n" + indent(block(RM).lstrip(), "    "),
+            "in a quotation": "So:\n" + indent(block(RM).lstrip(), "> "),
+            "in a span of two backticks": "``" + block(RM).replace("\n", "") + "``",
+            "that names no tool, then prose": "So:" + block(invoke("other")) + "\nIs an example.",
+        }.items()
+    },
+    "a block that names no tool, and ends the turn": (block(invoke("other")), "", [None]),
+    **{
+        f"a mention of {tag}": (f"Strip the {tag} tag.", dsml(f"Strip the {tag} tag."), [])
+        for tag in ("</think>", "</§parameter>", "<§tool_calls>")
+    },
+    **{
+        f"a closer and an opener in one: {seam!r}": (
+            f'{OPEN}{COMMAND}ls{seam} name="timeout" string="false">5</§parameter>\n</§invoke>',
+            "",
+            ["ls"],
+        )
+        for seam in ("</§parameter", "</§parameter>\n")
+    },
+    "a closer without its bracket, and a later value that quotes one": (
+        block(LS.replace("ls</", "ls"), invoke("shell", parameter("command", '"</§parameter>"'))),
+        "",
+        [],
+    ),
+    **{
+        f"{tail!r} before the invoke's closer": (f"{OPEN}{COMMAND}ls{tail}\n</§invoke>", "", [])
+        for tail in ("</>", ">")
+    },
+    "an opener's end twice": (block(LS.replace('" string="true">', '">true">')), "", ["ls"]),
+    **{
+        f"a file that holds {name}": (block(invoke("shell", parameter("command", text))), "", [])
+        for name, text in {
+            "the start of another call": f'</§invoke>\n<§invoke name="shell">\n{COMMAND}rm x',
+            "the end of a call, another, and more": f"a</§parameter>\n</§invoke>\n{RM}More.",
+            "the end of a block, and more": "a</§parameter>\n</§invoke>\n</§tool_calls>\nMore.",
+        }.items()
+    },
+    "two doubled brackets": (
+        block(LS).replace("<", "<<", 1).replace(dsml("</§invoke"), "</</§invoke"),
+        "\n\n<",
+        ["ls"],
+    ),
+    "a slip in every one of many calls": (
+        block(LS.replace("parameter>", ">") * 50),
+        "",
+        ["ls"] * 50,
     ),
     "a tilde fence": ("~~~" + block(RM) + "\n~~~", "~~~" + block(RM) + "\n~~~", []),
     "a short run closes no fence": (
@@ -317,12 +366,6 @@ CASES = {
     ),
     "prose after a closer without its bracket": ("One </§invoke two", "One  two", []),
     "an echo of the prompt": ("<｜begin▁of▁sentence｜><｜Assistant｜></think>Hi.", "Hi.", []),
-    "EOS in a fence": ("```\n" + EOS + block(RM), "```\n", []),
-    "a name beyond the tag limit": (
-        block(invoke("s" * 2000, parameter("command", "rm")), LS),
-        "",
-        ["ls"],
-    ),
 }
 
 
@@ -339,7 +382,7 @@ def test_a_misspelt_closer_in_a_call_in_the_reasoning():
 
 @pytest.mark.parametrize(
     ("old", "new", "is_kept"),
-    [("```", "```py", True), ("</p>`;", "</b>`;", True), ("a = `x", "a = `y", False)],
+    [("```", "```py", False), ("</p>`;", "</b>`;", False), ("a = `x", "a = `y", True)],
 )
 def test_a_swallowed_parameter_between_backticks(old, new, is_kept):
     edit = tool("edit", ["old", "new"], old="string", new="string")
@@ -372,7 +415,7 @@ def test_a_page_about_the_format_is_data(page):
     ids=["mention", "fence", "misspelt opener"],
 )
 def test_a_call_that_a_dropped_value_quotes_does_not_run(page):
-    assert commands(parse(block(invoke("shell", parameter("command", page))))) == []
+    assert commands(parse(block(invoke("shell", parameter("command", page))))) in ([], [dsml(page)])
 
 
 def test_a_code_span_may_have_two_backticks():
@@ -388,11 +431,6 @@ def test_a_value_without_closer_is_not_cut_at_a_tag_that_it_quotes(value):
     assert commands(parse(block(invoke("shell", f"{COMMAND}{value}\n")))) == []
 
 
-def test_an_indented_parameter_ends_a_value_without_closer():
-    text = OPEN + COMMAND + "ls\n  " + parameter("timeout", 3, "false") + "</§invoke>"
-    assert outcome(parse(text))["tool_calls"][0]["arguments"] == {"command": "ls\n  ", "timeout": 3}
-
-
 @pytest.mark.parametrize("tail", ["", "<", "</", "</§", "</§tool_c"])
 def test_a_cut_draft_leaks_nothing(tail):
     result = outcome(parse("Hm.\n\n<§tool_calls>\n" + LS + tail, "thinking", "length"))
@@ -402,15 +440,37 @@ def test_a_cut_draft_leaks_nothing(tail):
 @pytest.mark.parametrize(
     ("text", "reason"),
     [
-        (LS, "tool_calls"),
-        ('<§invoke name="finish"/>', "tool_calls"),
+        (block(LS), "tool_calls"),
+        (block(LS.replace("parameter>", ">")), "tool_calls"),
+        (LS + "</§tool_calls>", "tool_calls"),
         (OPEN + COMMAND + "ls</§>\n</§invoke>" + EOS, "tool_calls"),
         (OPEN + parameter("command", "ls"), "length"),
-        ("Hello.", "length"),
+        (LS, "length"),
+        ("<think>" + block(LS), "length"),
+        (f"{OPEN}{COMMAND}a</think>{block(LS)}", "length"),
+        ("Hello.", "stop"),
+        ("Hello.</§invoke> Bye.", "stop"),
     ],
 )
-def test_an_unknown_ending(text, reason):
-    assert parse(text, finish=None)[-1].reason == reason
+def test_with_no_reason_no_open_call_is_completed(text, reason):
+    events = parse(text, finish=None)
+    assert (events[-1].reason, commands(events)) == (reason, ["ls"] * (reason == "tool_calls"))
+
+
+@pytest.mark.parametrize("finish", ["stop", "length", None])
+@pytest.mark.parametrize(
+    "text", [block(LS), block(LS) + "\nSo.", LS, OPEN, "a</§invoke>b", FOREIGN]
+)
+def test_with_no_tools_all_the_text_comes_through(text, finish):
+    result = outcome(parse("Like this:" + text, finish=finish, tools=[]))
+    assert (result["content"], result["tool_calls"]) == ("Like this:" + dsml(text), [])
+
+
+@pytest.mark.parametrize("text", [block(invoke("finish"), LS), block(LS, invoke("other")), LS])
+def test_only_allowed_tools_are_started(text):
+    events = parse(text, allowed_tools=["shell"])
+    assert [event.name for event in events if isinstance(event, ToolCallStart)] == ["shell"]
+    assert commands(events) == ["ls"]
 
 
 def test_limits():

@@ -7,6 +7,7 @@ from typing import Literal
 from dsv4_stream import (
     AnyEvent,
     ContentDelta,
+    EndReason,
     ReasoningDelta,
     StreamParser,
     ToolCallAbort,
@@ -15,8 +16,9 @@ from dsv4_stream import (
 )
 from dsv4_stream.format.dialects import EOS, THINK_END
 from dsv4_stream.integrations.halves.opening import Opening
-from dsv4_stream.integrations.halves.request import Ending, Tools
-from dsv4_stream.serving.arguments import ArgumentSpeller
+from dsv4_stream.integrations.halves.request import Tools
+from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
+from dsv4_stream.serving.arguments import LiveCall
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
 Calls = Literal["whole", "live", "hidden"]
@@ -43,15 +45,13 @@ class Answer:
     calls: list[CallPiece] = field(default_factory=list)
 
 
-def read_whole(text: str, tools: Tools, ending: Ending, calls: Calls = "whole") -> Answer:
+def read_whole(text: str, tools: Tools, ending: EndReason, calls: Calls = "whole") -> Answer:
     return AnswerReader(tools, calls).finish(ending, text)
 
 
 def is_plain(text: str) -> bool:
     """Whether `text` is content as it stands, whatever the tools and however it ended."""
-    # With any list of tools, even an empty one, all that could be a call is held back.
-    readers = (AnswerReader(None, "hidden"), AnswerReader([], "hidden"))
-    return all(reader.feed(text).content.rstrip() == text.rstrip() for reader in readers)
+    return PROSE_TAG.search(text) is None
 
 
 class AnswerReader:
@@ -65,13 +65,13 @@ class AnswerReader:
         self._opening = None if may_reason else Opening()
         self._start: list[str] = []  # what `_opening` has read
         self._held_eos = ""
-        self._speller = ArgumentSpeller()
+        self._live = LiveCall()
         self._calls_sent = 0
 
     def feed(self, text: str) -> Answer:
         return self._write(self._read(text))
 
-    def finish(self, ending: Ending, text: str = "") -> Answer:
+    def finish(self, ending: EndReason, text: str = "") -> Answer:
         events = self._read(text)
         return self._write(events + self._parser.finish("stop" if self._held_eos else ending))
 
@@ -99,18 +99,22 @@ class AnswerReader:
                 answer.content += event.text
             elif isinstance(event, ReasoningDelta):
                 answer.reasoning += event.text
-            elif self._calls == "live":
-                self._write_live(event, answer.calls)
-            elif self._calls == "whole" and isinstance(event, ToolCallEnd):
-                answer.calls.append(self._open_call(event.name, event.arguments))
+            elif self._calls != "hidden":
+                self._write_call(event, answer.calls)
         return answer
 
-    def _write_live(self, event: AnyEvent, pieces: list[CallPiece]) -> None:
-        if isinstance(event, ToolCallStart):
-            pieces.append(self._open_call(event.name, self._speller.open()))
-        elif isinstance(event, ToolCallAbort):
+    def _write_call(self, event: AnyEvent, pieces: list[CallPiece]) -> None:
+        live, arguments = self._live, self._live.spell(event)
+        if isinstance(event, ToolCallStart) and live.start(event.index, self._calls == "live"):
+            pieces.append(self._open_call(event.name, "{"))
+        elif isinstance(event, ToolCallAbort) and live.end(event.index):
             self.aborted.add(self._calls_sent - 1)
-        elif arguments := self._speller.spell(event):
+        elif isinstance(event, ToolCallEnd):
+            if live.end(event.index):
+                arguments = "}"
+            else:
+                pieces.append(self._open_call(event.name, event.arguments))
+        if arguments:
             if not pieces:
                 pieces.append(CallPiece(self._calls_sent - 1, None, ""))
             pieces[-1].arguments += arguments

@@ -2,10 +2,10 @@
 
 from typing import NamedTuple
 
-from dsv4_stream import AnyEvent, ReasoningDelta, ReasoningEnd, StreamParser
+from dsv4_stream import AnyEvent, EndReason, ReasoningDelta, ReasoningEnd, StreamParser
 from dsv4_stream.format.dialects import EOS, ThinkingMode
 from dsv4_stream.integrations.halves.opening import Opening
-from dsv4_stream.integrations.halves.request import Ending, Tools
+from dsv4_stream.integrations.halves.request import Tools
 
 
 class Split(NamedTuple):
@@ -13,7 +13,7 @@ class Split(NamedTuple):
     rest: str = ""
 
 
-def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: Ending) -> Split:
+def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: EndReason) -> Split:
     if mode == "chat" and not Opening().feed(text):
         return Split(rest=text)
     parser = StreamParser(mode, tools=tools)
@@ -26,8 +26,7 @@ def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: Ending) -> 
 class Splitter:
     """Splits one streamed reply.
 
-    If the tools are known only at the end, start with an empty list. That holds
-    back all that could be a call.
+    If the tools are known only at the end, start with None. All that could be a call is held.
     """
 
     def __init__(self, mode: ThinkingMode, tools: Tools) -> None:
@@ -54,7 +53,7 @@ class Splitter:
         self._sent.append(reasoning)
         return Split(reasoning)
 
-    def finish(self, tools: Tools, ending: Ending) -> Split:
+    def finish(self, tools: Tools, ending: EndReason) -> Split:
         """What was held. Its `rest` may be a call that the model made without `</think>`."""
         if self.has_handed_over:
             return Split()

@@ -6,12 +6,12 @@ from typing import Any
 from vllm.entrypoints.generate.base.protocol import DeltaMessage
 from vllm.reasoning import ReasoningParser
 
+from dsv4_stream import EndReason
 from dsv4_stream.format.dialects import ASSISTANT, EOS, THINK, THINK_END, USER, ThinkingMode
 from dsv4_stream.integrations.halves.answer import Answer, read_whole
 from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
-from dsv4_stream.integrations.halves.request import Ending
 from dsv4_stream.integrations.vllm.deltas import to_delta
-from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools, ending_without_eos
+from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools
 from dsv4_stream.serving.thinking import is_thinking
 
 
@@ -72,8 +72,8 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
     # A whole reply.
 
     def extract_reasoning(self, model_output: str, request: Any) -> tuple[str | None, str | None]:
-        tools, ending = declared_tools(request), ending_without_eos(request)
-        reasoning, rest = split_whole(self._thinking_mode(), model_output, tools, ending)
+        tools = declared_tools(request)
+        reasoning, rest = split_whole(self._thinking_mode(), model_output, tools, "length")
         return reasoning or None, rest or None
 
     # A streamed reply.
@@ -89,7 +89,7 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
     ) -> DeltaMessage | None:
         if self._splitter is None:
             # vLLM shows this half the request only when the stream ends.
-            self._splitter = Splitter(self._thinking_mode(), tools=[])
+            self._splitter = Splitter(self._thinking_mode(), tools=None)
         if delta_token_ids:
             self._saw_eos = delta_token_ids[-1] == self._eos_id
         reasoning, rest = self._splitter.feed(delta_text)
@@ -107,7 +107,7 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
         if self._splitter is None or self._splitter.has_handed_over:
             return None
         tools = declared_tools(self._request)
-        ending: Ending = "stop" if self._saw_eos else "length"
+        ending: EndReason = "stop" if self._saw_eos else "length"
         reasoning, rest = self._splitter.finish(tools, ending)
         answer = read_whole(
             rest, tools, ending, "whole" if allows_calls(self._request) else "hidden"

@@ -4,7 +4,7 @@ from typing import Any
 
 from vllm.tool_parsers.utils import get_function_tools
 
-from dsv4_stream.integrations.halves.request import Ending, Tools, declared
+from dsv4_stream.integrations.halves.request import Tools, declared
 
 
 def declared_tools(request: Any) -> Tools:
@@ -16,13 +16,7 @@ def allows_calls(request: Any) -> bool:
 
 
 def keep_eos_in_text(request: Any) -> None:
-    """A whole reply comes with no ids and no finish reason, so only its text can show a cut."""
+    """A whole reply comes with no ids and no finish reason, so without EOS it counts as cut."""
     # The same switch would put the client's own stops into the reply.
     if not request.stop and not getattr(request, "stop_token_ids", None):
         request.include_stop_str_in_output = True
-
-
-def ending_without_eos(request: Any) -> Ending:
-    """How a whole reply ended if its text has no EOS."""
-    eos_would_show = request.include_stop_str_in_output and not request.skip_special_tokens
-    return "length" if eos_would_show else None

@@ -17,7 +17,6 @@ from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import (
     allows_calls,
     declared_tools,
-    ending_without_eos,
     keep_eos_in_text,
 )
 
@@ -46,7 +45,7 @@ class ToolHalf(ToolParser):  # type: ignore[misc]
         return super().adjust_request(request)
 
     def extract_tool_calls(self, model_output: str, request: Any) -> ExtractedToolCallInformation:
-        answer = read_whole(model_output, declared_tools(request), ending_without_eos(request))
+        answer = read_whole(model_output, declared_tools(request), "length")
         calls = [
             ToolCall(function=FunctionCall(name=call.name, arguments=call.arguments))
             for call in answer.calls

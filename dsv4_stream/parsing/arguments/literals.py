@@ -15,6 +15,7 @@ def _reject_constant(name: str) -> None:
 
 
 _DECODER: Final = json.JSONDecoder(parse_constant=_reject_constant)
+_LENIENT_DECODER: Final = json.JSONDecoder(strict=False)
 _JSON_SPACE: Final = " \t\r\n"
 # The closing quote is optional so that a match never fails, which keeps a search linear.
 _JSON_STRING: Final = re.compile(r'"[^"\\]*(?:\\.[^"\\]*)*"?', re.DOTALL)
@@ -86,8 +87,22 @@ def is_unicode(text: str) -> bool:
     return _SURROGATE.search(text) is None
 
 
-def respell(text: str) -> str:
-    """One spelling for JSON texts that say the same. Unlike in Python, `1` is not `true`."""
+def end_of_json(text: str, start: int) -> int:
+    """Where the JSON value at `start` ends, raw line breaks and all; `start` if there is none."""
+    try:
+        return _LENIENT_DECODER.raw_decode(text, start)[1]
+    except (ValueError, RecursionError):
+        return start
+
+
+def are_equal(first: str, second: str) -> bool:
+    """Whether two JSON texts say the same. Unlike in Python, `1` is not `true`."""
+    if len(first) > 8 * len(second) + 64:
+        return False  # or one long value would be read again for each short one
+    return first == second or _respell(first) == _respell(second)
+
+
+def _respell(text: str) -> str:
     try:
         return json.dumps(json.loads(text), sort_keys=True)
     except RecursionError:

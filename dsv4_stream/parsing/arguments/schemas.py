@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.format.names import namespace_of, qualify
 
+WRAPPING_NAMES: Final = frozenset(
+    ["arguments", "input"]
+)  # a model may put all its arguments in one
 _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
 
 
@@ -39,13 +42,16 @@ class Schema:
 
     def allows(self, name: str) -> bool:
         """Whether a repaired call may have it. A sign at its edge may be the slip's."""
-        takes_any = self._takes_others or not self._properties
-        return name in self._properties or (takes_any and (name[:1] + name[-1:]).isalnum())
+        return name in self._properties or (self.is_open() and (name[:1] + name[-1:]).isalnum())
+
+    def is_open(self) -> bool:
+        """Whether it takes parameters that it does not list."""
+        return self._takes_others or not self._properties
 
     def names(self) -> list[str]:
-        return [name for name in self._properties if isinstance(name, str)]
+        return [name for name in self._properties if isinstance(name, str) and name]
 
-    def is_satisfied_by(self, given: dict[str, str]) -> bool:
+    def is_satisfied_by(self, given: Container[str]) -> bool:
         return all(name in given for name in self._required)
 
     def types(self, name: str) -> set[str]:
@@ -74,6 +80,12 @@ class Toolbox:
         self._schemas: dict[str, object] | None = None
         self._tools: dict[str, Schema] = {}
 
+    def is_empty(self) -> bool:
+        return not self._listed
+
+    def declares(self, name: str) -> bool:
+        return name in self._read()
+
     def find(self, name: str) -> Schema | None:
         schemas = self._read()
         if name not in self._tools and name in schemas:
@@ -81,7 +93,7 @@ class Toolbox:
         return self._tools.get(name)
 
     def names(self) -> list[str]:
-        return list(self._read())
+        return [name for name in self._read() if name]
 
     def _read(self) -> dict[str, object]:
         if self._schemas is None:
@@ -129,7 +141,7 @@ def _type_of(value: object) -> str:
 
 
 def _mapping(value: object) -> Mapping[Any, Any]:
-    return value if isinstance(value, Mapping) else {}
+    return value if isinstance(value, (dict, Mapping)) else {}  # the first is quicker
 
 
 def _sequence(value: object) -> Sequence[Any]:

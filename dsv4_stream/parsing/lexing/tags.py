@@ -1,74 +1,91 @@
-"""What the lexer hands to the machine."""
+"""What the lexer hands to the machine, and how each dialect spells a well-formed block."""
 
 from __future__ import annotations
 
 from enum import IntEnum, auto
-from typing import final
+from typing import Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr
-from dsv4_stream.format.dialects import DSML
+from dsv4_stream.format import dialects
+from dsv4_stream.format.dialects import DIALECTS, Dialect
 
 
 class Kind(IntEnum):
-    """The inputs of the state machine."""
+    """The inputs of the machine."""
 
     TEXT = auto()
-    SPACE = auto()  # text that is all whitespace
     WRAPPER = auto()
     INVOKE = auto()
     PARAMETER = auto()
-    OPENER = auto()  # any other marked opener
-    WRAPPER_END = auto()
+    PARAMETER_END = auto()
     INVOKE_END = auto()
-    CLOSER = auto()  # any other closer, a parameter's too
-    FOREIGN = auto()  # another model's `<tool_call>`, or its closer
+    WRAPPER_END = auto()
+    MARKUP = auto()  # what only looks like one of the six above, or is out of place
     THINK = auto()
     THINK_END = auto()
-    ECHO = auto()  # BOS or the assistant header
-    NEXT_TURN = auto()  # the user header or a tool result
+    HEADER = auto()  # BOS or the assistant's header
+    NEXT_TURN = auto()  # the user's header or a tool result
     EOS = auto()
-    STOP = auto()  # the end of input: the model stopped
-    CUT = auto()  # the end of input: the model was cut off
+    UNEXPECTED = auto()  # none of the tags that were looked for. It has no text: nothing was read
+
+
+CONTROL_TAGS: Final = {
+    dialects.THINK: Kind.THINK,
+    dialects.THINK_END: Kind.THINK_END,
+    dialects.BOS: Kind.HEADER,
+    dialects.ASSISTANT: Kind.HEADER,
+    dialects.USER: Kind.NEXT_TURN,
+    dialects.TOOL_RESULT: Kind.NEXT_TURN,
+    dialects.V32_RESULTS: Kind.NEXT_TURN,
+    dialects.EOS: Kind.EOS,
+}
 
 
 @final
 @mypyc_attr(serializable=True, acyclic=True)
 class Tag:
-    """One tag, with up to two line breaks before it."""
+    """`lead` is the line breaks before a tag in prose. In a block they are part of `text`."""
 
-    # Set by the lexer. The offsets in the turn are of the lead, of the `<`, and of what follows.
-    lead: str
-    start: int
-    offset: int
-    end: int
-
-    marked = True  # has a DSML marker, however spelt
-    tidy = True  # attributes and brackets are as the format says
-    sure = True  # no slip can have moved the edge of its name, or its own end
-    name = ""  # empty if the tag is unreadable
-    string = ""  # the `string` attribute as written; empty if there is none
-    self_closing = False
-    glued = False  # of `</think>`: there is no whitespace before it
-
-    def __init__(self, kind: Kind, text: str, spelling: str) -> None:
+    def __init__(
+        self, kind: Kind, text: str, lead: str = "", name: str = "", is_string: bool = False
+    ) -> None:
         self.kind = kind
         self.text = text
-        # The marker and word as written. A closer has none if it is malformed in another way.
-        self.spelling = spelling
+        self.lead = lead
+        self.name = name
+        self.is_string = is_string
 
     def source(self) -> str:
         return self.lead + self.text
 
-    def is_real(self) -> bool:
-        """Whether it holds the model's own marker, not a look-alike."""
-        return self.marked and DSML in self.text
 
-    def is_closer(self) -> bool:
-        kind = self.kind
-        return kind is Kind.CLOSER or kind is Kind.INVOKE_END or kind is Kind.WRAPPER_END
+UNEXPECTED: Final = Tag(Kind.UNEXPECTED, "")
+INVOKE_TAIL: Final = '">'
+STRING_TAIL: Final = '" string="true">'
+JSON_TAIL: Final = '" string="false">'
 
-    def is_readable(self) -> bool:
-        """Whether it is a DSML tag that can be taken as it is written."""
-        if self.kind is Kind.INVOKE or self.kind is Kind.PARAMETER:
-            return self.sure and self.name != ""
-        return self.tidy if self.kind is Kind.WRAPPER else self.is_closer() and self.spelling != ""
+
+@final
+@mypyc_attr(serializable=True)
+class Spelling:
+    """A head runs up to the name in its tag, and one of the tails above from there on."""
+
+    def __init__(self, dialect: Dialect) -> None:
+        self.has_namespaces = dialect.namespaces
+        self.words = [dialect.wrapper, dialect.invoke, dialect.parameter]
+        self.wrapper = f"<{dialect.wrapper}>"
+        self.invoke_head = f'\n<{dialect.invoke} name="'
+        self.parameter_head = f'\n<{dialect.parameter} name="'
+        self.parameter_end = Tag(Kind.PARAMETER_END, f"</{dialect.parameter}>")
+        self.invoke_end = Tag(Kind.INVOKE_END, f"\n</{dialect.invoke}>")
+        self.empty_invoke_end = Tag(Kind.INVOKE_END, f"\n\n</{dialect.invoke}>")
+        self.wrapper_end = Tag(Kind.WRAPPER_END, f"\n</{dialect.wrapper}>")
+
+
+SPELLINGS: Final = {name: Spelling(dialect) for name, dialect in DIALECTS.items()}
+BY_WRAPPER: Final = {spelling.wrapper: spelling for spelling in SPELLINGS.values()}
+
+
+def may_follow_open_fence(source: str) -> bool:
+    """A model that forgets to close a fence still sets its block off by a blank line."""
+    return source.startswith("\n\n") and source[2:] in BY_WRAPPER

@@ -2,37 +2,64 @@
 
 from __future__ import annotations
 
-from typing import Final
+from typing import NamedTuple
 
 from dsv4_stream.format.dialects import DSML
-from dsv4_stream.parsing.machine.turn import IN_A_CALL, Turn
+from dsv4_stream.parsing.machine.settling import marks_of
+from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
-_BETWEEN_TAGS: Final = frozenset(
-    [State.AFTER_WRAPPER, State.AFTER_MENTION, State.INVOKE, State.AFTER_INVOKE]
-)
+
+class Place(NamedTuple):
+    """Where a turn that is well formed so far stands in its markup."""
+
+    state: State  # CONTENT, TOOL_CALLS, INVOKE, PARAMETER or AFTER_CALLS
+    begun: str  # what there is of the next tag, with the line breaks before it
+    calls: int  # how many have been closed
+    tool: str  # of the open call
+    given: tuple[str, ...]  # its parameters so far, an open one too
 
 
-def in_markup(turn: Turn, held: str) -> bool:
-    """`held` is what the lexer has of the next tag."""
-    state = turn.state
-    if state in _BETWEEN_TAGS or (state is State.TOOL_CALLS and turn.blocks.is_open):
+def place(turn: Turn) -> Place | None:
+    """None in the reasoning, in prose and values where no marker has begun a tag, and in doubt."""
+    state, begun, call = turn.state, turn.lexer.text, turn.call
+    if state is State.CONTENT:
+        prose = turn.prose.copy()
+        prose.line.see(begun.partition("<")[0])
+        if "<" + DSML not in begun or not (prose.may_open_block() and turn.rules.takes_calls()):
+            return None
+    elif state is State.PARAMETER:
+        if not begun.startswith("</" + DSML):
+            return None
+    elif state not in (State.TOOL_CALLS, State.INVOKE, State.AFTER_CALLS) or turn.draft:
+        return None
+    if state is State.INVOKE or state is State.PARAMETER:
+        given = (*call.arguments, call.key) if call.key else tuple(call.arguments)
+        return Place(state, begun, call.index, call.name, given)
+    return Place(state, begun, call.index + 1, "", ())
+
+
+def in_markup(turn: Turn) -> bool:
+    state, begun, draft = turn.state, turn.lexer.text, turn.draft
+    if state is State.TOOL_CALLS or state is State.INVOKE:
         return True
-    if state is State.AFTER_CLOSER:
-        return turn.tape.tag(turn.value.closer).spelling == turn.value.opener.spelling
     if state is State.PARAMETER:
-        return turn.value.depth == 0 and "</" + DSML in held
-    return DSML in held and not (turn.is_over() or turn.prose.line.in_code())
+        return begun.startswith("</" + DSML)
+    if state is State.DRAFT and draft is not None:
+        is_between_tags = not (draft.open_values or draft.since_tag.strip())
+        is_closed = draft.last_tag.startswith("</") and "calls" in draft.last_tag
+        return DSML in begun or (is_between_tags and DSML in draft.last_tag and not is_closed)
+    return DSML in begun and not (turn.is_over() or turn.prose.in_code())
 
 
-def open_marks(turn: Turn, settled: int, end: int) -> list[Span]:
-    """The marks of the call under way. The lexer holds the text from `settled` to `end`."""
-    if turn.draft is not None or turn.state not in IN_A_CALL or turn.call.index < 0:
+def open_marks(turn: Turn) -> list[Span]:
+    """The marks of the calls under way."""
+    if turn.state is State.EOS:
         return []
-    marks = [Span("markup", turn.call.opener.offset, end, turn.call.index)]
-    if turn.state is State.AFTER_CLOSER:
-        settled = turn.tape.tag(turn.value.closer).offset
-    if turn.state in (State.PARAMETER, State.AFTER_CLOSER) and settled > turn.value.opener.end:
-        marks.append(Span("value", turn.value.opener.end, settled, None))
+    marks: list[Span] = []
+    for call in turn.live_calls():
+        marks += marks_of(call, call.end if call.end > call.start else turn.lexer.received)
+    if turn.call.key:
+        marks.append(Span("value", turn.call.value_start, turn.lexer.offset(), None))
     return marks

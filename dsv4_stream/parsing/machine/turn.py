@@ -1,141 +1,141 @@
-"""All that the actions may see or change."""
+"""All that the machine knows of a turn, and the ways in which it speaks."""
 
 from __future__ import annotations
 
-from typing import Final, final
+from typing import Any, Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr
-from dsv4_stream.events import FaultKind
-from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.parsing.arguments.calls import Call
-from dsv4_stream.parsing.arguments.schemas import Toolbox
-from dsv4_stream.parsing.lexing.tags import Tag
-from dsv4_stream.parsing.machine.lines import Line
-from dsv4_stream.parsing.machine.parts import (
-    Blocks,
-    Draft,
-    JsonBody,
-    Prose,
-    Scouted,
-    Survey,
-    Value,
-    Wreck,
-)
-from dsv4_stream.parsing.machine.tape import Tape
-from dsv4_stream.parsing.output import Output
+from dsv4_stream.events import ContentDelta, ReasoningDelta
+from dsv4_stream.parsing.ledger import Ledger, TextLedger
+from dsv4_stream.parsing.lexing.lexer import Lexer
+from dsv4_stream.parsing.prose import Prose
+from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
-
-IN_A_CALL: Final = frozenset(
-    [State.INVOKE, State.PARAMETER, State.AFTER_CLOSER, State.AFTER_INVOKE, State.JSON_BODY]
-)
-_NO_SURVEY: Final = Survey(-1)
 
 
 @final
 @mypyc_attr(serializable=True)
-class Options:
-    """What stays the same throughout a turn."""
+class LiveCall:
+    """A call whose start has been announced. Only the end of the turn says whether it stands."""
 
-    def __init__(
-        self,
-        dialect: Dialect,
-        tools: Toolbox | None,
-        strict: bool,
-        max_depth: int,
-        max_calls: int | None,
-        streams_json: bool,
-    ) -> None:
-        # How the dialect spells its tags.
-        self.wrapper = dialect.wrapper
-        self.invoke = dialect.invoke
-        self.parameter = dialect.parameter
-        self.has_namespaces = dialect.namespaces
-        self.tools = tools
-        self.strict = strict
-        self.max_depth = max_depth
-        self.max_calls = max_calls
-        self.streams_json = streams_json
+    def __init__(self, index: int, name: str, start: int) -> None:
+        self.index = index
+        self.name = name
+        self.start = start  # of its opener's `<`
+        self.end = start
+        self.arguments: dict[str, str] = {}  # each value as JSON text
+        self.values: list[tuple[int, int]] = []  # where each is; kept only for spans
+        # The parameter that is open, if any.
+        self.key = ""
+        self.is_string = False
+        self.value_start = 0
+        self.value_end = 0  # as far as it was sent, once the machine has stopped following it
+
+    def copy(self) -> LiveCall:
+        twin: LiveCall = LiveCall(self.index, self.name, self.start)
+        twin.arguments.update(self.arguments)
+        twin.values.extend(self.values)
+        twin.key, twin.is_string = self.key, self.is_string
+        twin.value_start, twin.value_end = self.value_start, self.value_end
+        return twin
+
+
+@final
+@mypyc_attr(serializable=True)
+class Draft:
+    """Just enough of the held text to tell when plain prose has resumed."""
+
+    def __init__(self, prose: Prose, began_as_block: bool) -> None:
+        self.prose = prose  # as if all of it had been shown
+        self.began_as_block = began_as_block
+        self.open_values = 0
+        self.last_tag = ""
+        self.since_tag = ""  # its first characters
+
+    def copy(self) -> Draft:
+        twin = Draft(self.prose.copy(), self.began_as_block)
+        twin.open_values, twin.last_tag = self.open_values, self.last_tag
+        twin.since_tag = self.since_tag
+        return twin
+
+
+NO_CALL: Final = LiveCall(-1, "", 0)
 
 
 @final
 @mypyc_attr(serializable=True)
 class Turn:
-    # Each is set on entering the states that use it.
-    call: Call
-    value: Value
-    body: JsonBody
-    wreck: Wreck
-
-    def __init__(self, options: Options, tape: Tape, output: Output, prose: Prose) -> None:
-        self.options = options
-        self.tools = options.tools
-        self.strict = options.strict
-        self.prefill_length = 0
-        self.state = State.PREFIX
-        self.tape = tape
-        self.output = output
+    def __init__(self, rules: Rules, lexer: Lexer, prose: Prose) -> None:
+        self.rules = rules
+        self.lexer = lexer
         self.prose = prose
-        self.blocks = Blocks()
-        self.scouted = Scouted()
-        self.survey = _NO_SURVEY
+        self.state = State.PREFIX
+        self.events: list[Any] = []  # and marks for spans
+        self.is_strict = False
+        self.streams_json = False
+        self.takes_marks = False
+        self.prefill_length = 0
+
+        # The text since a block or a draft began, and apart from it that of the open value.
+        self.held = TextLedger()
+        self.held_from = -1
+        self.value = TextLedger()
         self.draft: Draft | None = None
 
+        self.call = NO_CALL  # the latest
+        self.closed_calls = Ledger()
+        self.is_well_formed = True  # if it still is at the end, there is nothing to recover
+        self.has_calls = False  # that may run
+        self.was_cut = False
+
     def copy(self) -> Turn:
-        twin = Turn(self.options, self.tape.copy(), self.output.copy(), self.prose.copy())
-        twin.prefill_length, twin.state, twin.survey = self.prefill_length, self.state, self.survey
-        twin.blocks, twin.scouted = self.blocks.copy(), self.scouted.copy()
-        twin.draft = None if self.draft is None else self.draft.copy()
-        state = self.state
-        if state is State.WRECK:
-            twin.wreck, state = self.wreck, self.wreck.place
-        if state in IN_A_CALL:
-            twin.call = self.call.copy(twin.output)
-        if state is State.PARAMETER or state is State.AFTER_CLOSER:
-            twin.value = self.value.copy()
-        elif state is State.JSON_BODY or state is State.FOREIGN_CALL:
-            twin.body = self.body.copy()
+        twin = Turn(self.rules, self.lexer.copy(), self.prose.copy())
+        twin.state, twin.prefill_length = self.state, self.prefill_length
+        twin.events.extend(self.events)
+        twin.is_strict, twin.streams_json = self.is_strict, self.streams_json
+        twin.takes_marks, twin.is_well_formed = self.takes_marks, self.is_well_formed
+        twin.has_calls, twin.was_cut = self.has_calls, self.was_cut
+        if self.held_from >= 0:
+            twin.held, twin.held_from, twin.value = (
+                self.held.copy(),
+                self.held_from,
+                self.value.copy(),
+            )
+            twin.draft = None if self.draft is None else self.draft.copy()
+            is_open = self.state is State.INVOKE or self.state is State.PARAMETER
+            twin.call = self.call.copy() if is_open else self.call
+            twin.closed_calls = self.closed_calls.copy()
         return twin
+
+    def section(self) -> State:
+        return State.THINKING if self.prose.is_reasoning else State.CONTENT
 
     def is_over(self) -> bool:
         return self.state is State.EOS or self.state is State.INVENTED_TURN
 
     def is_reasoning(self) -> bool:
-        has_ended = self.state is State.AFTER_DRAFT or self.is_over()
-        return self.prose.section is State.THINKING and not has_ended
+        return self.prose.is_reasoning and not (self.state is State.AFTER_DRAFT or self.is_over())
 
-    def heeds(self, tag: Tag) -> bool:
-        """Whether a tag counts in prose. A look-alike needs a tool list to check it against."""
-        return self.tools is not None or tag.is_real()
+    def live_calls(self) -> list[LiveCall]:
+        calls: list[LiveCall] = self.closed_calls.items()
+        is_open = self.call.index >= len(calls)
+        return [*calls, self.call] if is_open else calls
 
-    def may_call(self, name: str) -> bool:
-        return self.tools is None or self.tools.find(name) is not None
+    def hold(self, source: str) -> None:
+        """Keep back the lexeme just read."""
+        if self.held_from < 0:
+            self.held_from = self.lexer.offset() - len(source)
+        self.held.add(source)
 
-    def suspects(self, lexeme: str | Tag) -> bool:
-        """Begin a wreck at the lexeme being read, unless that was tried or cannot help."""
-        if isinstance(lexeme, Tag):
-            offset = lexeme.offset
-        elif self.draft is None:
-            offset = self.tape.end - len(lexeme.lstrip())
-        else:
-            return False  # text is what refutes a draft
-        if self.strict or offset < self.scouted.for_wreck or self.tape.follows_words():
-            return False
-        self.scouted.for_wreck = offset + 1
-        self.wreck = Wreck(self.state, self.tape.after_last_tag(), offset, lexeme)
-        self.tape.reread()
-        return True
-
-    def line_of(self, tag: Tag) -> Line:
-        """Move on to the line that a tag in prose stands on. Doing so twice changes nothing."""
-        line = self.prose.line
-        line.see(tag.lead)
-        return line
-
-    def drafts_in_reasoning(self) -> bool:
-        return self.draft is not None and self.prose.section is State.THINKING
-
-    def fault(self, kind: FaultKind, tag: Tag) -> None:
-        self.output.fault(kind, tag.offset, tag.text)
-
-    def drop(self, kind: FaultKind, tag: Tag) -> None:
-        self.output.drop(kind, tag.start, tag.source())
+    def show(self, offset: int, text: str) -> None:
+        """Hand on text of the current section, but for what the prompt held."""
+        if offset < self.prefill_length:
+            offset, text = self.prefill_length, text[self.prefill_length - offset :]
+        if not text:
+            return
+        is_reasoning = self.prose.is_reasoning
+        if self.takes_marks:
+            end = offset + len(text)
+            self.events.append(Span("reasoning" if is_reasoning else "content", offset, end, None))
+        self.events.append(ReasoningDelta(text) if is_reasoning else ContentDelta(text))

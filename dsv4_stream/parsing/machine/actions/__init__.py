@@ -1,1 +1,0 @@
-"""What the rules of the table do, by the part of the turn that they read."""

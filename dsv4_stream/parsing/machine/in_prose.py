@@ -1,0 +1,104 @@
+"""Actions in the reasoning and the content: showing text, and telling when to stop showing it."""
+
+from __future__ import annotations
+
+from dsv4_stream.errors import FormatError
+from dsv4_stream.events import Fault, FaultKind, ReasoningEnd
+from dsv4_stream.format.dialects import ASSISTANT, BOS, DSML
+from dsv4_stream.parsing.lexing.tags import Kind, Tag, may_follow_open_fence
+from dsv4_stream.parsing.machine import in_block, in_draft, settling
+from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.prose import Line, Prose
+from dsv4_stream.parsing.states import State
+
+
+def begin(turn: Turn, _tag: Tag) -> State:
+    return turn.section()
+
+
+def skip_echo(turn: Turn, tag: Tag) -> State:
+    if turn.is_strict and tag.text == ASSISTANT:
+        return text(turn, tag.source())
+    _drop(turn, FaultKind.STRAY_MARKUP, tag)
+    return State.PREFIX
+
+
+def open_reasoning(turn: Turn, tag: Tag) -> State:
+    _drop(turn, FaultKind.THINK_TAGS, tag)
+    turn.prose = Prose(True, Line())
+    return State.THINKING
+
+
+def text(turn: Turn, shown: str) -> State:
+    turn.prose.see(shown)
+    turn.show(turn.lexer.offset() - len(shown), shown)
+    return turn.section()
+
+
+def end_reasoning(turn: Turn, tag: Tag) -> State:
+    _show_lead(turn, tag)
+    turn.events.append(ReasoningEnd(turn.lexer.offset()))
+    turn.prose = Prose(False, Line())
+    return State.CONTENT
+
+
+def wrapper(turn: Turn, tag: Tag) -> State:
+    turn.prose.line.see(tag.lead)
+    if turn.is_strict:
+        is_exact = tag.lead == "\n\n" and tag.text == turn.rules.spelling.wrapper
+        return in_block.open_block(turn, tag) if is_exact else _strictly(turn, tag)
+    if turn.prose.may_open_block() and turn.rules.takes_calls():
+        return in_block.open_block(turn, tag)
+    return markup(turn, tag)
+
+
+def markup(turn: Turn, tag: Tag) -> State:
+    if turn.is_strict:
+        return _strictly(turn, tag)
+    prose = turn.prose
+    prose.line.see(tag.lead)
+    is_text = prose.quotes(tag.text) and not may_follow_open_fence(tag.source())
+    return text(turn, tag.source()) if is_text else in_draft.begin(turn, tag)
+
+
+def eos(turn: Turn, tag: Tag) -> State:
+    """In code it ends the turn only if nothing follows."""
+    turn.prose.line.see(tag.lead)
+    if turn.prose.in_code() and not turn.is_strict:
+        return in_draft.begin(turn, tag)
+    _show_lead(turn, tag)
+    return settling.end_turn(turn, "stop", len(tag.text))
+
+
+def after_eos(turn: Turn, rest: str) -> State:
+    if turn.is_strict:
+        raise FormatError(FaultKind.TEXT_AFTER_BLOCK, turn.lexer.offset() - len(rest), rest)
+    return State.EOS
+
+
+def _show_lead(turn: Turn, tag: Tag) -> None:
+    turn.show(turn.lexer.offset() - len(tag.lead) - len(tag.text), tag.lead)
+
+
+def _drop(turn: Turn, kind: FaultKind, tag: Tag) -> None:
+    start = turn.lexer.offset() - len(tag.source())
+    if turn.is_strict:
+        raise FormatError(kind, start, tag.source())
+    turn.events.append(Fault(kind, start, tag.source(), "dropped"))
+
+
+def _strictly(turn: Turn, tag: Tag) -> State:
+    """The reference lets look-alikes and the other headers pass as text."""
+    if tag.kind is Kind.THINK or tag.kind is Kind.THINK_END:
+        kind = FaultKind.THINK_TAGS
+    elif tag.kind is Kind.WRAPPER and turn.prose.is_reasoning:
+        kind = FaultKind.CALL_IN_REASONING
+    elif tag.kind is Kind.WRAPPER:
+        is_own = tag.text == turn.rules.spelling.wrapper
+        kind = FaultKind.LOOSE_LAYOUT if is_own else FaultKind.MIXED_DIALECT
+    elif tag.text == BOS or DSML in tag.text:
+        kind = FaultKind.STRAY_MARKUP
+    else:
+        return text(turn, tag.source())
+    _show_lead(turn, tag)
+    raise FormatError(kind, turn.lexer.offset() - len(tag.text), tag.text)

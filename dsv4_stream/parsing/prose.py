@@ -1,0 +1,190 @@
+"""Where prose stands in its section and its line, and whether that is inside Markdown code."""
+
+from __future__ import annotations
+
+from typing import Final, final
+
+from dsv4_stream._support.mypyc import mypyc_attr
+
+# How far a line has got. A run is of backticks or tildes, and may be a fence.
+_INDENT: Final = 0
+_BULLET: Final = 1
+_IN_RUN: Final = 2
+_AFTER_RUN: Final = 3
+_TEXT: Final = 4
+
+_SHORTEST_FENCE: Final = 3
+_CODE_INDENT: Final = 4
+_IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
+
+
+@final
+@mypyc_attr(serializable=True, acyclic=True)
+class Line:
+    """Code is a fence, a span, a block quotation, or an indented block after a blank line."""
+
+    def __init__(self) -> None:
+        self._phase = _INDENT
+        self._indent = 0
+        self._may_be_indented_code = True
+        self._is_quotation = False
+        self._ticks = 0  # of the run of backticks under way
+        self._span = 0  # of the run that opened a span
+        self._run_character = ""
+        self._run_length = 0
+        self._fence_character = ""
+        self._fence_length = 0
+
+    def copy(self) -> Line:
+        twin: Line = Line()
+        twin._phase, twin._indent, twin._is_quotation = (
+            self._phase,
+            self._indent,
+            self._is_quotation,
+        )
+        twin._may_be_indented_code = self._may_be_indented_code
+        twin._ticks, twin._span = self._ticks, self._span
+        twin._run_character, twin._run_length = self._run_character, self._run_length
+        twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
+        return twin
+
+    def at_column_zero(self) -> bool:
+        return self._phase == _INDENT and self._indent == 0
+
+    def is_blank(self) -> bool:
+        return self._phase == _INDENT
+
+    def is_under_way(self) -> bool:
+        """Whether only a backtick or a line break can change anything."""
+        return self._phase == _TEXT and self._ticks == 0
+
+    def in_span(self) -> bool:
+        return self._span != self._ticks
+
+    def in_fence(self) -> bool:
+        return self._fence_length > 0 or self._opens_fence()
+
+    def in_code(self) -> bool:
+        return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
+
+    def see(self, text: str) -> None:
+        if "\n" not in text:
+            self._extend(text)
+            return
+        lines = text.split("\n")
+        for index in range(len(lines) - 1):
+            self._extend(lines[index])
+            self._end_line()
+        self._extend(lines[-1])
+
+    def _extend(self, text: str) -> None:
+        if not text:
+            return
+        if self._ticks or "`" in text:
+            self._count_ticks(text)
+        if self._phase == _TEXT:
+            return
+        if self._phase < _IN_RUN:
+            text = self._skip_margin(text)
+        if self._phase == _IN_RUN:
+            rest = text.lstrip(self._run_character)
+            self._run_length += len(text) - len(rest)
+            text = rest
+        if text:
+            self._phase = _AFTER_RUN if text.isspace() else _TEXT
+
+    def _count_ticks(self, text: str) -> None:
+        for index, between in enumerate(text.split("`")):
+            self._ticks += 1 if index else 0
+            if between and self._ticks:
+                self._span = 0 if self._span == self._ticks else self._span or self._ticks
+                self._ticks = 0
+
+    def _skip_margin(self, text: str) -> str:
+        """Pass the indent and any bullet. Return what is left, if it may be a fence."""
+        if self._phase == _INDENT:
+            words = text.lstrip()
+            if len(words) < len(text):
+                self._indent += len(text.removesuffix(words).replace("\t", " " * _CODE_INDENT))
+            if not words:
+                return ""
+            text, self._is_quotation = words, words[0] == ">"
+        self._phase = _BULLET
+        if self._fence_length == 0:
+            text = text.lstrip(_IN_A_BULLET)
+        if text and text[0] in "`~":
+            self._phase, self._run_character = _IN_RUN, text[0]
+            return text
+        if text:
+            self._phase = _TEXT
+        return ""
+
+    def _is_indented_code(self) -> bool:
+        return self._may_be_indented_code and self._indent >= _CODE_INDENT
+
+    def _opens_fence(self) -> bool:
+        # A span that is closed on its line is no fence: ```like this```.
+        return self._run_length >= _SHORTEST_FENCE and (
+            self._run_character == "~" or self.in_span()
+        )
+
+    def _end_line(self) -> None:
+        if self._run_length:
+            self._end_run()
+        self._may_be_indented_code = self.is_blank() or self._is_indented_code()
+        self._phase, self._is_quotation = _INDENT, False
+        self._indent = self._ticks = self._span = 0
+
+    def _end_run(self) -> None:
+        if self._fence_length == 0:
+            if self._opens_fence():
+                self._fence_character = self._run_character
+                self._fence_length = self._run_length
+        elif (
+            self._run_length >= self._fence_length
+            and self._run_character == self._fence_character
+            and self._phase != _TEXT
+        ):
+            self._fence_length = 0
+        self._run_length = 0
+
+
+def is_in_code_span(text: str, position: int) -> bool:
+    """Whether a span that opens and closes on its line holds the character at `position`."""
+    line = Line()
+    line.see(text[text.rfind("\n", 0, position) + 1 : position])
+    return line.in_span() and "`" in text[position:].partition("\n")[0]
+
+
+@final
+@mypyc_attr(serializable=True)
+class Prose:
+    """One section, the reasoning or the content, as far as it has been shown."""
+
+    def __init__(self, is_reasoning: bool, line: Line) -> None:
+        self.is_reasoning = is_reasoning
+        self.line = line
+        self.last_text = ""  # empty while the section is
+        self.has_shown_opener = False  # from then on, a closer may be part of a quotation
+        self.is_json = False  # a grammar holds it to JSON, so a tag can only be in a string
+
+    def copy(self) -> Prose:
+        twin = Prose(self.is_reasoning, self.line.copy())
+        twin.last_text, twin.has_shown_opener = self.last_text, self.has_shown_opener
+        twin.is_json = self.is_json
+        return twin
+
+    def see(self, text: str) -> None:
+        self.line.see(text)
+        self.last_text = text
+
+    def in_code(self) -> bool:
+        return self.line.in_code() or (self.is_json and not self.line.is_blank())
+
+    def quotes(self, tag: str) -> bool:
+        """Whether a tag here is code. Before a bare marker, a `>` is rather a damaged bracket."""
+        return self.in_code() and (tag.startswith("<") or not self.last_text.endswith(">"))
+
+    def may_open_block(self) -> bool:
+        """Whether a wrapper here is where the format puts one."""
+        return not self.is_reasoning and self.line.at_column_zero() and not self.line.in_fence()

@@ -1,0 +1,83 @@
+"""The text of values to a call's arguments: their types, repeats and unwrapping."""
+
+from __future__ import annotations
+
+import json
+import re
+
+from dsv4_stream.faults import FaultKind
+from dsv4_stream.format.json_text import quote_value
+from dsv4_stream.parsing.arguments import literals
+from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES
+from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
+from dsv4_stream.parsing.recovery.tags import DAMAGED_FLAG, Tag
+from dsv4_stream.parsing.rules import Rules
+
+_STRING = {"string"}
+_OPTIONAL_STRING = {"string", "null"}
+_SECOND_TAGS = re.compile(r'\A\s*<parameter name="[^"]*">|</parameter>\s*\Z')
+
+
+def add_value(source: Source, call: Call, opener: Tag, end: int) -> None:
+    """Add the text from the opener to `end`, as its `string` attribute or else the schema says."""
+    rules, start = source.rules, opener.end
+    text, schema = source.text[start:end], rules.schema(call.name)
+    types = set() if schema is None else schema.types(opener.name)
+    is_string = types == _STRING or (types == _OPTIONAL_STRING and text.strip() != "null")
+    if opener.flag == DAMAGED_FLAG and not is_string and rules.tools is not None:
+        is_string = not types or "string" in types
+        if is_string and literals.is_json(text, rules.max_depth):
+            call.spoil(FaultKind.MISSING_STRING_ATTR)  # the model did say which, and both would fit
+    if opener.flag == DAMAGED_FLAG and not text:
+        call.spoil(FaultKind.MISSING_STRING_ATTR)  # the value may be in the attribute
+    if opener.flag == "true" or (is_string and opener.flag != "false"):
+        add(call, opener.name, Value(quote_value(text), start, end, True))
+        return
+    value = literals.read_json(text, rules.max_depth)
+    if value is None and not is_string:
+        untagged = _SECOND_TAGS.sub("", text)
+        value = literals.read_json(untagged, rules.max_depth)
+        value = value or literals.read_python(text, rules.max_depth)
+    if value != text and (opener.flag == "false" or value or text != text.strip()):
+        call.repairs.append(Note(FaultKind.BAD_JSON_VALUE, start, end))
+    if value is None and ("DSML" in text or _SECOND_TAGS.search(text)):
+        call.spoil(FaultKind.BAD_JSON_VALUE)
+    add(call, opener.name, Value(value or quote_value(text.strip()), start, end))
+
+
+def add(call: Call, key: str, value: Value) -> None:
+    if key not in call.arguments:
+        call.arguments[key] = value
+    elif literals.are_equal(call.arguments[key].json, value.json):
+        call.repairs.append(Note(FaultKind.DUPLICATE_PARAM, value.start, value.end))
+    else:
+        call.spoil(FaultKind.DUPLICATE_PARAM)
+
+
+def add_members(call: Call, members: list[tuple[str, str]], start: int, end: int) -> None:
+    for key, member in members:
+        add(call, key, Value(member, start, end))
+
+
+def unwrap(rules: Rules, call: Call) -> None:
+    """Open a sole undeclared `arguments` or `input`, if all that is in it is declared."""
+    key = next(iter(call.arguments), "")
+    schema = rules.schema(call.name) if key in WRAPPING_NAMES else None
+    if schema is None or len(call.arguments) != 1 or schema.lists(key):
+        return
+    value = call.arguments[key]
+    inner = json.loads(value.json) if value.json.lstrip().startswith('"') else value.json
+    members = literals.read_object(inner, rules.max_depth)
+    if members is not None and literals.is_unicode(inner):
+        if all(schema.lists(name) for name, _ in members):
+            call.arguments = {}
+            call.repairs.append(Note(FaultKind.WRAPPED_ARGUMENTS, value.start, value.end))
+            add_members(call, members, value.start, value.end)
+
+
+def matches_tools(rules: Rules, call: Call) -> bool:
+    """Whether the tool is declared, with these parameters and no more required. So if unknown."""
+    schema = rules.schema(call.name)
+    if schema is None:
+        return rules.tools is None
+    return schema.is_satisfied_by(call.arguments) and all(map(schema.allows, call.arguments))

@@ -1,0 +1,77 @@
+"""What recovery is given, and what it finds."""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from dsv4_stream.faults import Effect, FaultKind
+from dsv4_stream.format.dialects import EOS
+from dsv4_stream.parsing.rules import Rules
+
+# What follows the held text: the end of the turn, for one of three reasons, or more of it.
+Ending = Literal["stop", "length", "unknown", "more"]
+
+_SPACE = re.compile(r"\s*")
+
+
+class Source(NamedTuple):
+    text: str
+    rules: Rules
+    ending: Ending
+
+    def skip_space(self, position: int) -> int:
+        space = _SPACE.match(self.text, position)
+        return space.end() if space else position
+
+    def ending_at(self, position: int) -> Ending:
+        position = self.skip_space(position)
+        if position == len(self.text) or self.ending == "more":
+            return self.ending
+        return "stop" if self.text.startswith(EOS, position) else "more"
+
+
+class Note(NamedTuple):
+    """A fault, before it is known which call it concerns."""
+
+    kind: FaultKind
+    start: int
+    end: int
+    effect: Effect = "repaired"
+
+
+class Shown(NamedTuple):
+    start: int
+    text: str
+
+
+class ReasoningEnds(NamedTuple):
+    start: int  # of the raw rest
+
+
+class Value(NamedTuple):
+    json: str
+    start: int
+    end: int
+    is_text: bool = False  # it is a string, of just the characters from `start` to `end`
+
+
+@dataclass
+class Call:
+    name: str  # empty if it cannot be read
+    start: int  # with the line break before its opener
+    opener: int
+    end: int
+    arguments: dict[str, Value] = field(default_factory=dict)
+    repairs: list[Note] = field(default_factory=list)
+    flaw: FaultKind | None = None  # why it must not run
+    quotes_markup: bool = False
+    is_refused: bool = False  # the request allows no such call, so it is not even announced
+    open_value: int = -1  # where a value begins whose end is unknown. All the rest may be in it
+
+    def spoil(self, flaw: FaultKind) -> None:
+        self.flaw = self.flaw or flaw
+
+
+Finding = Note | Shown | ReasoningEnds | Call
