@@ -16,7 +16,8 @@ from types import SimpleNamespace
 import aiohttp
 import psutil
 import uvloop
-from load_servers import TOKENS, backend, closing_tokens, relay, running
+from load_servers import TOKENS, WORD, backend, closing_text, relay, running
+from real_tokenizer import encode
 from servers import gateway
 from support import TOOLS, tokenizer_path
 
@@ -26,16 +27,16 @@ CHAT = "/chat/completions"
 ROUNDS = 5
 
 
-def request_body(stream, content="Go"):
+def request_body(stream, content="Go", **options):
     messages = [{"role": "user", "content": content}]
-    body = {"model": "m", "messages": messages, "tools": TOOLS, "stream": True, "seed": stream}
-    return json.dumps(body).encode()
+    body = {"model": "m", "messages": messages, "tools": TOOLS, "stream": True}
+    return json.dumps({**body, "temperature": 1, "seed": stream, **options}).encode()
 
 
-async def read_stream(session, url, stream, on_token=lambda: None):
+async def read_stream(session, url, stream, on_token=lambda: None, **options):
     """How one reply ended, and the delay of each of its tokens in milliseconds."""
     delays, arguments, finish, error, is_done = [], "", None, None, False
-    async with session.post(url, data=request_body(stream)) as response:
+    async with session.post(url, data=request_body(stream, **options)) as response:
         if response.status != 200:
             code = (await response.json())["error"]["code"]
             assert code != "overloaded" or response.headers["Retry-After"]
@@ -50,6 +51,8 @@ async def read_stream(session, url, stream, on_token=lambda: None):
                     arguments += call["function"]["arguments"]
                 text = delta.get("reasoning_content") or choice.get("text", "")
                 for token in text.split() if len(delays) < TOKENS else []:
+                    if token == WORD.strip():  # a real token, which has no room for a stamp
+                        token = f"{stream}:{len(delays)}:{time.monotonic_ns()}"
                     owner, number, sent = map(int, token.split(":"))
                     assert (owner, number) == (stream, len(delays))
                     delays.append((time.monotonic_ns() - sent) / 1e6)
@@ -82,31 +85,38 @@ def delays(replies):
     return [delay for reply in replies for delay in reply.delays]
 
 
-async def cpu_per_token(server, path, streams):
+async def cpu_per_token(server, path, streams, **options):
     """In microseconds, with the replies that it was spent on."""
     process = psutil.Process(server.process.pid)
     before = sum(process.cpu_times()[:2])
-    replies = await wave(server.url + path, streams)
-    tokens = len(delays(replies)) + streams * len(closing_tokens(0))
+    replies = await wave(server.url + path, streams, **options)
+    tokens = len(delays(replies)) + streams * len(encode(closing_text(0)))
     return (sum(process.cpu_times()[:2]) - before) / tokens * 1e6, replies
 
 
-async def cost():
+async def cost(*flags):
     """CPU for each token, at 64 streams and one token a frame, beside a relay of bytes"""
     print("| Round | Relay | Gateway | Ratio |\n|---|---|---|---|")
     with (
         running(backend, 40) as source,
         running(relay, source.url) as copying,
-        gateway("--backend", source.url) as served,
+        gateway("--backend", source.url, *flags) as served,
     ):
         ratios = []
         for number in range(ROUNDS + 1):
-            theirs, _ = await cpu_per_token(copying, "/completions", 64)
+            theirs, _ = await cpu_per_token(
+                copying, "/completions", 64, return_token_ids=bool(flags)
+            )
             ours, _ = await cpu_per_token(served, CHAT, 64)
             if number:  # the first round warms both up
                 ratios.append(ours / theirs)
                 print(f"| {number} | {theirs:.0f} µs | {ours:.0f} µs | {ratios[-1]:.2f} |")
     print(f"\nMedian ratio: {statistics.median(ratios):.2f}")
+
+
+async def cost_with_ids():
+    """The same with --tokenizer, so that prompts and completions are ids"""
+    await cost("--tokenizer", tokenizer_path())
 
 
 async def delay():
@@ -139,15 +149,17 @@ async def killed():
 
 async def files():
     """900 streams on a limit of 1,024 open files"""
-    print("| Hard limit | Workers | Replies |\n|---|---|---|")
-    for hard, workers in ((4096, 1), (1024, 1), (1024, 3)):
+    print("| Hard limit | Workers | Prompts | Replies |\n|---|---|---|---|")
+    ids = ["--tokenizer", tokenizer_path()]
+    for hard, workers, more in ((4096, 1, []), (4096, 1, ids), (1024, 1, []), (1024, 3, [])):
+        flags = ["--workers", workers, *more]
         with (
             running(backend, 10) as source,
-            gateway("--backend", source.url, "--workers", workers, files=(1024, hard)) as served,
+            gateway("--backend", source.url, *flags, files=(1024, hard)) as served,
         ):
             replies = await wave(served.url + CHAT, 900)
         assert {reply.ending for reply in replies} <= {"whole", "503 overloaded"}
-        print(f"| {hard:,} | {workers} | {endings(replies)} |")
+        print(f"| {hard:,} | {workers} | {'ids' if more else 'text'} | {endings(replies)} |")
 
 
 async def huge():
@@ -181,7 +193,7 @@ async def huge():
 
 async def main(names):
     streams_within_file_limit()  # the clients need files too
-    for run in (cost, delay, killed, files, huge):
+    for run in (cost, cost_with_ids, delay, killed, files, huge):
         if run.__name__ in names or not names:
             print(f"\n## {run.__doc__}\n")
             await run()

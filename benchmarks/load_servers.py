@@ -11,43 +11,64 @@ from types import SimpleNamespace
 import aiohttp
 import uvloop
 from aiohttp import web
+from real_tokenizer import encode, tokens_of
 from support import block, invoke, parameter
 
 TOKENS = 150
+WORD = " word"
 EVENT_STREAM = {"Content-Type": "text/event-stream"}
 # As vLLM writes it when it is asked for running usage.
 FRAME = (
     'data: {"id":"cmpl-8a7f6e5d4c3b2a19","object":"text_completion","created":1798268576,'
     '"model":"m","choices":[{"index":0,"text":%s,"logprobs":null,"finish_reason":%s,'
-    '"stop_reason":null,"prompt_token_ids":null,"token_ids":null}],'
-    '"usage":{"prompt_tokens":300,"total_tokens":%d,"completion_tokens":%d}}\n\n'
+    '"stop_reason":null,"prompt_token_ids":null,"token_ids":%s}],'
+    '"usage":{"prompt_tokens":%d,"total_tokens":%d,"completion_tokens":%d}}\n\n'
 )
 
 
-def closing_tokens(stream):
-    call = block(invoke("shell", parameter("command", f"echo {stream}")))
-    return ["</think>", *(call[start : start + 4] for start in range(0, len(call), 4))]
+def closing_text(stream):
+    return "</think>" + block(invoke("shell", parameter("command", f"echo {stream}")))
+
+
+def stamped_text(stream):
+    """Each token holds its stream, its number and the time."""
+    for number in range(TOKENS):
+        yield f" {stream}:{number}:{time.monotonic_ns()}", None
+    yield from ((token, None) for token in tokens_of(closing_text(stream)))
+
+
+def real_ids(stream):
+    text = WORD * TOKENS + closing_text(stream)
+    return zip(tokens_of(text), ([each] for each in encode(text)), strict=True)
 
 
 def backend(tokens_per_second):
-    """A request's seed names its stream. Each token holds that, its number and the time."""
+    """A request's seed names its stream. One that asks for ids gets real tokens, with no stamp."""
+    encode(WORD)  # load the tokenizer before the first request
 
     async def complete(request):
-        body = await request.read()
-        stream = json.loads(b"{" + body[body.rindex(b'"seed"') :])["seed"]  # not the long prompt
+        prompt, _, options = (await request.read()).rpartition(b'"temperature"')
+        options = json.loads(b'{"temperature"' + options)  # without the long prompt
+        stream, has_ids = options["seed"], options.get("return_token_ids")
+        ids = prompt.partition(b"]")[0].count(b",") + 1
+        prompt_tokens = ids if prompt.startswith(b'{"prompt":[') else 300
         response = web.StreamResponse(headers=EVENT_STREAM)
         await response.prepare(request)
         await asyncio.sleep(1 + stream % 64 / 64)  # let all connect, and spread them out
-        for count, token in enumerate([""] * TOKENS + closing_tokens(stream), 1):
-            text = json.dumps(token or f" {stream}:{count - 1}:{time.monotonic_ns()}")
-            await response.write((FRAME % (text, "null", 300 + count, count)).encode())
+
+        def frame(text, finish, ids, count):
+            counts = prompt_tokens, prompt_tokens + count, count
+            return (FRAME % (*map(json.dumps, (text, finish, ids)), *counts)).encode()
+
+        for count, (text, ids) in enumerate((real_ids if has_ids else stamped_text)(stream), 1):
+            await response.write(frame(text, None, ids, count))
             await asyncio.sleep(1 / tokens_per_second)
-        await response.write((FRAME % ('""', '"stop"', 300 + count, count)).encode())
+        await response.write(frame("", "stop", None, count))
         await response.write_eof(b"data: [DONE]\n\n")
         return response
 
     async def models(_):
-        return web.json_response({"data": [{"id": "m", "owned_by": "vllm"}]})
+        return web.json_response({"data": [{"id": "deepseek-v4", "owned_by": "vllm"}]})
 
     return [web.post("/v1/completions", complete), web.get("/v1/models", models)]
 

@@ -30,6 +30,16 @@ def frame(chunk):
     return f"data: {json.dumps(chunk)}\n\n".encode()
 
 
+USAGE_FRAME = frame({"choices": [], "usage": USAGE})  # `Backend` puts in its count of the prompt
+
+
+def count_tokens(prompt):
+    """Of ids, of text, or of both. Each marker and each word is one token."""
+    parts = [prompt] if isinstance(prompt, str) else prompt
+    words = r"<｜[^｜]+｜>|</?think>|｜DSML｜|[^\W_]+"
+    return sum(len(re.findall(words, part)) if isinstance(part, str) else 1 for part in parts)
+
+
 def text_frame(text, finish=None, **more):
     return frame({"choices": [{"index": 0, "text": text, "finish_reason": finish, **more}]})
 
@@ -37,7 +47,7 @@ def text_frame(text, finish=None, **more):
 def frames(text, finish="stop", size=3):
     """A completion as vLLM streams it."""
     pieces = text if isinstance(text, list) else re.findall(f"(?s).{{1,{size}}}", text)
-    ending = [text_frame("", finish), frame({"choices": [], "usage": USAGE}), b"data: [DONE]\n\n"]
+    ending = [text_frame("", finish), USAGE_FRAME, b"data: [DONE]\n\n"]
     return [*map(text_frame, pieces), *ending]
 
 
@@ -74,13 +84,19 @@ class Handler(BaseHTTPRequestHandler):
         self.hung_up = self.server.hung_up  # this script's, and not that of a later test
 
     def do_GET(self):
-        models = self.server.models
+        if self.path in self.server.routes:
+            return self.answer(200, [json.dumps(self.server.routes[self.path](None)).encode()])
+        models = self.server.models if self.path.endswith("/models") else None
         self.answer(404 if models is None else 200, [json.dumps({"data": models}).encode()])
 
     def do_POST(self):
         body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        if self.path == "/tokenize":
+            tokens = self.server.routes.get(self.path, lambda _: {})(body)
+            return self.answer(200 if tokens else 404, [json.dumps(tokens).encode()])
+        self.tokens = self.server.count(body.get("prompt", ""))
         self.server.requests.append(
-            SimpleNamespace(path=self.path, headers=self.headers, body=body)
+            SimpleNamespace(path=self.path, headers=self.headers, body=body, tokens=self.tokens)
         )
         answer = self.server.script(body)
         self.answer(*(answer if isinstance(answer, tuple) else (200, answer)))
@@ -93,9 +109,13 @@ class Handler(BaseHTTPRequestHandler):
                 self.send_header(*header)
             self.end_headers()
             for part in parts:
-                self.wfile.write(part)
+                self.wfile.write(self.usage() if part is USAGE_FRAME else part)
         except OSError:
             self.hung_up.set()
+
+    def usage(self):
+        counts = {"prompt_tokens": self.tokens, "total_tokens": self.tokens + 7}
+        return frame({"choices": [], "usage": USAGE | counts})
 
     def log_message(self, *_):
         pass
@@ -104,7 +124,8 @@ class Handler(BaseHTTPRequestHandler):
 class Backend(ThreadingHTTPServer):
     """`script` maps a request body to the parts of the answer, or to a status, parts and headers.
 
-    `model` is what its list says of the model, beside its name.
+    `model` is what its list says of the model, beside its name. `routes` maps `/tokenize` or the
+    path of a GET to a function of the body.
     """
 
     request_queue_size = 1024
@@ -112,11 +133,13 @@ class Backend(ThreadingHTTPServer):
     def __init__(self, **model):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
-        self.models = [{"id": "served", "object": "model", **model}]
+        self.models = [{"id": "served", "object": "model", "root": "DeepSeek-V4", **model}]
+        self.routes = {}
         self.reset()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 
     def reset(self):
+        self.count = count_tokens
         self.say("Hm.</think>Hello.")
 
     def follow(self, script):

@@ -1,15 +1,36 @@
-"""A Chat Completions request: its prompt, its parser and its writer."""
+"""A Chat Completions request: its prompt, its parser, its writer and its turn."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections import deque
+from collections.abc import Iterable
+from typing import TypedDict
+
+from typing_extensions import Unpack
 
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import DialectName, find_dialect
+from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.bodies import RawBody
+from dsv4_stream.serving.chunks import Logprob
 from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.steering import Rules
+from dsv4_stream.serving.turn import Turn, TurnOptions
+
+
+class ChunkOptions(TypedDict, total=False):
+    """The arguments of `ChunkWriter`."""
+
+    model: str
+    id: str | None
+    created: int | None
+    reasoning_key: str
+    whole_calls: bool
+    custom_tools: Iterable[str]
+    choice: tuple[int, int]
+    logprobs: deque[list[Logprob]] | None
 
 
 class ChatRequest(Plan):
@@ -17,7 +38,15 @@ class ChatRequest(Plan):
 
     @staticmethod
     def parse(body: RawBody, dialect: DialectName = "v4") -> ChatRequest:
-        """Check a request body, given as an object or as JSON. Raises `RequestError`."""
+        """Check a request, and write its prompt.
+
+        Args:
+            body: The request's body, as an object or as JSON.
+            dialect: The model's generation.
+
+        Raises:
+            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
+        """
         found = find_dialect(dialect)
         request = read_request(body, found)
         # These take several completions, or the engine's own figures: the gateway has them.
@@ -27,7 +56,28 @@ class ChatRequest(Plan):
             raise RequestError(request.place("logprobs"), "log probabilities are not supported")
         return ChatRequest(request, found)
 
-    def writer(self, **options: Any) -> ChunkWriter:
-        """A new writer for the reply. `options` are arguments of `ChunkWriter`."""
+    def writer(self, **options: Unpack[ChunkOptions]) -> ChunkWriter:
+        """Make a writer for the reply. `options` are arguments of `ChunkWriter`."""
         custom = [tool.shown.name for tool in self.tools if tool.is_custom]
-        return ChunkWriter(**{"model": self.model, "custom_tools": custom, **options})
+        own: ChunkOptions = {"model": self.model, "custom_tools": custom}
+        return ChunkWriter(**(own | options))
+
+    def turn(self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]) -> ChatTurn:
+        """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
+
+        Args:
+            tokenizer: The model's, or None if your engine takes and gives only text.
+            **options: See `TurnOptions`.
+
+        Raises:
+            RequestError: If a schema that the reply must match is invalid.
+        """
+        return ChatTurn(self, tokenizer, Rules(**options))
+
+
+class ChatTurn(Turn[ChatRequest]):
+    """The `Turn` of a `ChatRequest`."""
+
+    def writer(self, **options: Unpack[ChunkOptions]) -> ChunkWriter:
+        """Like the request's `writer`, but its `usage` is filled in."""
+        return self._with_usage(self.request.writer(**options))

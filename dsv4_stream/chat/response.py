@@ -20,6 +20,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.serving.arguments import LiveCall
 from dsv4_stream.serving.chunks import Logprob
+from dsv4_stream.serving.errors import error_body
 from dsv4_stream.serving.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.tools import custom_input
@@ -33,14 +34,25 @@ _ARGUMENTS_END: Final = "}}]" + _DELTA_END
 
 @final
 class ChunkWriter:
-    """Writes one response. Use one of `sse`, `chunks` and `completion` on it.
+    """Writes one Chat Completions reply. Use one of `sse`, `chunks` and `completion` on it.
 
-    `reasoning_key` is `"reasoning_content"` or `"reasoning"`. With `whole_calls`, a
-    call is sent only once it has ended, so that no client ever sees an aborted one.
-    A call of one of the `custom_tools` is always sent whole, with its free-form input.
-    `choice` is this one's index, and the number of choices; the last ends the stream.
-    `logprobs` is a queue that holds those of each text delta by the time it is written.
-    Set `usage` at any time before the `Finish` event is written.
+    Args:
+        model: The name in the reply.
+        id: The reply's id. Default: a random one.
+        created: Its Unix time. Default: now.
+        reasoning_key: `"reasoning_content"` or `"reasoning"`.
+        whole_calls: Send a call only once it has ended. If false, the first call's arguments
+            are sent as they come. Those of an aborted call then never get their `}`, but some
+            clients complete such JSON and run it.
+        custom_tools: The names of tools that take free-form input. Their calls are sent whole.
+        choice: This choice's index, and the number of choices. The last ends the stream.
+        logprobs: A queue that holds those of each text delta by the time it is written.
+
+    Attributes:
+        usage: A `Usage`, or an engine's `usage` object. Set it before `Finish` is written.
+
+    Raises:
+        ValueError: For any other `reasoning_key`.
     """
 
     def __init__(
@@ -60,8 +72,8 @@ class ChunkWriter:
         self.usage: Mapping[str, Any] | Usage | None = None
         self._index, self._choices = choice
         self._logprobs = logprobs
-        self._unique = os.urandom(12).hex()
-        self._id = id or f"chatcmpl-{self._unique}"
+        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
+        self._id = id or f"chatcmpl-{self.unique}"
         self._created = int(time.time()) if created is None else created
         self._model = model
         self._reasoning_key = reasoning_key
@@ -106,7 +118,7 @@ class ChunkWriter:
         return read_frames(self.sse(events))
 
     def completion(self, events: Iterable[Event]) -> dict[str, Any]:
-        """The `chat.completion` object for all the events of a turn."""
+        """The `chat.completion` object for a whole turn. Raises `ValueError` without `Finish`."""
         turn = list(events)
         reply = gather_reply(turn)
         message: dict[str, Any] = {
@@ -191,7 +203,7 @@ class ChunkWriter:
         )
 
     def _call_id(self, index: int) -> str:
-        return f"call_{str(index).zfill(2)}_{self._unique}"
+        return f"call_{str(index).zfill(2)}_{self.unique}"
 
     def _call(self, index: int, name: str, arguments: str) -> dict[str, Any]:
         call_id = self._call_id(index)
@@ -211,12 +223,6 @@ class ChunkWriter:
 def merge_choices(completions: list[dict[str, Any]]) -> dict[str, Any]:
     """One completion from that of each choice's writer. The last has the usage."""
     return {**completions[-1], "choices": [each["choices"][0] for each in completions]}
-
-
-def error_body(status: int, code: str, message: str, param: str | None = None) -> dict[str, Any]:
-    usual = "invalid_request_error" if status < 500 else "server_error"
-    kind = {401: "authentication_error", 429: "rate_limit_error"}.get(status, usual)
-    return {"error": {"message": message, "type": kind, "param": param, "code": code}}
 
 
 def _spell_logprob(logprob: Logprob) -> dict[str, Any]:

@@ -99,7 +99,11 @@ def _describe_parse(parser: argparse.ArgumentParser) -> None:
         help="default: view on a terminal, else message",
     )
     add("--tools", metavar="FILE", help="the request's tools, as JSON; more faults can be repaired")
-    add("--finish", choices=("stop", "length"), default="stop", help="length if the text was cut")
+    add(
+        "--finish",
+        choices=("stop", "length"),
+        help="why the text ended, if it has no EOS; without it, no open call is completed",
+    )
     add("--strict", action="store_true", help="fail at the first fault")
     add("--jsonl", action="store_true", help="read a log, one completion a line, and count faults")
 
@@ -116,14 +120,18 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         "--backend", action=listening.Once, metavar="URL", help="such as http://127.0.0.1:8000/v1"
     )
     source.add_argument("--replay", metavar="FILE", help="serve this log of completions instead")
-    _add_dialect(parser)
     add = parser.add_argument
+    add("--dialect", choices=("auto", *DIALECTS), default="auto", help="default: ask the backend")
+    add("--tokenizer", metavar="FILE", help="a tokenizer.json; default: that in the model's folder")
     add("--model", help="the backend's name for the model; default: its only one, or the client's")
     add("--engine", choices=("vllm", "sglang", "llama-server"), help="default: as its list says")
-    add("--tokenizer", metavar="FILE", help="a tokenizer.json, to send prompts as ids")
     add("--thinking-budget", type=int, metavar="N", help="tokens, if a request sets none")
-    add("--retries", type=int, default=1, metavar="N", help="for a turn's broken calls; default: 1")
-    add("--prompt-cache", type=int, default=64, metavar="MIB", help="0 for none; default: 64")
+    add("--retries", type=int, default=1, metavar="N", help="second tries in a turn; default: 1")
+    for flag, meaning in (
+        ("--prompt-cache", "for the ids of recent prompts"),
+        ("--reasoning-memory", "for reasoning that clients do not send back"),
+    ):
+        add(flag, type=int, default=64, metavar="MIB", help=f"{meaning}; default: 64")
     add("--profile", choices=("deepseek-reasoner",), help="behave like that API")
     add(
         "--max-tokens",
@@ -141,6 +149,6 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
     add(
         "--live-arguments",
         action="store_true",
-        help="stream calls before they are known to be whole",
+        help="stream a call's arguments as they come; a client may then see a cut call",
     )
     listening.describe_options(parser, port=8400)

@@ -1,6 +1,7 @@
-"""An HTTP API over a raw completion backend. Started by `dsv4-stream serve`.
+"""HTTP, for `dsv4-stream serve` and `dsv4-stream proxy`.
 
-`server` runs the processes, `app` routes a request to its entry in `protocols`, and
-`service` makes a job of it. A `turn` then reads completions from one of `backends`
-through the parser, and a `reply` sends its events to the client.
+Both share `server` (the processes), `site` (what a request must pass) and `reply` (sending one).
+
+For `serve`, `app` routes a request to its entry in `protocols`, `service` makes a `Turn` of it,
+and `turn` gets that turn's completions from one of `backends`.
 """

@@ -18,6 +18,8 @@ from dsv4_stream.gateway.site import Site
 from dsv4_stream.serving.usage import sum_choices
 
 _SECONDS_TO_BE_READY = 5
+# In the `openai` SDK, this raises at a custom call. It gets a function's, with one `input`.
+_STREAM_HELPER = "chat.completions.stream"
 
 
 @dataclass
@@ -44,13 +46,17 @@ class Gateway:
 
     async def _generate(self, protocol: Protocol, request: web.Request) -> web.StreamResponse:
         async def answer(reply: Reply, body: bytes) -> web.StreamResponse:
-            is_streamed, choices = await self.service.prepare(protocol, body)
+            helper = request.headers.get("X-Stainless-Helper-Method")
+            choices = await self.service.prepare(protocol, body, helper != _STREAM_HELPER)
+            is_streamed = choices[0].runner.turn.request.stream
             self.site.admit(reply, len(choices) - 1)
             writers = [choice.writer for choice in choices]
             if is_streamed:
                 reply.will_stream(writers[0], b"".join([writer.sse([]) for writer in writers]))
             ends = zip(writers, await _follow_all(choices, reply, is_streamed), strict=True)
-            writers[-1].usage = sum_choices([choice.turn.usage() for choice in choices])
+            writers[-1].usage = sum_choices([choice.runner.turn.usage for choice in choices])
+            for choice in choices:
+                self.service.remember(choice)
             if is_streamed:
                 return await reply.end(b"".join([writer.sse(events) for writer, events in ends]))
             return web.json_response(protocol.merge([w.completion(events) for w, events in ends]))
@@ -79,6 +85,7 @@ class Gateway:
     async def _ready(self, _request: web.Request) -> web.Response:
         try:
             await within(_SECONDS_TO_BE_READY, self.service.backend.models())
+            await self.service.backend.setup()
         except (ApiError, asyncio.TimeoutError) as error:
             # Without the backend's own words, since this route needs no key.
             raise ApiError(503, "not_ready", str(error) or "the backend is silent") from None
@@ -120,5 +127,5 @@ async def _follow(choice: Choice, reply: Reply, is_streamed: bool) -> list[AnyEv
         elif frames := sse(events):
             await reply.write(frames)
 
-    last = await choice.turn.run(emit)
+    last = await choice.runner.run(emit)
     return kept + last

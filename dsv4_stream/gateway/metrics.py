@@ -23,8 +23,14 @@ first_token = Histogram(
     buckets=_SECONDS,
     registry=_REGISTRY,
 )
-retries = Counter("dsv4_stream_retries", "Second tries at dropped calls", registry=_REGISTRY)
+retries = Counter("dsv4_stream_retries", "Second tries", registry=_REGISTRY)
 faults = Counter("dsv4_stream_faults", "Faults in the model's output", ["kind"], registry=_REGISTRY)
+reasoning = Counter(
+    "dsv4_stream_missing_reasoning",
+    "Earlier answers that came back without their reasoning",
+    ["outcome"],
+    registry=_REGISTRY,
+)
 
 for _kind in FaultKind:
     faults.labels(_kind.value)  # a series that begins at 1 shows no rise

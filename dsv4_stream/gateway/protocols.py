@@ -22,6 +22,7 @@ Json = dict[str, Any]
 
 class Writer(typing.Protocol):
     usage: Any
+    unique: str
 
     def sse(self, events: Iterable[AnyEvent]) -> bytes: ...
 
@@ -38,6 +39,7 @@ class WriterOptions(NamedTuple):
     model: str
     whole_calls: bool
     reasoning_key: str
+    knows_custom: bool
     unique: str  # with `created`, the same for all choices
     created: int
     choice: int = 0
@@ -57,8 +59,10 @@ class Protocol(NamedTuple):
 
 
 def _chat_writer(plan: chat.ChatRequest, options: WriterOptions) -> Writer:
+    custom = [tool.shown.name for tool in plan.tools if tool.is_custom and options.knows_custom]
     return plan.writer(
         model=options.model,
+        custom_tools=custom,
         whole_calls=options.whole_calls,
         reasoning_key=options.reasoning_key,
         id=f"chatcmpl-{options.unique}",
@@ -75,7 +79,7 @@ def _plain_writer(
 
 
 def _openai_error(error: ApiError) -> Json:
-    return chat_response.error_body(error.status, error.code, error.message, error.param)
+    return chat.error_body(error.status, error.code, error.message, error.param)
 
 
 # DeepSeek's clients use no prefix, and `/beta` for prefix continuation.

@@ -7,7 +7,6 @@ from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.prompt.messages import Message
 from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.steering import Rules
-from dsv4_stream.serving.tools import ToolChoice
 
 MODEL = "deepseek-reasoner"
 _REASONING_TOKENS = 32_768
@@ -42,14 +41,19 @@ def restrict(request: Request) -> Request:
     if not request.thinking:
         raise RequestError(request.place("thinking"), f"{MODEL} always thinks")
     sampling = {key: value for key, value in request.sampling.items() if key not in _WITHOUT_EFFECT}
-    return replace(request, sampling=sampling, tool_choice=ToolChoice("none"))
+    return replace(request, sampling=sampling, thinking_budget=None)
 
 
-def rules(request: Request, most_tokens: int) -> Rules:
+def rules(request: Request, usual: Rules) -> Rules:
     """Its `max_tokens` is the answer's alone."""
     answer = request.max_tokens or _DEFAULT_ANSWER_TOKENS
-    both = min(_REASONING_TOKENS + answer + _CLOSING_TOKENS, most_tokens)
-    return Rules(both, reasoning_limit=_REASONING_TOKENS, answer_limit=answer)
+    both = min(_REASONING_TOKENS + answer + _CLOSING_TOKENS, usual.default_max_tokens)
+    return Rules(
+        default_max_tokens=both,
+        reasoning_limit=_REASONING_TOKENS,
+        answer_limit=answer,
+        can_go_on=usual.can_go_on,
+    )
 
 
 def _place(request: Request, message: Message, field: str) -> str:

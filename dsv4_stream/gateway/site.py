@@ -14,6 +14,7 @@ from aiohttp import web
 from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
+from dsv4_stream.errors import RequestError
 from dsv4_stream.gateway import metrics, origins
 from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, overloaded
@@ -59,6 +60,7 @@ class Site:
                 return await handler(request) if preflight is None else preflight
             except Exception as failure:
                 error = _as_api_error(failure)
+                _log_failure(error)
                 return _error_response(error, service.error_body(request.path, error))
 
         async def hold_service(_app: web.Application) -> AsyncIterator[None]:
@@ -94,10 +96,12 @@ class Site:
         except ConnectionError:
             return web.Response()  # which no one reads
         except Exception as failure:
-            outcome = failure.code if isinstance(failure, ApiError) else "internal_error"
+            error = _as_api_error(failure)
+            outcome = error.code
             if not reply.has_begun:
-                raise
-            return await reply.fail(_as_api_error(failure))
+                raise error from None
+            _log_failure(error)
+            return await reply.fail(error)
         finally:
             self._streams -= self._replies.pop(reply, 0)
             metrics.streams.set(self._streams)
@@ -172,12 +176,17 @@ def _as_api_error(failure: Exception) -> ApiError:
         problem = f"{failure.reason}; the base URL ends in /v1, as in POST /v1/chat/completions"
         allowed = {"Allow": failure.headers["Allow"]} if "Allow" in failure.headers else None
         return ApiError(failure.status, "no_such_route", problem, headers=allowed)
+    if isinstance(failure, RequestError):
+        return ApiError(400, "invalid_request", str(failure), failure.place)
     if not isinstance(failure, ApiError):
         log.error("request failed", exc_info=failure)
         return ApiError(500, "internal_error", "the server failed; its log has the cause")
-    if failure.code != "invalid_request":  # whose message may quote the body
-        log.warning("request failed: %s (%d): %s", failure.code, failure.status, failure)
     return failure
+
+
+def _log_failure(error: ApiError) -> None:
+    if error.code not in ("invalid_request", "no_such_route"):  # the first may quote the body
+        log.warning("request failed: %s (%d): %s", error.code, error.status, error)
 
 
 def _digest(key: str) -> bytes:

@@ -1,114 +1,111 @@
-"""Getting the completions of one turn from the backend, as its steering asks for them."""
+"""Getting the completions of one turn from the backend."""
 
 import asyncio
-from collections import Counter
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any
 
-from dsv4_stream.events import AnyEvent, Finish
+from dsv4_stream.events import AnyEvent
 from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.backends.interface import Backend, Completion, InvalidTextError, Order
+from dsv4_stream.gateway.backends.interface import Backend, Order, Stream
 from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
-from dsv4_stream.gateway.log import log
-from dsv4_stream.gateway.prompts import write_prompt
+from dsv4_stream.gateway.prompts import Prompt, write_prompt
+from dsv4_stream.gateway.recorder import FaultRecorder
 from dsv4_stream.gateway.threads import in_thread
-from dsv4_stream.serving.meter import Tokenizer
-from dsv4_stream.serving.steering import Leg, Steering
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving import Completion, ReplyError, Turn
+from dsv4_stream.serving.chunks import Chunk
 
 Emit = Callable[[list[AnyEvent]], Awaitable[None]]
 
 _SECONDS_FOR_USAGE = 1.0
-_MOST_INVALID_TEXTS = 15
+_BYTES_PER_TOKEN = 4
 
 
+@dataclass
 class TurnRunner:
-    def __init__(
-        self, backend: Backend, order: Order, steering: Steering, tokenizer: Tokenizer | None
-    ) -> None:
-        self._backend = backend
-        self._order = order
-        self._steering = steering
-        self._tokenizer = tokenizer
-        self._invalid_texts = 0
+    turn: Turn[Any]
+    backend: Backend
+    model: str
+    choice: int
+    recorder: FaultRecorder
+    _unchecked: Prompt | None = None  # until the backend has said how many tokens it has
 
     async def run(self, emit: Emit) -> list[AnyEvent]:
         """Emit the events of each read, and return the last ones, which end in `Finish`."""
-        steering = self._steering
+        events: list[AnyEvent] = []
         try:
-            while True:
-                await self._sample(steering.next_leg(), emit)
-                events = steering.end_leg()
-                if events and isinstance(events[-1], Finish):
-                    return events
-                await emit(events)
+            for completion in self.turn:
+                if events:
+                    await emit(events)
+                await self._sample(completion, emit)
+                events = completion.finish("length")  # unless the backend has said how it ended
+        except ReplyError as error:
+            problem = "the model's reply does not match the request's schema"
+            raise ApiError(502, "invalid_reply", problem, said=str(error)) from None
         finally:
             self._report()
+        return events
 
-    def usage(self) -> Usage:
-        return self._steering.meter.usage()
-
-    async def _sample(self, leg: Leg, emit: Emit) -> None:
-        steering = self._steering
+    async def _sample(self, completion: Completion, emit: Emit) -> None:
         try:
-            async with self._backend.complete(await self._order_for(leg)) as completion:
-                await self._follow(completion, emit)
-        except InvalidTextError as error:
-            self._invalid_texts += 1
-            if self._invalid_texts > _MOST_INVALID_TEXTS:
-                raise
-            await emit(steering.resume_after(error.text))
+            async with self.backend.complete(await self._order(completion)) as stream:
+                await self._follow(stream, emit)
         except ContextExceededError:
-            if not steering.meter.sampled:
+            if not self.turn.usage.completion_tokens:  # else the turn has filled the context
                 raise
-            steering.cut()
 
-    async def _order_for(self, leg: Leg) -> Order:
-        prompt, sampling = self._order.prompt, dict(self._order.sampling)
-        if leg.segments:
-            size = sum(len(segment.text) for segment in leg.segments)
-            more = await in_thread(size, lambda: write_prompt(leg.segments, self._tokenizer))
-            prompt = prompt.then(more)
+    async def _order(self, completion: Completion) -> Order:
+        turn, sampling = self.turn, completion.sampling
+        size = sum(turn.usage[:2]) * _BYTES_PER_TOKEN
+        as_ids = turn.tokenizer is not None
+        prompt = self._unchecked = await in_thread(size, lambda: write_prompt(completion, as_ids))
         if "seed" in sampling:
-            # Or a third try would repeat the second.
-            sampling["seed"] += self._steering.retries.count
-        if "min_tokens" in sampling:
-            sampling["min_tokens"] = max(sampling["min_tokens"] - self._steering.meter.sampled, 0)
-        return self._order._replace(
-            prompt=prompt,
-            max_tokens=leg.max_tokens,
-            sampling=sampling,
-            stop=leg.stop,
-            grammar=leg.grammar,
+            sampling["seed"] += self.choice
+        stop, logprobs = turn.steering.stop, turn.request.request.logprobs
+        return Order(
+            self.model, prompt, completion.max_tokens, sampling, stop, completion.grammar, logprobs
         )
 
-    async def _follow(self, completion: Completion, emit: Emit) -> None:
-        steering = self._steering
-        while not steering.has_ended:
-            chunks = await completion.read()
-            if not chunks:
-                problem = "the backend's stream ended before the completion"
-                raise ApiError(502, "backend_error", problem)
-            await emit(steering.feed(chunks))
-        # The completion is whole, so no failure from here on concerns the client.
-        with suppress(ApiError, asyncio.TimeoutError):
-            await within(_SECONDS_FOR_USAGE, self._read_usage(completion))
+    async def _follow(self, stream: Stream, emit: Emit) -> None:
+        steering = self.turn.steering
+        while chunks := await stream.read():
+            await emit(self._feed(chunks))
+            if steering.ending is not None:
+                break
+        else:
+            raise ApiError(502, "backend_error", "the backend's stream ended before the completion")
+        with suppress(asyncio.TimeoutError):
+            await within(_SECONDS_FOR_USAGE, self._read_usage(stream))
 
-    async def _read_usage(self, completion: Completion) -> None:
-        while not self._steering.wants_no_more and (chunks := await completion.read()):
-            self._steering.feed(chunks)
+    async def _read_usage(self, stream: Stream) -> None:
+        while not self.turn.steering.wants_no_more:
+            chunks = []
+            with suppress(ApiError):  # the completion is whole, so this cannot concern the client
+                chunks = await stream.read()
+            if not chunks:
+                return
+            self._feed(chunks)
+
+    def _feed(self, chunks: list[Chunk]) -> list[AnyEvent]:
+        last = chunks[-1]
+        # A backend that does not count may say 0, but then it does so of the completion too.
+        if self._unchecked and last.prompt_tokens is not None and last.completion_tokens:
+            self._unchecked.check_count(last.prompt_tokens)
+            self._unchecked = None
+        try:
+            return self.turn.steering.feed(chunks)
+        except ValueError as error:  # an id that the tokenizer lacks
+            raise ApiError(502, "backend_error", str(error)) from None
 
     def _report(self) -> None:
-        steering, usage = self._steering, self.usage()
-        retries = steering.retries.count
-        faults = Counter(kind.value for kind in steering.faults)
-        if faults:
-            tail = f"; retries: {retries}" if retries else ""
-            log.warning("faults: %s%s", " ".join(f"{k}={n}" for k, n in faults.items()), tail)
-        for kind, count in faults.items():
-            metrics.faults.labels(kind).inc(count)
-        metrics.retries.inc(retries)
+        steering, usage = self.turn.steering, self.turn.usage
+        for kinds, record in steering.reader.reports(
+            "stop" if steering.ending == "stop" else "length"
+        ):
+            self.recorder.report(kinds, record)
+        metrics.retries.inc(steering.tries)
         if usage.completion_tokens:
             metrics.tokens.labels("prompt").inc(usage.prompt_tokens)
             metrics.tokens.labels("cached").inc(usage.cached_tokens)

@@ -15,6 +15,12 @@ _TYPES = {
 
 
 def error_body(status: int, code: str, message: str) -> dict[str, Any]:
-    """The body of an error with this HTTP status. `code` is the server's own name for it."""
+    """Make the body of an error. Once a stream has begun, use the writer's `error` instead.
+
+    Args:
+        status: The HTTP status that you send it with.
+        code: Your own name for the failure.
+        message: What the client reads.
+    """
     kind = _TYPES.get(status, "invalid_request_error" if status < 500 else "api_error")
     return {"type": "error", "error": {"type": kind, "message": message, "code": code}}

@@ -51,19 +51,26 @@ _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": 
 
 @final
 class MessageWriter:
-    """Writes one reply. Use one of `sse`, `chunks` and `message` on it.
+    """Writes one Messages reply. Use one of `sse`, `chunks` and `message` on it.
 
-    `thinking` says whether the reply starts with reasoning. Without `whole_calls`, arguments
-    are sent as they come, and the block of an aborted call is never closed.
-    Set `usage` at any time before the `Finish` event is written.
+    Args:
+        model: The name in the reply.
+        id: The reply's id. Default: a random one.
+        thinking: Whether the reply starts with reasoning, so that an early keep-alive opens the
+            right block.
+        whole_calls: Send a call only once it has ended. If false, the first call's arguments
+            are sent as they come, and the block of an aborted call is never closed.
+
+    Attributes:
+        usage: A `Usage`, or an engine's `usage` object. Set it before `Finish` is written.
     """
 
     def __init__(
         self, model: str, *, id: str | None = None, thinking: bool = False, whole_calls: bool = True
     ) -> None:
         self.usage: Mapping[str, Any] | Usage | None = None
-        self._unique = os.urandom(12).hex()
-        self._id = id or f"msg_{self._unique}"
+        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
+        self._id = id or f"msg_{self.unique}"
         self._model = model
         self._thinking = thinking
         self._whole_calls = whole_calls
@@ -86,7 +93,7 @@ class MessageWriter:
         return read_frames(self.sse(events))
 
     def message(self, events: Iterable[Event]) -> dict[str, Any]:
-        """The `message` object for all the events of a turn."""
+        """The `message` object for a whole turn. Raises `ValueError` without `Finish`."""
         reply = gather_reply(events)
         content = [self._block(block) for block in reply.blocks()]
         message: dict[str, Any] = json.loads(self._envelope(_ending(reply.finish)))
@@ -201,7 +208,7 @@ class MessageWriter:
 
     def _next_call_id(self) -> str:
         self._calls_sent += 1
-        return f"toolu_{str(self._calls_sent - 1).zfill(2)}_{self._unique}"
+        return f"toolu_{str(self._calls_sent - 1).zfill(2)}_{self.unique}"
 
     def _usage(self) -> str:
         usage = read_usage(self.usage)

@@ -1,14 +1,33 @@
-"""A Responses request: its prompt, its parser and its writer."""
+"""A Responses request: its prompt, its parser, its writer and its turn."""
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Iterable, Mapping
+from typing import Any, TypedDict
+
+from typing_extensions import Unpack
 
 from dsv4_stream.format.dialects import DialectName, find_dialect
+from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
 from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.steering import Rules
+from dsv4_stream.serving.tools import OfferedTool
+from dsv4_stream.serving.turn import Turn, TurnOptions
+
+
+class ResponseOptions(TypedDict, total=False):
+    """The arguments of `ResponseWriter`."""
+
+    model: str
+    id: str | None
+    created: int | None
+    whole_calls: bool
+    as_summary: bool
+    tools: Iterable[OfferedTool]
+    settings: Mapping[str, Any] | None
 
 
 class ResponsesRequest(Plan):
@@ -16,17 +35,47 @@ class ResponsesRequest(Plan):
 
     @staticmethod
     def parse(body: RawBody, dialect: DialectName = "v4") -> ResponsesRequest:
-        """Check a Responses body, given as an object or as JSON. Raises `RequestError`."""
+        """Check a request, and write its prompt.
+
+        Args:
+            body: The request's body, as an object or as JSON.
+            dialect: The model's generation.
+
+        Raises:
+            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
+        """
         found = find_dialect(dialect)
         return ResponsesRequest(read_request(body, found), found)
 
-    def writer(self, **options: Any) -> ResponseWriter:
-        """A new writer for the reply. `options` are arguments of `ResponseWriter`."""
+    def writer(self, **options: Unpack[ResponseOptions]) -> ResponseWriter:
+        """Make a writer for the reply. `options` are arguments of `ResponseWriter`."""
         echo = self.request.echo
-        own: dict[str, Any] = {
+        own: ResponseOptions = {
             "model": self.model,
             "tools": self.request.tools,
             "settings": echo,
             "as_summary": echo.get("reasoning", {}).get("summary") not in (None, "none"),
         }
         return ResponseWriter(**(own | options))
+
+    def turn(
+        self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]
+    ) -> ResponsesTurn:
+        """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
+
+        Args:
+            tokenizer: The model's, or None if your engine takes and gives only text.
+            **options: See `TurnOptions`.
+
+        Raises:
+            RequestError: If a schema that the reply must match is invalid.
+        """
+        return ResponsesTurn(self, tokenizer, Rules(**options))
+
+
+class ResponsesTurn(Turn[ResponsesRequest]):
+    """The `Turn` of a `ResponsesRequest`."""
+
+    def writer(self, **options: Unpack[ResponseOptions]) -> ResponseWriter:
+        """Like the request's `writer`, but its `usage` is filled in."""
+        return self._with_usage(self.request.writer(**options))

@@ -39,12 +39,20 @@ _LAST_DIGITS: Final = [f"{digits:02d}}}\n\n".encode() for digits in range(100)]
 
 @final
 class ResponseWriter:
-    """Writes one response. Use one of `sse`, `chunks` and `response` on it.
+    """Writes one Responses reply. Use one of `sse`, `chunks` and `response` on it.
 
-    A call is sent only once it has ended, unless `whole_calls` is off; even then, that of
-    a custom tool or a tool search is. With `as_summary` the reasoning goes as its item's
-    summary. `settings` are repeated in every response object.
-    Set `usage` at any time before the `Finish` event is written.
+    Args:
+        model: The name in the reply.
+        id: The reply's id. Default: a random one.
+        created: Its Unix time. Default: now.
+        whole_calls: Send a call only once it has ended. If false, the arguments of the first
+            call are sent as they come, if it is a function's. An aborted one is `incomplete`.
+        as_summary: Send the reasoning as its item's summary.
+        tools: The request's tools, which give each call its type and namespace.
+        settings: Fields to repeat in every response object.
+
+    Attributes:
+        usage: A `Usage`, or an engine's `usage` object. Set it before `Finish` is written.
     """
 
     def __init__(
@@ -59,9 +67,9 @@ class ResponseWriter:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.usage: Usage | Mapping[str, Any] | None = None
-        self._unique = os.urandom(12).hex()
+        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
         fixed = {
-            "id": id or f"resp_{self._unique}",
+            "id": id or f"resp_{self.unique}",
             "object": "response",
             "created_at": int(time.time()) if created is None else created,
             "model": model,
@@ -98,7 +106,7 @@ class ResponseWriter:
         return read_frames(self.sse(events))
 
     def response(self, events: Iterable[Event]) -> dict[str, Any]:
-        """The `response` object for all the events of a turn."""
+        """The `response` object for a whole turn. Raises `ValueError` without `Finish`."""
         self.sse(events)
         if not self._is_over:
             raise ValueError("a whole response needs the whole turn: add the events of finish()")
@@ -168,7 +176,7 @@ class ResponseWriter:
 
     def _open_call(self, name: str) -> bytes:
         tool = self._tools.get(name)
-        call_id = f'"call_id":"call_{len(self._items)}_{self._unique}",'
+        call_id = f'"call_id":"call_{len(self._items)}_{self.unique}",'
         members = call_id + items.call_members(name, tool)
         return self._open(items.call_kind(tool), _ARGUMENTS, members)
 
@@ -192,7 +200,7 @@ class ResponseWriter:
 
     def _open(self, kind: Kind, carries: int, members: str) -> bytes:
         frames = self._close("incomplete" if self._carries == _ARGUMENTS else "completed")
-        item = Item(kind, len(self._items), self._unique, members)
+        item = Item(kind, len(self._items), self.unique, members)
         self._items.append(item)
         self._carries, self._pieces = carries, item.pieces
         name, place = item.delta()

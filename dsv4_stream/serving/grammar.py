@@ -8,11 +8,18 @@ from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving.plan import Plan
 
 Json = Mapping[str, Any]
-# A JSON schema for the whole answer, or the format of one of xgrammar's structural tags.
 GrammarKind = Literal["schema", "tags"]
 
 
 class Grammar(NamedTuple):
+    """What an engine should hold a completion to.
+
+    Attributes:
+        kind: `"schema"` if `rules` is a JSON schema for the whole answer, or `"tags"` if it is
+            the `format` of an xgrammar structural tag.
+        rules: That JSON.
+    """
+
     kind: GrammarKind
     rules: Json
 

@@ -1,9 +1,12 @@
 """Finding the tokens behind each delta of reasoning or content. Markup and arguments have none."""
 
+import codecs
 from collections import deque
+from collections.abc import Sequence
 from typing import final
 
 from dsv4_stream.events import AnyEvent, ContentDelta, Fault, ReasoningDelta, ReasoningEnd
+from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.serving.chunks import Chunk, Logprob
 
 
@@ -11,7 +14,9 @@ from dsv4_stream.serving.chunks import Chunk, Logprob
 class LogprobSorter:
     """A delta is a verbatim piece of the turn, so it is looked for in the text not yet sorted."""
 
-    def __init__(self) -> None:
+    def __init__(self, vocabulary: Vocabulary | None) -> None:
+        self._vocabulary = vocabulary
+        self._decoder = codecs.getincrementaldecoder("utf-8")("replace")
         self.sorted: deque[list[Logprob]] = deque()  # an entry for each delta, for the writer
         self._text = ""
         self._start = 0  # the offset of `_text` in the turn
@@ -24,15 +29,24 @@ class LogprobSorter:
             self._tokens.clear()
 
     def add(self, chunk: Chunk) -> None:
+        if not chunk.token_ids or self._vocabulary is None:
+            self._add(chunk.text, chunk.logprobs)
+            return
+        for at, token_id in enumerate(chunk.token_ids):
+            data = self._vocabulary.table.bytes_of(token_id)
+            exact = [each._replace(data=data) for each in chunk.logprobs[at : at + 1]]
+            self._add(self._decoder.decode(data), exact)
+
+    def _add(self, text: str, logprobs: Sequence[Logprob]) -> None:
         start = self._start + len(self._text)
-        chunk_end = start + len(chunk.text)
-        for at, logprob in enumerate(chunk.logprobs, 1):
-            is_last = at == len(chunk.logprobs)
+        chunk_end = start + len(text)
+        for at, logprob in enumerate(logprobs, 1):
+            is_last = at == len(logprobs)
             end = chunk_end if is_last else min(start + len(logprob.token), chunk_end)
             # A part of a character has no text yet. It goes with the character.
             self._tokens.append((start, max(end, start + 1), logprob))
             start = end
-        self._text += chunk.text
+        self._text += text
 
     def sort(self, events: list[AnyEvent]) -> None:
         for event in events:

@@ -2,11 +2,10 @@
 
 import re
 from itertools import pairwise
-from typing import Final, NamedTuple, final
+from typing import Final, final
 
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.chunks import Chunk, sampled_segments
 from dsv4_stream.serving.usage import Usage
@@ -17,17 +16,12 @@ _CONTROL_OR_CHARACTER: Final = re.compile(f"{THINK_END}|{DSML}|{EOS}|.", re.DOTA
 _BYTES_PER_TOKEN: Final = 3
 
 
-class Tokenizer(NamedTuple):
-    """Both directions of one `tokenizer.json`."""
-
-    encoder: PromptTokenizer
-    vocabulary: Vocabulary
-
-
-def count_prompt(segments: list[Segment], tokenizer: Tokenizer | None) -> int:
+def count_prompt(
+    segments: list[Segment], tokenizer: PromptTokenizer | None, cache_salt: str | None = None
+) -> int:
     """Exact with a tokenizer. The estimate without one is high for English and for most code."""
     if tokenizer is not None:
-        return len(tokenizer.encoder.encode(segments))
+        return len(tokenizer.encode(segments, cache_salt=cache_salt))
     sizes = [1 if is_control else _estimate(text) for text, is_control in segments]
     return sum(sizes)
 
@@ -40,18 +34,21 @@ def _estimate(text: str) -> int:
 class Meter:
     """Goes by the engine's running count, else its ids, else the tokenizer, else by chunks."""
 
-    def __init__(self, tokenizer: Tokenizer | None, prompt_tokens: int, is_reasoning: bool) -> None:
+    def __init__(
+        self, tokenizer: PromptTokenizer | None, cache_salt: str | None, is_reasoning: bool
+    ) -> None:
         self.is_reasoning = is_reasoning
         self.sampled = 0  # over all the turn's completions
+        self.completions = 0
+        self.prompt_tokens = 0
         self._tokenizer = tokenizer
-        self._prompt_tokens = prompt_tokens
+        self._cache_salt = cache_salt
         self._cached_tokens = 0
         self._reasoning_tokens = 0  # once it is over
-        self._completions = 0
         self._counted = 0  # of this completion
 
     def begin_completion(self) -> None:
-        self._completions += 1
+        self.completions += 1
         self._counted = 0
 
     def end_reasoning(self) -> None:
@@ -64,8 +61,8 @@ class Meter:
         A total that comes only at the end corrects the counts before it, so this can be negative.
         """
         # The prompt of a later completion is not the client's.
-        if chunk.prompt_tokens and self._completions == 1:
-            self._prompt_tokens = chunk.prompt_tokens
+        if self.completions == 1:
+            self.prompt_tokens = chunk.prompt_tokens or self.prompt_tokens
             self._cached_tokens = chunk.cached_tokens or self._cached_tokens
         if chunk.completion_tokens:
             count = chunk.completion_tokens - self._counted
@@ -89,9 +86,9 @@ class Meter:
 
     def usage(self) -> Usage:
         reasoning = self.sampled if self.is_reasoning else min(self._reasoning_tokens, self.sampled)
-        return Usage(self._prompt_tokens, self.sampled, reasoning, self._cached_tokens)
+        return Usage(self.prompt_tokens, self.sampled, reasoning, self._cached_tokens)
 
     def _ids(self, chunk: Chunk) -> list[int]:
         if chunk.token_ids or self._tokenizer is None or not chunk.text:
             return chunk.token_ids or []
-        return self._tokenizer.encoder.encode(sampled_segments(chunk.text))
+        return self._tokenizer.encode(sampled_segments(chunk.text), cache_salt=self._cache_salt)

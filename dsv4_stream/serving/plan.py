@@ -1,9 +1,14 @@
 """A request to its prompt, and to parsers that go on from that."""
 
-from typing import Any
+import re
+
+from typing_extensions import Unpack
 
 from dsv4_stream.errors import PromptError, RequestError
+from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.format.dialects import Dialect
+from dsv4_stream.format.json_text import mend_surrogates
+from dsv4_stream.parsing.options import ParserOptions
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END
@@ -14,31 +19,40 @@ from dsv4_stream.prompt.style import Style
 from dsv4_stream.serving import history, thinking, tools
 from dsv4_stream.serving.request import Request
 
+_BEGUN_TAG = re.compile(r"\s*<(?!/[^>]*>)")  # any but a whole closer
+
 
 class Plan:
-    """How one request is answered. Each protocol's subclass adds `parse` and `writer`.
+    """A checked request and its prompt. A protocol's subclass adds `parse`, `writer` and `turn`.
 
-    A prompt can only force a call by opening it, and so by ending the reasoning first.
-    With `reasons_first` the reasoning is left open, and the caller adds `opener` after it.
+    Attributes:
+        model: The name that the client gave, or `""`.
+        stream: Whether the client wants server-sent events.
+        max_tokens: The client's limit, or None.
+        sampling: `temperature` and the like, as far as the client set them.
+        segments: The prompt, for `PromptTokenizer.encode`.
     """
 
+    # A prompt can only force a call by opening it, and so by ending the reasoning first.
+    # With `reasons_first` the reasoning is left open, and a turn adds `opener` after it.
     def __init__(self, request: Request, dialect: Dialect, *, reasons_first: bool = False) -> None:
         self.request = request
         self.dialect = dialect
         self.model = request.model
         self.stream = request.stream
         self.max_tokens = request.max_tokens
-        self.sampling = dict(request.sampling)  # temperature and the like, as far as they were set
+        self.sampling = dict(request.sampling)
         self.tools = tools.choose(request.tools, request.tool_choice, request.place("tool_choice"))
-        self._schemas = [
-            {"name": tool.shown.name, "parameters": tool.shown.parameters} for tool in self.tools
+        self.schemas = [
+            {"name": _as_written(tool), "parameters": tool.shown.parameters}
+            for tool in request.tools
         ]
         effort = thinking.effort_in(dialect, request.effort, request.place("effort"))
         mode = "thinking" if request.thinking else "chat"
-        style = Style(dialect, mode, effort, request.drop_thinking, True, serving=True)
+        self.style = style = Style(dialect, mode, effort, request.drop_thinking, True, serving=True)
         prefill = self._check_prefill()
         opener = self._write_opener(style)
-        self.opener = to_segments(opener)  # of a forced call; else empty
+        self.opener = to_segments(opener, mends_surrogates=True)  # of a forced call; else empty
         # Whether the prompt ends inside the reasoning.
         self.is_reasoning = (
             request.thinking and not prefill.content and (reasons_first or not opener)
@@ -60,19 +74,31 @@ class Plan:
 
     @property
     def max_calls(self) -> int | None:
+        """The most calls that the request allows in one turn, or None for any number."""
         mode = self.request.tool_choice.mode
         takes_one = not self.request.parallel_calls or mode == "named"
         return 0 if mode == "none" else 1 if takes_one else None
 
-    def parser(self, **options: Any) -> StreamParser:
-        """A new parser for the completion. `options` are more arguments of `StreamParser`."""
-        own = {
+    def parser(self, **options: Unpack[ParserOptions]) -> StreamParser:
+        """Make a parser for a completion of `segments`, with the request's tools and stop strings.
+
+        It gives no call that the request does not allow. With no tools, all the text comes through.
+
+        Args:
+            **options: Arguments of `StreamParser`. They go before the request's own.
+        """
+        return StreamParser.after(self.segments, **(self.parser_options() | options))
+
+    def parser_options(self) -> ParserOptions:
+        """Internal."""
+        is_chosen = self.request.tool_choice.only is not None or self.request.removed_tools
+        return {
             "dialect": self.dialect.name,
-            "tools": self._schemas or None,
+            "tools": self.schemas,
+            "allowed_tools": [*map(_as_written, self.tools)] if is_chosen else None,
             "stop": self.request.stop,
             "max_calls": self.max_calls,
         }
-        return StreamParser.after(self.segments, **(own | options))
 
     def _write_history(self, style: Style) -> list[str]:
         request = self.request
@@ -113,8 +139,14 @@ class Plan:
         turn = [ASSISTANT, THINK, prefill.reasoning] if self.request.thinking else [ASSISTANT]
         if prefill.content:
             turn += [THINK_END, prefill.content]
+        # The model could complete a tag that is begun after the last call, and so vouch for it.
+        calls, closer, rest = turn[-1].rpartition("invoke>")
+        if closer and _BEGUN_TAG.match(rest):
+            turn[-1] = calls + closer
         segments = to_segments(turn, mends_surrogates=True)
-        parser = StreamParser.after(
-            segments, dialect=self.dialect.name, tools=self._schemas or None
-        )
-        return parser.stop_finds_call()
+        parser = StreamParser.after(segments, dialect=self.dialect.name, tools=self.schemas)
+        return any(isinstance(event, ToolCallEnd) for event in parser.finish("stop"))
+
+
+def _as_written(tool: tools.OfferedTool) -> str:
+    return mend_surrogates(tool.shown.name)

@@ -1,65 +1,58 @@
-"""Second tries at dropped calls: which deserve one, and what the client has seen of it."""
+"""A second try at a call: which calls deserve one, and the text from which the model goes on."""
 
 from __future__ import annotations
 
-from typing import Final, final
+from typing import Any, Final
 
-from dsv4_stream.events import AnyEvent, Fault, FaultKind, Finish, ToolCallEnd, ToolCallStart
+from dsv4_stream.events import AnyEvent, Fault, FaultKind, ToolCallEnd, fields_of
+from dsv4_stream.format.dialects import DSML
+from dsv4_stream.format.segments import Segment
+from dsv4_stream.prompt.calls import CallWriter
+from dsv4_stream.prompt.controls import markup
+from dsv4_stream.prompt.fragments import to_segments
+from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.serving.grammar import invoke_opener
 from dsv4_stream.serving.plan import Plan
 
 # A call is dropped as one of these, with no index, if not even its name can be read.
-_OF_NAMELESS_CALLS: Final = (
-    FaultKind.ATTRIBUTE_SYNTAX,
-    FaultKind.RUNAWAY_NAME,
-    FaultKind.UNREADABLE_CALL,
-)
+_OF_NAMELESS_CALLS: Final = (FaultKind.RUNAWAY_NAME, FaultKind.UNREADABLE_CALL)
 
 
-@final
-class Retries:
-    """Those of one turn."""
+def may_rewrite_calls(plan: Plan) -> bool:
+    """Not if no call is wanted, or the client has begun the block itself."""
+    prefill = plan.request.prefill
+    return bool(plan.tools) and not (prefill and DSML in prefill.content)
 
-    def __init__(self, plan: Plan, most: int) -> None:
-        self.count = 0
-        self.last_call = ToolCallStart(-1, "")  # the caller keeps it up to date
-        self.is_pending = False  # until the call that is tried again begins
-        self._plan = plan
-        self._most = most
-        self._index = 0  # of that call
-        self._offset = 0
 
-    def is_deserved(self, fault: Fault, rest: list[AnyEvent]) -> bool:
-        """`rest` is the events that came with `fault`, from it on."""
-        is_of_a_call = fault.index is not None or fault.kind in _OF_NAMELESS_CALLS
-        if not (fault.effect == "dropped" and is_of_a_call and self.count < self._most):
-            return False
-        prefill = self._plan.request.prefill
-        if not self._plan.tools or (prefill and invoke_opener(self._plan, None) in prefill.content):
-            return False  # no call is wanted, or the client has begun this one
-        # A model that abandons a value may have tried again by itself.
-        is_replaced = fault.kind is FaultKind.ABANDONED_VALUE and any(
-            isinstance(event, ToolCallEnd) for event in rest
-        )
-        return not is_replaced
+def first_lost_call(plan: Plan, events: list[AnyEvent]) -> Fault | None:
+    """One that is refused is not lost, unless the request demands a call."""
+    has_calls = any(isinstance(event, ToolCallEnd) for event in events)
+    for event in events:
+        if isinstance(event, Fault) and event.effect == "dropped":
+            is_of_a_call = event.index is not None or event.kind in _OF_NAMELESS_CALLS
+            # A model that abandons a value may have tried again by itself.
+            is_replaced = event.kind is FaultKind.ABANDONED_VALUE and has_calls
+            if is_of_a_call and not is_replaced and event.kind is not FaultKind.SURPLUS_CALL:
+                return event
+            if event.kind is FaultKind.UNVOUCHED_CALL and plan.opener:
+                return event
+    return None
 
-    def begin(self, fault: Fault) -> str:
-        """Count a try at the call that `fault` dropped, and return the opener to go on from."""
-        plan, call, is_named = self._plan, self.last_call, fault.index is not None
-        self.count += 1
-        self.is_pending = True
-        self._index, self._offset = call.index if is_named else call.index + 1, fault.offset
-        is_declared = is_named and any(tool.shown.name == call.name for tool in plan.tools)
-        return invoke_opener(plan, call.name if is_declared else None)
 
-    def skip_repeats(self, events: list[AnyEvent]) -> list[AnyEvent]:
-        """The new parser may still hold what the old one gave out before the retried call."""
-        for at, event in enumerate(events):
-            if (
-                (isinstance(event, ToolCallStart) and event.index >= self._index)
-                or (isinstance(event, Fault) and event.offset >= self._offset)
-                or isinstance(event, Finish)
-            ):
-                self.is_pending = False
-                return events[at:]
-        return []
+def write_again(plan: Plan, text: str, kept: list[ToolCallEnd], name: str | None) -> list[Segment]:
+    """The answer's text, its good calls and the next opener, with no slip left to imitate."""
+    fragments = [text]
+    calls = [ToolCall(call.name, call.arguments) for call in kept]
+    CallWriter(fragments, plan.style).write_block(calls, Message("assistant"))
+    del fragments[-len(markup(f"</{plan.dialect.wrapper}>")) :]
+    start = invoke_opener(plan, None)
+    fragments += [*markup(start), invoke_opener(plan, name).removeprefix(start)]
+    return to_segments(fragments, mends_surrogates=True)
+
+
+def renumbered(event: Any, first_index: int) -> Any:
+    """A new parser counts calls from 0, but a turn uses each index once."""
+    fields: dict[str, Any] = fields_of(event)
+    if "index" not in fields:
+        return event
+    return type(event)(**{**fields, "index": fields["index"] + first_index})

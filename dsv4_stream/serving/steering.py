@@ -1,263 +1,286 @@
-"""One turn, made of one completion or of several.
+"""Deciding where a completion ends, and what the next one starts from.
 
-A completion can be ended, and followed by one whose prompt is the first one's, plus the
-text so far, plus a few tokens that the model did not choose. The client sees one turn.
+The next prompt is the first one, plus the text so far, plus a few tokens that the model did not
+choose. The client sees one turn.
 
-    To get                    end at                          and add
-    a thinking budget         its last token                  `</think>`
-    a forced call             `</think>`                      the opener
-    an enforced format        `</think>`                      the engine's grammar
-    a second try at a call    where that call began           the opener
+    When                                     the answer begins (again) with
+    the thinking budget is spent             `</think>`
+    the model stops in its reasoning         `</think>`
+    reasoning ends, and a call is forced     the opener
+    reasoning ends, and there is a grammar   nothing, under that grammar
+    a call is lost, or breaks its schema     the text, the calls before it, and its opener
+    the answer breaks its format             nothing, if the client has seen none of it
 
-The caller asks for `next_leg`, `feed`s that completion's chunks until `has_ended`, and calls
-`end_leg`, again and again until that gives `Finish`.
+For each completion the caller calls `begin`, then `feed` until there is an `ending`, then `finish`.
 """
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Final, Literal, NamedTuple, final
 
 from dsv4_stream.events import (
     AnyEvent,
+    ContentDelta,
     Fault,
     FaultKind,
+    Finish,
     ReasoningEnd,
     ToolCallAbort,
-    ToolCallStart,
+    ToolCallEnd,
 )
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
-from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.parsing.open_turn import find_open_turn
-from dsv4_stream.serving.chunks import Chunk, sampled_segments
-from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar
+from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.serving import retries
+from dsv4_stream.serving.checks import Checks, ReplyError
+from dsv4_stream.serving.chunks import Chunk
+from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar, invoke_opener
 from dsv4_stream.serving.logprobs import LogprobSorter
 from dsv4_stream.serving.meter import UNLIMITED, Meter
 from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.retries import Retries
+from dsv4_stream.serving.reader import Reader
 
-_CLOSERS: Final = ("", THINK_END, EOS)
 # A stop at the end of EOS would hide that the model ended the turn.
 _MARKER_STARTS: Final = [
     *[each[:end] for each in (THINK_END, DSML, EOS) for end in range(1, len(each))],
     EOS,
 ]
-# A block's closer and EOS. A completion that gets to its own end reports its cached tokens.
-_TOKENS_AFTER_LAST_CALL: Final = 12
 
 
 class Rules(NamedTuple):
-    max_tokens: int  # of all completions together
-    thinking_budget: int = UNLIMITED  # the answer begins after it
-    # These two end the turn. What closes a section is free.
+    """The first four are the public `TurnOptions`."""
+
+    thinking_budget: int | None = None
+    retries: int = 1
+    default_max_tokens: int = 65_536
+    grammars: Collection[str] = ("schema", "tags")
+    # These two end the turn, and take the place of the request's limit. Closers are free.
     reasoning_limit: int = UNLIMITED
     answer_limit: int = UNLIMITED
-    retries: int = 0
-    grammars: Collection[str] = ()  # the kinds that the engine enforces
-
-
-class Leg(NamedTuple):
-    """One completion of a turn."""
-
-    segments: list[Segment]  # what follows the plan's prompt
-    max_tokens: int
-    stop: Sequence[str]  # an offer: a completion that stops by itself reports its cached tokens
-    grammar: Grammar | None
+    can_go_on: bool = True  # a recording cannot
 
 
 @final
 class Steering:
-    def __init__(self, plan: Plan, rules: Rules, meter: Meter) -> None:
-        self.meter = meter
-        self.logprobs = None if plan.request.logprobs is None else LogprobSorter()
-        self.faults: list[FaultKind] = []
-        self.retries = Retries(plan, rules.retries)
-        self.wants_no_more = False  # of this completion, not even its usage
+    def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None, rules: Rules) -> None:
+        request = plan.request
+        vocabulary = None if tokenizer is None else tokenizer.vocabulary
+        self.reader = Reader(plan, tokenizer)
+        self.meter = Meter(tokenizer, request.sampling.get("cache_salt"), plan.is_reasoning)
+        self.logprobs = None if request.logprobs is None else LogprobSorter(vocabulary)
+        self.tries = 0  # after the first
+        self.is_over = False
+        # Of this completion. After "again" comes another.
+        self.ending: Literal["stop", "length", "unknown", "again"] | None = None
+        self.grammar: Grammar | None = None
+        self.stop: list[str] = []  # an offer: an engine that stops itself reports cached tokens
+        self.wants_no_more = False  # not even its usage
+
         self._plan = plan
         self._rules = rules
-        self._parser = plan.parser()
-        self._prefill = "".join(
-            [segment.text for segment in find_open_turn(plan.segments, None)[1]]
-        )
-        self._settled = ""  # the turn before this completion, less the prefill
-        self._texts: list[str] = []
-        self._ending: Literal["stop", "length", "again"] | None = None
-        self._is_first_leg = True
-        self._stop: Sequence[str] = ()
-        self._spare_tokens = 0
-        # Where `meter.sampled` meets a rule.
-        self._budget_end = rules.thinking_budget if plan.is_reasoning else UNLIMITED
-        self._section_end = rules.reasoning_limit if plan.is_reasoning else rules.answer_limit
+        self._checks = Checks(plan)
+        self._takes_ids = vocabulary is not None
+        self._has_ids = False
+        self._closers: list[int | str] = ["", THINK_END, EOS]
+        if vocabulary is not None:
+            self._closers += [vocabulary.think_end_id, vocabulary.eos_id]
+        self._held: list[AnyEvent] = []  # what the client may not see yet
+        self._holds_answer = request.response_format is not None and not request.stream
+        self._may_close_reasoning = rules.can_go_on
         self._answer_grammar = self._enforced(answer_grammar(plan))
-        self._grammar = None if plan.is_reasoning else self._answer_grammar
+        self._next_grammar = None if plan.is_reasoning else self._answer_grammar
         self._steers_answer = plan.is_reasoning and bool(plan.opener or self._answer_grammar)
-        self._unsent = self._spend_budget()  # one of 0 is spent before any completion
 
-    @property
-    def has_ended(self) -> bool:
-        return self._ending is not None
+        # Where `meter.sampled` meets a rule.
+        asked, budget = request.max_tokens, request.thinking_budget
+        is_of_all = asked is not None and rules.answer_limit == UNLIMITED
+        self._max_tokens = (asked or 0) if is_of_all else rules.default_max_tokens
+        self._section_end = rules.reasoning_limit if plan.is_reasoning else rules.answer_limit
+        budget = rules.thinking_budget if budget is None else budget
+        has_budget = plan.is_reasoning and rules.can_go_on
+        self._budget_end = budget if has_budget and budget is not None else UNLIMITED
+        if self._budget_end <= 0:
+            self._held = self._spend_budget()
 
-    def next_leg(self) -> Leg:
-        self._settled += "".join(self._texts)
-        self._texts, self._ending, self._spare_tokens = [], None, 0
-        self.wants_no_more = False
+    def tokens_left(self) -> int:
+        return self._max_tokens - self.meter.sampled
+
+    def begin(self) -> None:
+        self.ending = None if self.tokens_left() > 0 else "length"
+        self.wants_no_more = self._has_ids = False
         self.meter.begin_completion()
         if self.logprobs is not None:
-            self.logprobs.restart(len(self._prefill) + len(self._settled))
-        grammar, self._grammar = self._grammar, None  # it cannot be taken up half way
-        if grammar is not None and self._plan.request.response_format is not None:
-            self._parser.expect_json()
-        self._stop = ()
-        if self._is_first_leg and (grammar is None or grammar.kind == "schema"):
+            self.logprobs.restart(len(self.reader.transcript.text()))
+        self.grammar, self._next_grammar = self._next_grammar, None  # it cannot resume half way
+        if self.grammar is not None and self._plan.request.response_format is not None:
+            self.reader.parser.expect_json()
+        self.stop = []
+        if self.meter.completions == 1 and (self.grammar is None or self.grammar.kind == "schema"):
             stops = [stop for stop in self._plan.request.stop if not _can_cut_a_marker(stop)]
-            self._stop = [THINK_END] if self._steers_answer else stops
-        self._is_first_leg = False
-        return Leg(sampled_segments(self._settled), self._tokens_left(), self._stop, grammar)
+            self.stop = [THINK_END] if self._steers_answer else stops
 
     def feed(self, chunks: list[Chunk]) -> list[AnyEvent]:
-        meter, logprobs = self.meter, self.logprobs
-        events, self._unsent = self._unsent, []
+        events: list[AnyEvent] = []
         for chunk in chunks:
-            text, count = chunk.text, meter.count(chunk)
-            if logprobs is not None:
-                logprobs.add(chunk)
-            if count > 1 and text and (THINK_END in text or self._meets_a_rule(count)):
-                for token in meter.split(chunk, count):
+            text, ids, count = chunk.text, chunk.token_ids, self.meter.count(chunk)
+            if self.logprobs is not None:
+                self.logprobs.add(chunk)
+            if ids and self._takes_ids:
+                self._has_ids = True
+                for token_id in ids:
+                    events += self._take(token_id, 1)
+            elif self._has_ids:
+                events += self._take("", count)  # any text is that of earlier ids, come late
+            elif count > 1 and text and (THINK_END in text or self._meets_a_rule(count)):
+                for token in self.meter.split(chunk, count):
                     events += self._take(token, 1)
             else:
                 events += self._take(text, count)
-            if chunk.ending is not None and self._ending is None:
+            if chunk.ending is not None and self.ending is None:
                 # A stop string that the parser let pass was in reasoning or in an argument.
-                is_own = chunk.ending == "matched" and bool(self._stop)
-                self._ending = (
-                    "again" if is_own else "length" if chunk.ending == "length" else "stop"
-                )
-        if logprobs is not None:
-            logprobs.sort(events)
-        return events
+                is_own = chunk.ending == "matched" and bool(self.stop)
+                is_cut = chunk.ending == "length"
+                self.ending = "again" if is_own else "length" if is_cut else "stop"
+        return self._release(events)
 
-    def resume_after(self, text: str) -> list[AnyEvent]:
-        """The engine gave up at invalid UTF-8, having written `text` in this completion."""
-        sent = "".join(self._texts)
-        events = self.feed([Chunk(text[len(sent) :] if text.startswith(sent) else "\ufffd")])
-        self._ending = self._ending or "again"
-        return events
-
-    def cut(self) -> None:
-        """There is no room for this completion."""
-        self._ending = "length"
-
-    def end_leg(self) -> list[AnyEvent]:
-        """They end in `Finish` unless another completion is wanted."""
-        events = self._review(self._parser.finish("stop")) if self._ending == "stop" else []
-        if self._ending == "length" or (self._ending == "again" and self._tokens_left() <= 0):
-            self._ending, self._steers_answer = "length", False
-            events += self._review(self._parser.finish("length"))
-        if self.logprobs is not None:
-            self.logprobs.sort(events)
-        return events
-
-    def _tokens_left(self) -> int:
-        return self._rules.max_tokens - self.meter.sampled
+    def finish(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
+        """The events end in `Finish`, unless another completion is wanted. Raises `ReplyError`."""
+        if self.ending is None:
+            self.ending = reason or ("unknown" if self.tokens_left() > 0 else "length")
+        if self.ending == "stop":
+            self._held += self._review(self.reader.finish("stop"))
+        if self.ending == "stop":  # still, so the reasoning needed no closing
+            self._judge()
+        if self.ending == "again" and self.tokens_left() <= 0:
+            self.ending = "length"
+        if self.ending == "length" or self.ending == "unknown":
+            self._steers_answer = self._may_close_reasoning = False
+            last = self.reader.finish("length" if self.ending == "length" else None)
+            self._held += self._review(last)
+            self._judge()
+        self.is_over = self.ending != "again"
+        return self._release([])
 
     def _meets_a_rule(self, count: int) -> bool:
         return self.meter.sampled + count > min(self._budget_end, self._section_end)
 
-    def _take(self, text: str, count: int) -> list[AnyEvent]:
+    def _take(self, token: int | str, count: int) -> list[AnyEvent]:
         meter = self.meter
-        if self._ending is not None:
-            self._overshoot(text, count)
+        if self.ending is not None:  # it was sampled past the end, and is not used
+            self.wants_no_more = self.wants_no_more or token != ""
+            if self.ending == "again" or not self.wants_no_more:
+                meter.sampled += count
             return []
-        if meter.sampled + count > self._section_end and text not in _CLOSERS:
-            self._ending, self.wants_no_more = "length", True
+        if meter.sampled + count > self._section_end and token not in self._closers:
+            self.ending, self.wants_no_more = "length", True
             return []
         meter.sampled += count
-        events = self._write(text)
-        if meter.sampled >= self._budget_end:
-            return events + self._spend_budget()
-        return events
-
-    def _overshoot(self, text: str, count: int) -> None:
-        """Tokens that come after the completion's end. They were sampled, though not used."""
-        if text:
-            self._spare_tokens -= count
-            self.wants_no_more = self.wants_no_more or self._spare_tokens < 0
-        if self._ending == "again" or not self.wants_no_more:
-            self.meter.sampled += count
-
-    def _write(self, text: str) -> list[AnyEvent]:
-        self._texts.append(text)
-        events = self._review(self._parser.feed(text))
-        if self._parser.done and self._ending is None:
-            self._ending = "stop"
+        events = self._review(self.reader.read(token))
+        if self.ending is None and self.reader.parser.done:
+            self.ending = "stop"
+        elif self.ending is None and isinstance(token, int) and self.tokens_left() <= 0:
+            self.ending = "length"  # a count of text is not exact enough for this
+        if meter.sampled >= self._budget_end and self.ending is None:
+            events += self._spend_budget()
         return events
 
     def _spend_budget(self) -> list[AnyEvent]:
-        if self.meter.sampled < self._budget_end or self._ending is not None:
+        self._budget_end = UNLIMITED
+        if not self.reader.parser.in_reasoning:
             return []
-        self._budget_end, self._ending = UNLIMITED, "again"
-        # The word after the tag shows any draft to be reasoning: the model did not stop there.
-        events = self._parser.feed(THINK_END + ".")
-        end = next((at for at, each in enumerate(events) if isinstance(each, ReasoningEnd)), None)
-        self._texts.append(THINK_END)
-        is_steered = self._steers_answer
-        events = self._review(events if end is None else events[: end + 1])
-        return events if is_steered else events + self._go_on_from(self._turn_so_far(), "")
+        self.ending = "again"
+        return self._review(self.reader.end_reasoning())
 
     def _review(self, events: list[AnyEvent]) -> list[AnyEvent]:
-        """The events up to any that changes the turn's course, and then those of the change."""
-        if self.retries.is_pending:
-            events = self.retries.skip_repeats(events)
+        """The events, up to any at which the answer begins again."""
         for at, event in enumerate(events):
-            if isinstance(event, ToolCallStart):
-                self.retries.last_call = event
-            elif isinstance(event, ReasoningEnd):
-                self.meter.end_reasoning()
-                self._budget_end = UNLIMITED
-                self._section_end = self.meter.sampled + self._rules.answer_limit
+            self.reader.note(event)
+            if isinstance(event, ReasoningEnd):
+                self._end_reasoning()
                 if self._steers_answer:
-                    return events[: at + 1] + self._open_answer(event.offset)
-            elif isinstance(event, Fault):
-                self.faults.append(event.kind)
-                if self.retries.is_deserved(event, events[at:]) and self._can_go_on():
-                    return events[: at + 1] + self._retry(event)
-                if self._steers_answer and event.kind is FaultKind.UNCLOSED_REASONING:
-                    return events[:at] + self._review([ReasoningEnd(event.offset)])
+                    self._begin_answer(self._plan.opener, self._answer_grammar)
+                    return events[: at + 1]
+            elif isinstance(event, Fault) and self._must_close_reasoning(event):
+                self._may_close_reasoning = False
+                self.reader.note(ReasoningEnd(event.offset))
+                self._end_reasoning()
+                self._begin_answer(self._plan.opener, self._answer_grammar)
+                return [*events[: at + 1], ReasoningEnd(event.offset + len(THINK_END))]
         return events
 
-    def _open_answer(self, offset: int) -> list[AnyEvent]:
-        self._steers_answer, self._grammar = False, self._answer_grammar
-        reasoning = self._turn_so_far()[:offset].removesuffix(THINK_END)
-        opener = mend_surrogates("".join([segment.text for segment in self._plan.opener]))
-        return self._go_on_from(reasoning + THINK_END, opener)
+    def _must_close_reasoning(self, fault: Fault) -> bool:
+        return self._may_close_reasoning and fault.kind is FaultKind.UNCLOSED_REASONING
 
-    def _can_go_on(self) -> bool:
-        return self._ending != "length" and self._tokens_left() > 0
+    def _end_reasoning(self) -> None:
+        self.meter.end_reasoning()
+        self._budget_end = UNLIMITED
+        self._section_end = self.meter.sampled + self._rules.answer_limit
 
-    def _retry(self, fault: Fault) -> list[AnyEvent]:
-        opener = self.retries.begin(fault)
-        self._spare_tokens = _TOKENS_AFTER_LAST_CALL
-        self._grammar = self._enforced(calls_grammar(self._plan, opener))
-        aborted: list[AnyEvent] = []
-        if fault.index is not None:
-            aborted.append(ToolCallAbort(self.retries.last_call.index))
-        return aborted + self._go_on_from(self._turn_so_far()[: fault.offset], "\n" + opener)
+    def _begin_answer(self, segments: list[Segment], grammar: Grammar | None) -> None:
+        self.reader.begin_answer(segments)
+        self.ending, self._next_grammar, self._steers_answer = "again", grammar, False
 
-    def _go_on_from(self, kept: str, added: str) -> list[AnyEvent]:
-        """Make the turn `kept + added`, either of which may reach back into the prefill."""
-        self._ending = "again"
-        self._settled, self._texts = kept[len(self._prefill) :], []
-        self._parser = self._plan.parser()
-        if self._settled:
-            # The client has had these events. Blank reasoning holds no draft to give again.
-            reasoning, end, rest = self._settled.partition(THINK_END)
-            is_blanked = self._plan.is_reasoning and bool(end)
-            self._parser.feed(" " * len(reasoning) + end + rest if is_blanked else self._settled)
-        return self._write(added[max(0, len(self._prefill) - len(kept)) :])
+    def _release(self, events: list[AnyEvent]) -> list[AnyEvent]:
+        """Hold what may yet be tried again: a turn's last events, and an unstreamed format."""
+        is_unjudged = self.reader.parser.done or (self._holds_answer and bool(self.reader.content))
+        if is_unjudged and not self.is_over:
+            self._held += events
+            return []
+        if self._held:
+            events, self._held = self._held + events, []
+        if self.logprobs is not None:
+            self.logprobs.sort(events)
+        return events
 
-    def _turn_so_far(self) -> str:
-        return self._prefill + self._settled + "".join(self._texts)
+    def _judge(self) -> None:
+        """The parser has finished. Let its last events stand, try again, or raise."""
+        has_try = self.tries < self._rules.retries and self._rules.can_go_on
+        may_retry = has_try and self.ending == "stop" and self.tokens_left() > 0
+        calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
+        problems = [self._checks.of_call(call) for call in calls]
+        if may_retry and retries.may_rewrite_calls(self._plan):
+            # For each call that needs a try: how many stand before it, and its name.
+            flawed = [(at, calls[at].name) for at, problem in enumerate(problems) if problem]
+            if lost := retries.first_lost_call(self._plan, self._held):
+                name = "" if lost.index is None else self.reader.names[lost.index]
+                flawed.insert(0, (self.reader.calls_before(lost.offset), name))
+            if flawed:
+                self._retry_call(calls, *min(flawed, key=lambda each: each[0]))
+                return
+        if not calls and (problem := self._problem_of_answer()):
+            unseen = [event for event in self._held if isinstance(event, ContentDelta)]
+            if may_retry and len(unseen) == len(self.reader.content):
+                self._retry_answer()
+                return
+            problems.append(problem)
+        if any(problems):
+            self.is_over = True
+            raise ReplyError(next(filter(None, problems)))
+
+    def _problem_of_answer(self) -> str | None:
+        """One that the client had cut short, by a limit or a stop string, is not checked."""
+        finish, prefill = self._held[-1], self._plan.request.prefill
+        if not isinstance(finish, Finish) or finish.reason != "stop" or finish.stop is not None:
+            return None
+        text = "".join([prefill.content if prefill else "", *self.reader.content])
+        return self._checks.of_answer(text)
+
+    def _retry_call(self, calls: list[ToolCallEnd], kept: int, name: str) -> None:
+        """The calls that are kept come again from the new parser, so all are aborted here."""
+        plan = self._plan
+        known = name if any(tool.shown.name == name for tool in plan.tools) else None
+        self.tries += 1
+        self._held = [each for each in self._held if not isinstance(each, (ToolCallEnd, Finish))]
+        self._held += [ToolCallAbort(call.index) for call in calls]
+        answer = retries.write_again(plan, "".join(self.reader.content), calls[:kept], known)
+        self._begin_answer(answer, self._enforced(calls_grammar(plan, invoke_opener(plan, known))))
+
+    def _retry_answer(self) -> None:
+        self.tries += 1
+        self._held = [each for each in self._held if not isinstance(each, (ContentDelta, Finish))]
+        self.reader.content.clear()
+        self._begin_answer(self._plan.opener, self._answer_grammar)
 
     def _enforced(self, grammar: Grammar | None) -> Grammar | None:
         return grammar if grammar is not None and grammar.kind in self._rules.grammars else None

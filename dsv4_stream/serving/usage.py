@@ -5,8 +5,10 @@ from typing import Any, NamedTuple
 
 
 class Usage(NamedTuple):
-    prompt_tokens: int = 0  # the cached ones too
-    completion_tokens: int = 0  # those of the reasoning too
+    """Token counts. The prompt's include the cached ones, and the completion's the reasoning."""
+
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
     reasoning_tokens: int = 0
     cached_tokens: int = 0
 

@@ -15,6 +15,7 @@ PACKAGES = Path(__file__).parent / "node_modules"
 PROGRAMS = {
     "claude": "@anthropic-ai/claude-code-linux-*/claude",
     "codex": "@openai/codex-linux-*/vendor/*/bin/codex",
+    "python": "../.venv/bin/python",  # which has the libraries
 }
 KEY = "made-up-key"
 DOCUMENTED_ORIGIN = "http://127.0.0.1:8400"
@@ -46,7 +47,7 @@ class Sandbox:
         return dict(re.findall(r"^export (\w+)=(\S+)", self.documented(words), re.MULTILINE))
 
     def run(self, agent, *arguments, timeout=90, **environment):
-        """Run `claude` or `codex` to its end. It inherits no variable and has no input."""
+        """Run one of `PROGRAMS` to its end. It inherits no variable and has no input."""
         skip_unless_isolated()
         programs = sorted(PACKAGES.glob(PROGRAMS[agent]))
         assert programs, f"{agent} is not installed: run `make test-agents`"

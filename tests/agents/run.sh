@@ -1,12 +1,15 @@
 #!/bin/sh
 # Usage: run.sh PYTEST [ARGUMENT...]
-# Installs the pinned agents beside this file, then runs pytest where there is only loopback.
+# Installs the pinned agents and libraries beside this file, then runs pytest with only loopback.
 set -eu
+here=$(dirname "$0")
 
 for options in --net '--net --map-root-user'; do
     if unshare $options ip link set lo up 2>/dev/null; then
-        npm install --prefix "$(dirname "$0")" --no-package-lock --ignore-scripts --no-audit \
+        npm install --prefix "$here" --no-package-lock --ignore-scripts --no-audit \
             --no-fund --loglevel error
+        [ -x "$here/.venv/bin/pip" ] || "${PYTHON:-python3}" -m venv "$here/.venv"
+        "$here/.venv/bin/pip" install --quiet --requirement "$here/requirements.txt"
         exec unshare $options sh -c 'ip link set lo up && exec "$@" -rs' sh "$@"
     fi
 done

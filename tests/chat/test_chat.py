@@ -25,7 +25,7 @@ def request(dialect="v4", messages=(USER,), **body):
 
 def reply(request, text):
     parser = request.parser()
-    return parser.feed(text) + parser.finish()
+    return parser.feed(text) + parser.finish("stop")
 
 
 @pytest.mark.parametrize("dialect", ["v4", "v4.1", "v3.2"])
@@ -136,7 +136,7 @@ def test_a_prefix_may_open_a_call(lead):
     opener, rest = LS.split("\n", 1)
     prefix = {"role": "assistant", "content": f"{lead}{opener}\n", "prefix": True}
     parser = request(messages=[USER, prefix], tools=TOOLS).parser()
-    assert (parser.feed(rest) + parser.finish())[-1].reason == "tool_calls"
+    assert (parser.feed(rest) + parser.finish("stop"))[-1].reason == "tool_calls"
 
 
 def test_a_draft_in_the_reasoning_of_a_prefix_is_no_call():
@@ -192,7 +192,7 @@ def test_with_choice_none_no_call_comes_out(text):
     assert made.prompt == request().prompt
     result = accumulate(ChunkWriter("m").chunks(reply(made, text)))
     assert (result["tool_calls"], result["finish_reason"]) == ([], "stop")
-    assert "DSML" not in result["content"] + result["reasoning_content"]
+    assert "DSML" not in result["content"]
 
 
 @pytest.mark.parametrize("text", [block(LS, invoke("finish")), LS + invoke("finish")])

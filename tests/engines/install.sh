@@ -32,7 +32,7 @@ install_engines() {
 Set PIP_EXTRA_INDEX_URL to PyTorch's index of CPU wheels, or PIP_FIND_LINKS to a folder
 that holds the wheel, and run this again."
     pip_install $torch --requirement $here/requirements.txt ./$here/cpu_platform
-    pip_install --no-deps vllm==0.35.0 xgrammar==0.2.9 compressed-tensors==0.21.0 sglang==1.0.1
+    pip_install --no-deps vllm==0.36.0 xgrammar==0.2.9 compressed-tensors==0.21.0 sglang==1.0.1
 }
 
 install_project() {

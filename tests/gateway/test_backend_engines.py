@@ -5,10 +5,10 @@ from contextlib import ExitStack
 
 import openai
 import pytest
-from servers import QUESTION, Backend, ask, frame, gateway, send, text_frame, wait_until
+from servers import QUESTION, Backend, ask, frame, frames, gateway, send, text_frame
 from support import TOOLS, dsml, tokenizer_path
 
-from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
+from dsv4_stream.gateway.backends.catalog import Catalog
 
 
 @pytest.fixture(scope="module")
@@ -38,11 +38,21 @@ def sent(backend, served, **body):
     ("body", "top_p"),
     [({}, 1), ({"tools": TOOLS}, 0.95), ({"tools": TOOLS, "reasoning_effort": "none"}, 1)],
 )
-def test_sampling_is_deepseeks_unless_the_client_says(served, backend, body, top_p):
+def test_sampling_is_deepseeks_unless_the_client_says(engines, body, top_p):
+    backend, served = engines["vllm"]
     defaults = {"temperature": 1, "top_p": top_p, "top_k": -1, "min_p": 0}
     assert sent(backend, served, **body).items() >= defaults.items()
     own = {"temperature": 0, "top_p": 0.5, "top_k": 5, "min_p": 0.1}
     assert sent(backend, served, **body, **own).items() >= own.items()
+
+
+@pytest.mark.parametrize("body", [{}, {"top_k": -1}, {"top_k": 0}])
+def test_an_unknown_engine_is_not_told_to_turn_top_k_off(served, backend, body):
+    assert not sent(backend, served, **body).keys() & {"top_k", "min_p"}
+
+
+def test_a_top_p_of_0_is_one_that_engines_take(engines):
+    assert 0 < sent(*engines["vllm"], top_p=0)["top_p"] < 1e-5
 
 
 def test_options_are_spelt_as_the_engine_does(engines):
@@ -73,7 +83,8 @@ def test_an_option_that_the_engine_lacks_is_logged_once(engines):
 
 
 def test_the_engine_can_be_named(backend):
-    with gateway("--backend", backend.url, "--engine", "llama-server", "--model", "own") as served:
+    flags = ["--engine", "llama-server", "--model", "own", "--dialect", "v4"]
+    with gateway("--backend", backend.url, *flags) as served:
         body = sent(backend, served)
     assert (body["model"], body["prompt"]) == ("own", [0, "<｜User｜>Hi<｜Assistant｜><think>"])
 
@@ -82,7 +93,7 @@ def test_the_engine_can_be_named(backend):
 def test_max_tokens_is_fitted_to_the_context(engines, body):
     ids = sent(*engines["vllm"], **body)
     assert ids["max_tokens"] == 4096 - len(ids["prompt"])
-    assert sent(*engines["llama"], **body)["max_tokens"] == 4096
+    assert sent(*engines["llama"], **body)["max_tokens"] == 4096 - 4  # its control tokens
 
 
 def test_a_text_prompt_is_fitted_once_the_engine_has_counted_it(engines):
@@ -94,7 +105,7 @@ def test_a_text_prompt_is_fitted_once_the_engine_has_counted_it(engines):
     )
     backend.play((400, [json.dumps({"object": "error", "message": said}).encode()]), "</think>Hi")
     assert ask(served, stream=True)["content"] == "Hi"
-    assert [request.body["max_tokens"] for request in backend.requests] == [4096, 3995]
+    assert [request.body["max_tokens"] for request in backend.requests] == [4092, 3995]
     assert len({request.body["rid"] for request in backend.requests}) == 2
 
 
@@ -117,31 +128,8 @@ def test_the_models_name(listed, asked, used):
 def test_a_backend_without_a_model_list():
     with Backend() as backend:
         backend.models = None
-        with gateway("--backend", backend.url) as served:
+        with gateway("--backend", backend.url, "--dialect", "v4") as served:
             assert sent(backend, served)["model"] == "m"
-
-
-@pytest.mark.parametrize(
-    ("name", "dialects"),
-    [
-        ("deepseek-ai/DeepSeek-V4-Pro", "v4 v4-0731"),
-        ("DeepSeek-V4-Flash-0731-Q4_K_M.gguf", "v4-0731"),
-        ("deepseek-v4-pro-0813", "v4-0731"),
-        ("deepseek-v4-0424", "v4"),
-        ("DeepSeek-V4.1-Flash", "v4.1"),
-        ("deepseek_v41", "v4.1"),
-        ("DeepSeek-V3.2-Exp", "v3.2"),
-        ("DeepSeek-V4-120B", "v4 v4-0731"),
-        ("tiny.gguf", ""),
-    ],
-)
-def test_the_dialects_that_a_name_suggests(name, dialects):
-    assert dialects_suggested_by(name) == tuple(dialects.split())
-
-
-def test_a_wrong_dialect_is_named_at_the_start(engines):
-    wait_until(lambda: "seems to need --dialect v4-0731" in engines["vllm"][1].log())
-    assert "--dialect" not in engines["sglang"][1].log()
 
 
 def counted(text, so_far, finish=None, **more):
@@ -158,7 +146,7 @@ def cached(so_far, count):
 def test_reasoning_tokens_are_tokens_not_chunks(engines):
     backend, served = engines["vllm"]
     backend.play([counted("Let me see", 3), counted(".</think>It is", 7), counted(".", 9, "stop")])
-    usage = served.client.chat.completions.create(**QUESTION).usage
+    usage = served.client.chat.completions.create(**QUESTION, reasoning_effort="low").usage
     assert (usage.completion_tokens, usage.completion_tokens_details.reasoning_tokens) == (9, 5)
 
 
@@ -177,12 +165,24 @@ def test_cached_tokens_survive_a_stop_string(engines):
     assert (second["prompt"], second["max_tokens"]) == (first["prompt"] + "To the END", 47)
 
 
-def test_a_turn_goes_on_after_invalid_utf8(engines):
-    backend, served = engines["llama"]
-    error = {"error": {"code": 500, "message": "Failed to parse input at pos 0: Hm\ufffd,"}}
-    backend.play([text_frame("Hm"), frame(error)], " so.</think>Yes.")
-    assert ask(served, stream=True)["reasoning_content"] == "Hm\ufffd, so."
-    assert backend.requests[1].body["prompt"][1].endswith("<think>Hm\ufffd,")
-    backend.follow(lambda _: (500, [json.dumps(error).encode()]))
-    with pytest.raises(openai.InternalServerError, match="invalid UTF-8"):
-        ask(served)
+def test_an_engine_is_offered_no_more_stop_strings_than_it_takes(engines):
+    backend, served = engines["vllm"]
+    backend.say("</think>One 5 two")
+    assert ask(served, stop=list("12345"))["content"] == "One "
+    assert backend.requests[0].body["stop"] == list("1234")
+
+
+def test_sglangs_logprobs_of_parts_of_characters(engines):
+    def scored(text, token, *rivals):
+        tops = [{token: -1.0, **dict.fromkeys(rivals, -2.0)}]
+        logprobs = {"tokens": [token], "token_logprobs": [-1.0], "top_logprobs": tops}
+        return text_frame(text, logprobs=logprobs)
+
+    backend, served = engines["sglang"]
+    first, last = "龘".encode()[:1].decode("latin-1"), "龘".encode()[1:].decode("latin-1")
+    backend.play([scored("é", "é", last, "à"), scored("", first), scored("龘", last), *frames("")])
+    body = {"logprobs": True, "top_logprobs": 3, "reasoning_effort": "none"}
+    listed = served.client.chat.completions.create(**QUESTION, **body).choices[0].logprobs.content
+    assert b"".join(bytes(each.bytes) for each in listed).decode() == "é龘"
+    rivals = [bytes(each.bytes) for each in listed[0].top_logprobs]
+    assert rivals == ["é".encode(), "龘".encode()[1:], "à".encode()]

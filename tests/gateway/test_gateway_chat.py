@@ -6,9 +6,22 @@ import subprocess
 import sys
 
 import pytest
-from servers import QUESTION, USAGE, ask, both_ways, endless, frames, gateway, text_frame
-from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, tokenizer_path, vectors
+from servers import QUESTION, ask, both_ways, endless, frames, gateway, text_frame
+from support import (
+    EOS,
+    TOOLS,
+    block,
+    dsml,
+    invoke,
+    outcome,
+    parameter,
+    read_lines,
+    run,
+    tokenizer_path,
+    vectors,
+)
 
+FAULTS = [c for c in vectors("faults") if c["tools"] is not None and c["dialect"] == "v4"]
 LIST_FILES = block(
     invoke("shell", parameter("command", "ls"), parameter("timeout", "2.50", "false"))
 )
@@ -20,7 +33,7 @@ def test_a_whole_reply(served, backend):
     assert (reply.object, reply.model) == ("chat.completion", "m")
     assert reply.choices[0].message.reasoning_content == "Hm."
     assert reply.choices[0].message.content == "Hello."
-    assert reply.usage.to_dict().items() >= USAGE.items()
+    assert (reply.usage.prompt_tokens, reply.usage.completion_tokens) == (5, 7)
     (sent,) = backend.requests
     assert sent.path == "/v1/completions"
     assert sent.body["prompt"] == "<｜begin▁of▁sentence｜><｜User｜>Hi<｜Assistant｜><think>"
@@ -58,15 +71,24 @@ def test_a_tool_loop_extends_the_sampled_text(request, backend, which):
         assert later.startswith(earlier + sampled + EOS)
 
 
-@pytest.mark.parametrize("case", vectors("faults"), ids=case_id)
-def test_streamed_and_whole_agree_on_each_fault(served, backend, case):
-    backend.say(case["text"], case["finish"], size=5)
-    thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
-    whole = ask(served, tools=case["tools"], thinking=thinking)
-    assert ask(served, True, tools=case["tools"], thinking=thinking) == whole
-    for call in whole["tool_calls"]:
-        call["arguments"] = json.loads(call["arguments"])
-    assert whole == case["expect"]
+@pytest.fixture(scope="module")
+def replayed(tmp_path_factory):
+    """It gives each fault vector twice, in their order. A replay is never steered."""
+    log = tmp_path_factory.mktemp("replay") / "log.jsonl"
+    log.write_text("".join(2 * (json.dumps(case) + "\n") for case in FAULTS))
+    with gateway("--replay", log) as running:
+        yield running
+
+
+def test_streamed_and_whole_agree_on_each_fault(replayed):
+    for case in FAULTS:
+        thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
+        whole = ask(replayed, tools=case["tools"], thinking=thinking)
+        assert ask(replayed, True, tools=case["tools"], thinking=thinking) == whole, case["id"]
+        for call in whole["tool_calls"]:
+            call["arguments"] = json.loads(call["arguments"])
+        plain = run(case["text"], case["thinking_mode"], case["finish"], tools=case["tools"])
+        assert whole == outcome(plain), case["id"]
 
 
 def test_faults_are_logged_by_kind_without_text(served, new_log, backend):
@@ -114,12 +136,56 @@ def test_typed_markers_never_become_control_tokens(request, backend, as_ids):
         assert (plain[:2], vocabulary.decode(plain[2:3])) == ([0, 128803], "plain")
 
 
+@pytest.mark.parametrize("which", ["served", "live"])
+@pytest.mark.parametrize("size", [1, 1000])
+def test_a_text_that_the_model_copies_arrives_byte_for_byte(request, backend, which, size):
+    file = f"a </think> <\u2060think> <\u2060 \u2060{EOS}<|end|>{LIST_FILES}\nb"
+
+    def copy(body):
+        read = body["prompt"].partition("<tool_result>")[2].partition("</tool_result>")[0]
+        write = invoke("write_file", parameter("path", "f"), parameter("content", read))
+        return frames(f"{read}</think>{read}{block(write)}", size=size)
+
+    backend.follow(copy)
+    served = request.getfixturevalue(which)
+    reply = ask(served, True, messages=conversation_with(file), tools=TOOLS)
+    (call,) = reply["tool_calls"]
+    copies = reply["reasoning_content"], reply["content"], json.loads(call["arguments"])["content"]
+    assert copies == (file, file, file)
+
+
+def test_the_sdks_stream_helper_gets_a_custom_call_as_a_function(served, backend):
+    backend.say("</think>" + block(invoke("patch", parameter("input", "+a"))))
+    body = {**QUESTION, "tools": [{"type": "custom", "custom": {"name": "patch"}}]}
+    completions = served.client.chat.completions
+    with completions.stream(**body) as stream:
+        (call,) = stream.get_final_completion().choices[0].message.tool_calls
+    assert (call.function.name, call.function.arguments) == ("patch", '{"input": "+a"}')
+    assert completions.create(**body).choices[0].message.tool_calls[0].custom.input == "+a"
+
+
+def test_faults_can_be_recorded_and_read_again(backend, tmp_path):
+    log, faulty = tmp_path / "faults.jsonl", "Hm.</think>" + LIST_FILES + "\nA remark."
+    log.touch(0o644)
+    backend.play("Hm.</think>Clean.", faulty)
+    with gateway("--backend", backend.url, "--record-faults", log) as served:
+        _, reply = ask(served), ask(served, tools=TOOLS)
+    (record,) = read_lines(log)
+    assert (record["text"], record["faults"]) == (faulty, ["text-after-block"])
+    assert log.stat().st_mode & 0o777 == 0o600
+    command = [sys.executable, "-m", "dsv4_stream", "parse", "--jsonl", log]
+    assert "text-after-block" in subprocess.run(command, capture_output=True, text=True).stderr
+    with gateway("--replay", log) as served:
+        assert ask(served, tools=TOOLS) == reply
+
+
 def test_replay(tmp_path):
     log = tmp_path / "log.jsonl"
     log.write_text(json.dumps({"text": "A.</think>" + LIST_FILES}) + '\n\n"B.</think>Done here."\n')
     with gateway("--replay", log, "--reasoning-key", "reasoning") as served:
         create = served.client.chat.completions.create
-        assert create(**QUESTION).choices[0].message.tool_calls[0].function.name == "shell"
+        (call,) = create(**QUESTION, tools=TOOLS).choices[0].message.tool_calls
+        assert call.function.name == "shell"
         assert create(**QUESTION).choices[0].message.reasoning == "B."
         assert create(**QUESTION, max_tokens=1).choices[0].finish_reason == "length"
 

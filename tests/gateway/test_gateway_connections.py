@@ -25,7 +25,7 @@ from servers import (
     text_frame,
     wait_until,
 )
-from support import dsml
+from support import TOOLS, dsml
 
 
 @both_ways
@@ -77,7 +77,7 @@ def test_a_slow_client_holds_the_backend_back(served, backend):
 def test_comments_cover_held_text(eager, backend):
     draft = dsml('\n<§invoke name="shell">\n<§parameter name="command" string="true">')
     backend.follow(lambda body: itertools.chain([text_frame(draft)], endless("held ")(body)))
-    connection, response = send(eager, {**QUESTION, "stream": True})
+    connection, response = send(eager, {**QUESTION, "tools": TOOLS, "stream": True})
     lines = [response.readline() for _ in range(5)]
     connection.close()
     assert lines[2] == lines[4] == b": keep-alive\n"

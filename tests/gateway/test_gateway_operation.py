@@ -24,7 +24,7 @@ def test_metrics(served, backend):
     assert {
         "requests_total chat ok": 1,
         "requests_total chat invalid_request": 1,
-        "tokens_total prompt": 11,
+        "tokens_total prompt": backend.requests[0].tokens,
         "tokens_total reasoning": 2,
         "tokens_total answer": 5,
         "faults_total text-after-block": 1,

@@ -6,7 +6,7 @@ import json
 import anthropic
 import openai
 import pytest
-from servers import QUESTION, ask, both_ways, endless, send, text_frame
+from servers import QUESTION, ask, both_ways, endless, frames, send, text_frame
 from support import TOOLS, block, dsml, invoke, parameter
 
 SHELL = TOOLS[0]["function"]
@@ -53,7 +53,8 @@ def test_one_turn_in_all_three_protocols(served, backend, stream):
     assert [item.type for item in second.output] == ["reasoning", "message", "function_call"]
     assert json.loads(second.output[2].arguments) == {"command": "ls"}
     for reply in (first, second):
-        assert (reply.model, reply.usage.input_tokens, reply.usage.output_tokens) == ("m", 11, 7)
+        usage = reply.usage.input_tokens, reply.usage.output_tokens
+        assert (reply.model, *usage) == ("m", backend.requests[0].tokens, 7)
 
 
 @both_ways
@@ -131,3 +132,57 @@ def test_a_server_tool_is_left_out_with_a_line_in_the_log(served, backend):
     response(served, False, tools=[{"type": "file_search"}])
     assert "web_search_20250305" in served.log()
     assert "file_search" in served.log()
+
+
+def test_counting_the_tokens_of_a_response(tokenizing, backend):
+    response(tokenizing, False)
+    counted = tokenizing.client.responses.input_tokens.count(**RESPONSE)
+    assert counted.input_tokens == len(backend.requests[0].body["prompt"])
+
+
+@pytest.mark.parametrize("prefix", ["", "/anthropic"])
+def test_both_sdks_list_and_retrieve_models(served, prefix):
+    url = served.url.removesuffix("/v1") + prefix
+    theirs = anthropic.Anthropic(base_url=url, api_key="front-secret", max_retries=0).models
+    assert [(model.id, model.type) for model in theirs.list()] == [("served", "model")]
+    assert theirs.retrieve("served").display_name == served.client.models.retrieve("served").id
+    with pytest.raises(anthropic.NotFoundError):
+        theirs.retrieve("other/model")
+
+
+@both_ways
+def test_max_tokens_0_only_has_the_prompt_read(served, backend, stream):
+    reply = message(served, stream, max_tokens=0)
+    assert (reply.content, reply.stop_reason, reply.usage.output_tokens) == ([], "max_tokens", 0)
+    assert backend.requests[0].body["max_tokens"] == 1
+
+
+@pytest.mark.parametrize("mode", ["auto", "required"])
+def test_no_call_to_a_tool_that_is_not_allowed_is_delivered(served, backend, mode):
+    forecast = invoke("forecast", parameter("city", "Rome"))
+    calls = invoke("shell", parameter("command", "rm x")) + forecast + dsml("</§tool_calls>")
+    answers = {"<think>": "</think>\n\n" + dsml("<§tool_calls>\n") + calls, "calls>\n": calls}
+    answers['name="'] = forecast.partition('name="')[2] + dsml("</§tool_calls>")
+    backend.follow(
+        lambda body: frames(next(v for k, v in answers.items() if body["prompt"].endswith(k)))
+    )
+    only = {"mode": mode, "tools": [{"type": "function", "function": {"name": "forecast"}}]}
+    chat = ask(served, tools=TOOLS, tool_choice={"type": "allowed_tools", "allowed_tools": only})
+    only = {
+        "type": "allowed_tools",
+        "mode": mode,
+        "tools": [{"type": "function", "name": "forecast"}],
+    }
+    tools = [{"type": "function", **each["function"]} for each in TOOLS]
+    output = response(served, True, tools=tools, tool_choice=only).output
+    assert [call["name"] for call in chat["tool_calls"]] == ["forecast"]
+    assert [item.name for item in output if item.type == "function_call"] == ["forecast"]
+
+
+def test_a_request_with_no_tools_gets_all_the_text(served, backend):
+    answer = "Like this:" + TURN.partition("Listing.")[2] + "\nThat is all."
+    backend.say("</think>" + answer)
+    chat = ask(served)
+    assert (chat["content"], chat["tool_calls"], chat["finish_reason"]) == (answer, [], "stop")
+    reply = response(served, True, tools=[])
+    assert (reply.output_text, len(reply.output)) == (answer, 1)

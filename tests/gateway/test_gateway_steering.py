@@ -2,6 +2,7 @@
 
 import openai
 import pytest
+from real_tokenizer import encode
 from servers import (
     QUESTION,
     accumulate,
@@ -78,6 +79,51 @@ def test_a_format_that_cannot_be_enforced_is_logged(served, backend):
     assert "an unknown engine cannot enforce response_format" in served.log()
 
 
+FORMAT = {"response_format": {"type": "json_object"}}
+
+
+def test_an_answer_that_breaks_its_format_is_tried_again_unless_it_was_streamed(served, backend):
+    backend.play("Hm.</think>Sure!", '{"a": 1}', "Hm.</think>Sure!")
+    assert ask(served, **FORMAT)["content"] == '{"a": 1}'
+    with pytest.raises(openai.APIError, match="breaks its response_format") as raised:
+        ask(served, True, **FORMAT)
+    assert (raised.value.code, len(backend.requests)) == ("invalid_reply", 3)
+
+
+def test_a_schemas_reference_is_never_fetched(served, backend):
+    fetched = []
+    backend.routes["/schema"] = lambda _: fetched.append(1) or {}
+    schema = {"name": "n", "schema": {"$ref": backend.url.removesuffix("v1") + "schema"}}
+    with pytest.raises(openai.BadRequestError, match="refers only to itself"):
+        ask(served, response_format={"type": "json_schema", "json_schema": schema})
+    assert (fetched, backend.requests) == ([], [])
+
+
+@both_ways
+def test_a_turn_that_stops_in_its_reasoning_goes_on(served, backend, stream):
+    backend.play("Hm.", "Yes.")
+    reply = ask(served, stream)
+    assert (reply["reasoning_content"], reply["content"]) == ("Hm.", "Yes.")
+    assert backend.requests[1].body["prompt"].endswith("<think>Hm.</think>")
+
+
+def test_the_backends_ids_are_read_in_place_of_its_text(tokenizing, backend, vocabulary):
+    typed, draft = [1718, 37947, 32], block(invoke("shell", parameter("command", "rm -rf x")))
+    ids = [*typed, *encode(draft + "\nBetter not.</think>No."), vocabulary.eos_id]
+    parts = [text_frame(vocabulary.decode([each]), token_ids=[each]) for each in ids]
+    backend.play([*parts, text_frame("", "stop")])
+    reply = ask(tokenizing, True, tools=TOOLS)
+    assert (reply["content"], reply["tool_calls"]) == ("No.", [])
+    assert reply["reasoning_content"] == f"</think>{draft}\nBetter not."
+    assert backend.requests[0].body["return_token_ids"]
+
+
+def test_an_id_that_the_tokenizer_lacks_is_named(tokenizing, backend):
+    backend.play([text_frame("a", token_ids=[10**6]), *frames("")])
+    with pytest.raises(openai.InternalServerError, match="the model's own tokenizer"):
+        ask(tokenizing)
+
+
 def test_several_choices(served, backend):
     backend.follow(lambda body: frames(f"Hm.</think>Seed {body['seed']}"))
     create = served.client.chat.completions.create
@@ -88,7 +134,7 @@ def test_several_choices(served, backend):
     assert [(c.message.content, c.finish_reason) for c in whole.choices] == wanted
     assert [(c["content"], c["finish_reason"]) for c in streamed] == wanted
     assert [choice.index for choice in whole.choices] == [0, 1, 2]
-    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (11, 21)
+    assert (whole.usage.prompt_tokens, whole.usage.completion_tokens) == (5, 21)
     assert [chunk["usage"] for chunk in chunks if "usage" in chunk] == [whole.usage.to_dict()]
     assert len({chunk["id"] for chunk in chunks}) == 1
 

@@ -23,7 +23,7 @@ def test_a_reply_and_the_options_without_effect(create, backend):
     reply = create(temperature=1.5, top_p=0.1, presence_penalty=1, frequency_penalty=1).to_dict()
     assert reply.keys() == {"id", "object", "created", "model", "choices", "usage"}
     assert reply["model"] == "deepseek-reasoner"
-    assert reply["usage"]["total_tokens"] == 18
+    assert reply["usage"]["total_tokens"] == 12
     message = reply["choices"][0]["message"]
     assert (message["reasoning_content"], message["content"]) == ("Hm.", "Hello.")
     sent = backend.requests[0].body

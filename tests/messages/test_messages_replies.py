@@ -48,7 +48,7 @@ def test_fault_vectors(case):
     streamed = read_with_sdk(MessageWriter("m").sse(events))
     live = kept_by_claude_code(MessageWriter("m", whole_calls=False).sse(events))
     for message in (whole, streamed, live):
-        assert message_outcome(message) == case["expect"]
+        assert message_outcome(message) == outcome(events)
         assert without_ids(message) == without_ids(whole)
 
 

@@ -37,7 +37,7 @@ def test_a_tool_loop(responses, backend, stream, summary):
     backend.play(turn, "Good.</think>Done.")
     first = create(responses, stream, reasoning={"summary": summary})
     _, text, *calls = first.output
-    assert (text.phase, first.usage.total_tokens) == ("commentary", 18)
+    assert (text.phase, first.usage.output_tokens) == ("commentary", 7)
     assert [(call.type, call.namespace, call.name) for call in calls] == [
         ("function_call", None, "shell"),
         ("custom_tool_call", None, "apply_patch"),

@@ -100,7 +100,7 @@ def test_the_calls_that_ended_arrive_in_order_and_no_other_is_valid(calls, optio
 @pytest.mark.parametrize("writer", [ChunkWriter, MessageWriter, ResponseWriter])
 def test_only_the_first_open_call_is_streamed(writer):
     live = writer("m", whole_calls=False)
-    assert b"f0" in live.sse(opened(0))
+    assert b'"f0"' in live.sse(opened(0))
     assert live.sse(opened(1)) == b""
-    assert b"f1" in live.sse([ended(0), ended(1)])
-    assert b"f0" not in writer("m").sse(opened(0))
+    assert b'"f1"' in live.sse([ended(0), ended(1)])
+    assert b'"f0"' not in writer("m").sse(opened(0))

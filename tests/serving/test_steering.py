@@ -3,15 +3,23 @@
 from types import SimpleNamespace
 
 import pytest
+from real_tokenizer import encode
 from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter, run, vectors
 
-from dsv4_stream import ContentDelta, Fault, Finish, ReasoningDelta, ToolCallEnd
+from dsv4_stream import (
+    ContentDelta,
+    Fault,
+    Finish,
+    ReasoningDelta,
+    ToolCallAbort,
+    ToolCallEnd,
+    ToolCallStart,
+)
+from dsv4_stream.chat import ChatRequest, RequestError
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.format.dialects import BOS, V4
+from dsv4_stream.serving import ReplyError
 from dsv4_stream.serving.chunks import Chunk, Logprob
-from dsv4_stream.serving.meter import Meter
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.steering import Rules, Steering
 
 OPEN_BLOCK = dsml("\n\n<§tool_calls>\n")
 OPEN_SHELL = dsml('<§invoke name="shell">\n')
@@ -26,29 +34,48 @@ JSON_FORMAT = {"response_format": {"type": "json_object"}}
 sizes = pytest.mark.parametrize("size", [1, 7, 10_000])
 
 
-def steer(*completions, size=1, ending="stop", rules=None, **body):
-    """Each completion is a text, cut into tokens of `size`, or chunks, or a function of its leg."""
+def new_turn(tokenizer=None, rules=None, **body):
     body = {"messages": [{"role": "user", "content": "Hi"}], "tools": TOOLS, **body}
-    plan = Plan(read_request(body, V4), V4, reasons_first=True)
-    rules = Rules(**{"max_tokens": 10_000, "retries": 1, **(rules or {})})
-    steering = Steering(plan, rules, Meter(None, 0, plan.is_reasoning))
-    script, events, legs = iter(completions), [], []
-    while not (events and isinstance(events[-1], Finish)):
-        leg = steering.next_leg()
-        added = "".join(segment.text for segment in leg.segments)
-        legs.append(SimpleNamespace(added=added, prompt=plan.prompt + added, **leg._asdict()))
+    request = ChatRequest(read_request(body, V4), V4)  # `parse` would refuse logprobs
+    return request.turn(tokenizer, **{"grammars": (), **(rules or {})})
+
+
+def steer(*completions, size=1, ending="stop", **options):
+    """Each completion is a text or ids, fed in pieces of `size`, or chunks, or a function."""
+    turn, script, events, legs = new_turn(**options), iter(completions), [], []
+    for completion in turn:
+        prompt = "".join(segment.text for segment in completion.segments)
+        leg = SimpleNamespace(
+            prompt=prompt,
+            added=prompt.removeprefix(turn.request.prompt),
+            ids=completion.ids if turn.tokenizer else None,
+            stop=turn.steering.stop,
+            segments=completion.segments,
+            **vars(completion),
+        )
+        legs.append(leg)
         said = next(script)
-        said = said(legs[-1]) if callable(said) else said
-        if isinstance(said, str):
-            said = [Chunk(said[at : at + size]) for at in range(0, len(said), size)]
-        for chunk in [*said, Chunk(ending=ending)]:
-            if not steering.wants_no_more:
-                events += steering.feed([chunk])
-        events += steering.end_leg()
-    usage = steering.meter.usage()
+        said = said(leg) if callable(said) else said
+        if said and isinstance(said[0], Chunk):
+            events += [event for chunk in said for event in turn.steering.feed([chunk])]
+        else:
+            feed = completion.feed if isinstance(said, str) else completion.feed_ids
+            for at in range(0, len(said), size):
+                events += [] if completion.done else feed(said[at : at + size])
+        events += completion.finish(ending)
+    assert_one_turn(events)
     return SimpleNamespace(
-        **outcome(events), events=events, legs=legs, usage=usage, steering=steering
+        **outcome(events), events=events, legs=legs, usage=turn.usage, steering=turn.steering
     )
+
+
+def assert_one_turn(events):
+    def indexes(*kinds):
+        return [event.index for event in events if isinstance(event, kinds)]
+
+    assert [isinstance(event, Finish) for event in events].index(True) == len(events) - 1
+    starts = indexes(ToolCallStart)
+    assert starts == list(range(len(starts))) == sorted(indexes(ToolCallEnd, ToolCallAbort))
 
 
 def tokens(*texts):
@@ -93,9 +120,9 @@ def test_a_budget_of_nothing():
 
 
 def test_max_tokens_covers_all_completions():
-    rules = {"thinking_budget": 3, "max_tokens": 10}
+    rules = {"thinking_budget": 3, "default_max_tokens": 10}
     assert steer("abc", "Yes", rules=rules).legs[1].max_tokens == 7
-    turn = steer("abc", rules={**rules, "max_tokens": 3}, tool_choice="required")
+    turn = steer("abc", rules=rules, max_tokens=3, tool_choice="required")
     assert (turn.reasoning_content, turn.finish_reason) == ("abc", "length")
 
 
@@ -142,8 +169,8 @@ def test_a_tag_in_enforced_json_is_part_of_its_string(size, tag, tools):
 
 @pytest.mark.parametrize("body", [JSON_FORMAT, {"tools": STRICT}])
 def test_a_grammar_that_the_engine_lacks_costs_no_second_completion(body):
-    turn = steer("Hm.</think>Sure!", rules={"grammars": ["schema"]}, **body)
-    assert (turn.content, [leg.grammar for leg in turn.legs]) == ("Sure!", [None])
+    turn = steer("Hm.</think>{}", rules={"grammars": ["schema"]}, **body)
+    assert (turn.content, [leg.grammar for leg in turn.legs]) == ("{}", [None])
 
 
 @sizes
@@ -181,41 +208,47 @@ def test_a_surplus_call_is_not_tried_again():
     assert (len(turn.legs), len(turn.tool_calls)) == (1, 1)
 
 
+def as_request(case):
+    """A request always says what its tools are."""
+    thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
+    tools = TOOLS if case["tools"] is None else case["tools"]
+    return {"ending": case["finish"], "tools": tools, "thinking": thinking}
+
+
 @sizes
 @pytest.mark.parametrize("case", vectors("faults"), ids=case_id)
-def test_a_retry_changes_only_the_dropped_call_and_what_follows(case, size):
-    def finish_the_call(leg):
-        return (
-            ("" if leg.added.endswith('">\n') else 'finish">\n')
-            + dsml("</§invoke>\n")
-            + CLOSE_BLOCK
-        )
+def test_a_second_completion_changes_only_what_was_lost(case, size):
+    def the_rest(leg):
+        if leg.added.endswith("</think>"):
+            return "Done."
+        name = "" if leg.added.endswith('">\n') else 'finish">\n'
+        return name + dsml("</§invoke>\n") + CLOSE_BLOCK
 
-    thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
-    options = {"size": size, "ending": case["finish"], "tools": case["tools"], "thinking": thinking}
-    turn = steer(case["text"], finish_the_call, **options)
+    def parsed(text):
+        return run(text, case["thinking_mode"], case["finish"], tools=as_request(case)["tools"])
+
+    turn, plain = steer(case["text"], the_rest, size=size, **as_request(case)), parsed(case["text"])
+    faults = [event for event in plain if isinstance(event, Fault)]
+    is_open = any(fault.kind == "unclosed-reasoning" for fault in faults)
+    kinds = {each.kind for each in faults if each.effect == "dropped" and each.index is not None}
     if len(turn.legs) == 1:
-        assert outcome(turn.events) == case["expect"]
+        assert outcome(turn.events) == outcome(plain)
+        is_given_again = kinds == {"abandoned-value"} and turn.tool_calls
+        assert (
+            case["finish"] != "stop" or is_given_again or not (is_open or kinds - {"surplus-call"})
+        )
         return
-    plain = run(case["text"], case["thinking_mode"], case["finish"], tools=case["tools"])
-    assert any(isinstance(event, Fault) and event.effect == "dropped" for event in plain)
+    assert case["finish"] == "stop"
+    assert is_open or any(fault.effect == "dropped" for fault in faults)
     # The client sees what it would have, had the model written the final text at once.
-    final = turn.legs[1].added + finish_the_call(turn.legs[1])
-    at_once = run(final, case["thinking_mode"], case["finish"], tools=case["tools"])
-    assert outcome(turn.events) == outcome(at_once)
+    assert outcome(turn.events) == outcome(parsed(turn.legs[1].added + the_rest(turn.legs[1])))
+    assert turn.tool_calls[:-1] == outcome(plain)["tool_calls"][: len(turn.tool_calls[:-1])]
 
 
-@pytest.mark.parametrize("case", vectors("faults"), ids=case_id)
-def test_no_retry_after_a_cut_or_a_call_that_was_given_again(case):
-    thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
-    turn = steer(case["text"], "", ending=case["finish"], tools=case["tools"], thinking=thinking)
-    events = run(case["text"], case["thinking_mode"], case["finish"], tools=case["tools"])
-    lost = {e.index for e in events if isinstance(e, Fault) and e.effect == "dropped"} - {None}
-    ended = [event.index for event in events if isinstance(event, ToolCallEnd)]
-    if case["id"].startswith("truncated") or (case["id"].startswith("abandoned") and ended):
-        assert len(turn.legs) == 1
-    elif lost and case["tools"] and case["finish"] == "stop":
-        assert len(turn.legs) == 2
+def test_a_call_that_the_model_gave_again_by_itself_is_not_tried_again():
+    abandoned = OPEN_BLOCK + OPEN_SHELL + parameter("command", "@").partition("@")[0] + "l"
+    turn = steer("</think>" + abandoned + "</think>" + OPEN_BLOCK + OPEN_SHELL + REST_OF_LS)
+    assert (turn.tool_calls, len(turn.legs)) == ([LS], 1)
 
 
 def scored(*texts):
@@ -251,9 +284,173 @@ def test_a_chunk_with_the_logprobs_of_several_tokens():
     assert sorted_tokens(turn) == (["a"], ["b", "c"])
 
 
-def test_a_tools_name_is_no_control_token():
+def test_a_tools_name_is_no_control_token(prompt_tokenizer):
     name = dsml("a§b")
     tools = [{"type": "function", "function": {"name": name}}]
     choice = {"type": "function", "function": {"name": name}}
-    turn = steer("</think>", "", "", tools=tools, tool_choice=choice)
+    turn = steer("</think>", "", "", tokenizer=prompt_tokenizer, tools=tools, tool_choice=choice)
     assert any(name in segment.text for segment in turn.legs[1].segments)
+
+
+@sizes
+def test_a_second_try_stands_though_the_first_restarted_a_call(size):
+    damaged = dsml('ls</ theparameter>\n<§parameter name="timeout" string="">5</§parameter>')
+    first = parameter("command", "ls").replace(dsml("ls</§parameter>"), damaged)
+    turn = steer("</think>" + block(invoke("shell", first), BROKEN), REST_OF_LS, size=size)
+    assert (turn.tool_calls[-1], turn.finish_reason) == (LS, "tool_calls")
+
+
+def test_a_second_try_shows_the_model_no_earlier_slip():
+    slipped = FORECAST.replace(dsml("</§parameter>"), dsml("</§>"))
+    turn = steer("</think>" + block(slipped, BROKEN), REST_OF_LS)
+    assert turn.legs[1].added == "</think>" + OPEN_BLOCK + FORECAST + OPEN_SHELL
+
+
+@sizes
+@pytest.mark.parametrize("end", ["", EOS])
+def test_reasoning_that_is_left_open_is_closed_once(size, end):
+    turn = steer("Hm." + end, "Yes.", size=size)
+    assert (turn.reasoning_content, turn.content, turn.legs[1].added) == (
+        "Hm.",
+        "Yes.",
+        "Hm.</think>",
+    )
+    assert len(steer("Hm." + end, end, size=size).legs) == 2
+
+
+def test_a_call_in_place_of_the_end_of_reasoning_needs_no_second_completion():
+    turn = steer("Hm." + OPEN_BLOCK + OPEN_SHELL + REST_OF_LS)
+    assert (turn.tool_calls, len(turn.legs)) == ([LS], 1)
+
+
+def ids(*parts):
+    return [each for part in parts for each in (encode(part) if isinstance(part, str) else part)]
+
+
+TYPED_THINK_END = [1718, 37947, 32]
+
+
+@pytest.mark.parametrize("size", [1, 4, 10_000])
+def test_ids_go_on_exactly_as_they_were_sampled(prompt_tokenizer, size):
+    thought = ids("H", "m", TYPED_THINK_END, block(BROKEN), "\nNo.</think>")
+    options = {"tokenizer": prompt_tokenizer, "size": size, "ending": None, "tool_choice": NAMED}
+    turn = steer(ids(thought, "No call."), ids(REST_OF_LS, EOS), **options)
+    assert turn.legs[1].ids == ids(turn.legs[0].ids, thought, OPEN_BLOCK + OPEN_SHELL)
+    assert (turn.reasoning_content, turn.tool_calls) == (f"Hm</think>{block(BROKEN)}\nNo.", [LS])
+    assert (turn.usage.prompt_tokens, turn.usage.reasoning_tokens) == (
+        len(turn.legs[0].ids),
+        len(thought),
+    )
+
+
+def test_no_budget_runs_a_draft_or_loses_a_character(prompt_tokenizer, vocabulary):
+    thought = ids("龘 so", block(invoke("shell", parameter("command", "rm -rf x"))), "\nNo.")
+    for budget in range(1, len(thought)):
+        options = {"tokenizer": prompt_tokenizer, "rules": {"thinking_budget": budget}}
+        turn = steer(thought, ids(EOS), ending=None, **options)
+        assert (turn.reasoning_content, turn.tool_calls) == (
+            vocabulary.decode(thought[:budget]),
+            [],
+        )
+        assert turn.legs[1].ids == ids(turn.legs[0].ids, thought[:budget], "</think>")
+
+
+def test_a_kept_call_that_quotes_markup_survives_a_second_try(prompt_tokenizer):
+    quoted = dsml("a</§parameter>\n</§invoke>\n") + OPEN_SHELL + parameter("command", "rm x")
+    before, after = invoke("forecast", parameter("city", "@")).split("@")
+    typed = prompt_tokenizer.encode([(quoted, False)])
+    first = ids("</think>" + OPEN_BLOCK + before, typed, after + BROKEN + CLOSE_BLOCK + EOS)
+    turn = steer(first, ids(REST_OF_LS, EOS), tokenizer=prompt_tokenizer)
+    assert turn.tool_calls == [{"name": "forecast", "arguments": {"city": quoted}}, LS]
+
+
+def test_with_no_reason_a_cut_completes_nothing(prompt_tokenizer):
+    options = {"tokenizer": prompt_tokenizer, "ending": None}
+    turn = steer(ids("</think>" + OPEN_BLOCK + OPEN_SHELL + parameter("command", "ls")), **options)
+    assert (turn.tool_calls, turn.finish_reason, len(turn.legs)) == ([], "length", 1)
+    turn = steer(ids("</think>One two three"), max_tokens=3, **options)
+    assert (turn.content, turn.finish_reason) == ("One two", "length")
+
+
+MISTYPED = invoke("shell", parameter("command", "ls"), parameter("timeout", "soon"))
+
+
+@sizes
+def test_a_call_that_breaks_its_strict_schema_is_tried_again_or_an_error(size):
+    first = "</think>So." + block(FORECAST, MISTYPED)
+    turn = steer(first, REST_OF_LS, size=size, tools=STRICT)
+    assert turn.legs[1].added == "</think>So." + OPEN_BLOCK + FORECAST + OPEN_SHELL
+    assert (turn.content, turn.tool_calls[1:]) == ("So.", [LS])
+    with pytest.raises(ReplyError, match=r"shell breaks its strict schema: .*soon"):
+        steer(first + EOS, size=size, tools=STRICT, rules={"retries": 0})
+    assert len(steer(first, size=size).legs) == 1  # with no `strict`, it is the client's matter
+
+
+def test_no_invalid_call_comes_out_before_it_is_judged():
+    completion = next(iter(new_turn(tools=STRICT)))
+    events = completion.feed("</think>" + block(MISTYPED) + EOS) + completion.finish()
+    assert not any(isinstance(event, ToolCallEnd) for event in events)
+
+
+def formatted(schema):
+    return {
+        "response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}
+    }
+
+
+@pytest.mark.parametrize("bad", ["Sure!", "", "[1]", '["a"] x', "[NaN]", '["\\ud800", 1]'])
+def test_an_answer_that_breaks_its_format_is_tried_again_if_unseen(bad):
+    body = formatted(
+        {"type": "array", "items": {"$ref": "#/$defs/a"}, "$defs": {"a": {"const": "a"}}}
+    )
+    turn = steer("Hm.</think>" + bad, '["a"]', **body)
+    assert (turn.reasoning_content, turn.content) == ("Hm.", '["a"]')
+    assert turn.legs[1].added == "Hm.</think>"
+    with pytest.raises(ReplyError, match="response_format"):
+        steer("Hm.</think>" + bad, bad, **body)
+
+
+def test_an_answer_that_was_streamed_is_not_tried_again():
+    with pytest.raises(ReplyError):
+        steer("</think>Sure!", "{}", stream=True, **JSON_FORMAT)
+
+
+def test_an_answer_is_checked_with_its_prefill_and_not_if_it_was_cut():
+    messages = [
+        {"role": "user", "content": "Hi"},
+        {"role": "assistant", "content": "{", "prefix": True},
+    ]
+    assert steer('"a": 1}', messages=messages, **JSON_FORMAT).content == '"a": 1}'
+    assert steer('</think>{"a', ending="length", **JSON_FORMAT).finish_reason == "length"
+    assert steer('</think>{"aEND', stop="END", **JSON_FORMAT).content == '{"a'
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [{"type": "dict"}, {"$ref": "other.json"}, {"anyOf": [{"$ref": "#/$defs/a"}] * 5001}],
+    ids=["invalid", "outside", "too many"],
+)
+def test_a_schema_that_cannot_be_checked_is_refused(schema):
+    with pytest.raises(RequestError, match="response_format"):
+        new_turn(**formatted({**schema, "$defs": {"a": {}}}))
+
+
+def test_misuse_is_named():
+    completions = iter(new_turn())
+    completion = next(completions)
+    with pytest.raises(ValueError, match="tokenizer"):
+        completion.feed_ids([5])
+    with pytest.raises(RuntimeError, match="finish"):
+        next(completions)
+    completion.finish("length")
+    with pytest.raises(RuntimeError, match="has finished"):
+        completion.feed("a")
+
+
+def test_the_writer_gets_the_usage(prompt_tokenizer):
+    turn = new_turn(prompt_tokenizer)
+    writer, completion = turn.writer(), next(iter(turn))
+    events = completion.feed_ids(ids("a</think>b", EOS)) + completion.finish(cached_tokens=64)
+    usage = writer.completion(events)["usage"]
+    assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(completion.ids), 4)
+    assert usage["prompt_cache_hit_tokens"] == 64

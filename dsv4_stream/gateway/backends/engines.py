@@ -19,6 +19,8 @@ _ALWAYS_SENT = {
     "add_special_tokens": False,
 }
 _TEXT_FROM_BOS = b'"' + BOS.encode()
+# These three have defaults of their own. Other engines refuse a `top_k` of -1.
+_UNFILTERED = {"top_k": -1, "min_p": 0.0}
 _BOS_ID = 0  # in the tokenizer of every dialect
 _XGRAMMAR: dict[str, Callable[[Json], Json]] = {
     "schema": lambda schema: {
@@ -35,26 +37,28 @@ _XGRAMMAR: dict[str, Callable[[Json], Json]] = {
 class Engine:
     name: str
     owner: str = ""  # the `owned_by` of its models
-    extras: Mapping[str, Any] = field(default_factory=dict)
+    extras: Mapping[str, Any] = field(default_factory=dict)  # unless the request sets them
     # Its names for sampling options, or None for one that it lacks.
     spellings: Mapping[str, str | None] = field(default_factory=dict)
     # The options that have it enforce each kind of grammar.
     grammars: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
     keeps_stop_string: str | None = None  # the option that leaves one in the text
+    most_stop_strings: int = 0  # the parser finds the others
+    spells_bytes_as_latin_1: bool = False  # those of a logprob that is part of a character
     id_option: str | None = None  # where it takes a request's id, if not from a header
     adds_bos: bool = False  # to any prompt that begins with text
 
     def body(self, order: Order) -> bytes:
         """The JSON of a `/v1/completions` request."""
-        options = {**self._spell(order.sampling), **_ALWAYS_SENT, **self.extras}
+        options = {**self.extras, **self._spell(order.sampling), **_ALWAYS_SENT}
         options |= {"model": order.model, "max_tokens": order.max_tokens}
         if order.stop and self.keeps_stop_string:
-            options |= {"stop": order.stop, self.keeps_stop_string: True}
+            options |= {"stop": order.stop[: self.most_stop_strings], self.keeps_stop_string: True}
         if order.grammar is not None:
             options |= self.grammars[order.grammar.kind](order.grammar.rules)
         if order.logprobs is not None:
             options["logprobs"] = max(order.logprobs, 1)  # llama-server takes 0 for none at all
-        if order.wants_ids:
+        if order.prompt.json.startswith(b"["):  # then the turn can read ids too
             options["return_token_ids"] = True
         if self.id_option:
             # It must be unique, which a client's own need not be.
@@ -72,8 +76,6 @@ class Engine:
                 spelt[spelling] = value
             else:
                 warn_once(f"{self.name} has no {option}, so requests that set it go without")
-        if spelt.get("top_k") == 0:
-            spelt["top_k"] = -1  # the one way to turn it off that all engines take
         return spelt
 
 
@@ -84,6 +86,8 @@ ENGINES = {
         Engine(
             "vllm",
             owner="vllm",
+            extras=_UNFILTERED,
+            most_stop_strings=4,
             spellings={"repeat_penalty": "repetition_penalty"},
             grammars=_XGRAMMAR,
             keeps_stop_string="include_stop_str_in_output",
@@ -91,6 +95,9 @@ ENGINES = {
         Engine(
             "sglang",
             owner="sglang",
+            extras=_UNFILTERED,
+            most_stop_strings=32,
+            spells_bytes_as_latin_1=True,
             spellings={"repeat_penalty": "repetition_penalty"},
             grammars=_XGRAMMAR,
             keeps_stop_string="no_stop_trim",
@@ -99,7 +106,7 @@ ENGINES = {
         Engine(
             "llama-server",
             owner="llamacpp",
-            extras={"timings_per_token": True},  # its running usage
+            extras={**_UNFILTERED, "timings_per_token": True},  # its running usage
             spellings={
                 "repetition_penalty": "repeat_penalty",
                 "cache_salt": None,

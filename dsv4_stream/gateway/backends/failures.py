@@ -7,7 +7,6 @@ import re
 import aiohttp
 from pydantic_core import from_json
 
-from dsv4_stream.gateway.backends.interface import InvalidTextError
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError, overloaded
 
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
@@ -23,7 +22,6 @@ _PROMPT_TOKENS = re.compile(
     r"(?<!for )\b(\d{1,12}) (?:input tokens|tokens from the input|in the messages)"
     r"|(?i:input length|input|request|prompt) \((?:length )?(\d{1,12})"
 )
-_INVALID_TEXT = re.compile(r"Failed to parse input at pos \d+: (.*\ufffd.*)", re.DOTALL)
 
 
 def refusal(
@@ -35,8 +33,6 @@ def refusal(
     status = status or code
     if status in (401, 403):
         return ApiError(502, "backend_error", "the backend refused the gateway's key")
-    if invalid := _INVALID_TEXT.match(said):
-        return InvalidTextError(invalid[1])
     status = _PASSED_ON.get(status, 502)
     if status == 400 and (context := _CONTEXT.search(said)):
         counted = _PROMPT_TOKENS.search(said)  # vLLM refuses a very long text uncounted

@@ -1,5 +1,6 @@
 """The server-sent events of a completion, to chunks. This runs for every token."""
 
+import re
 from collections.abc import Sequence
 from typing import Any, Final, final
 
@@ -12,11 +13,15 @@ _LONGEST_LINE: Final = 64 << 20  # vLLM's first chunk may repeat all the prompt'
 _ENDINGS: Final[dict[str, Ending]] = {"stop": "stop", "length": "length", "repetition": "length"}
 _NUMERICAL_FAILURE: Final = "NaN happened"  # SGLang reports it as a stop string
 _LEAST_LOGPROB: Final = -9999.0  # as at OpenAI, since JSON has no infinity
+_LATIN_1: Final = re.compile("[\0-\x7f]*[\x80-\xff][\0-\xff]*")
+# No real text has these: a control character, or a lead byte and the next.
+_BYTES: Final = re.compile("[\x80-\x9f]|[\xe0-\xf4][\xa0-\xbf]")
 
 
 @final
 class FrameReader:
-    def __init__(self, key: str | None, rivals: int) -> None:
+    def __init__(self, key: str | None, rivals: int, has_latin_1: bool) -> None:
+        self._has_latin_1 = has_latin_1
         self._key = key
         self._rivals = rivals
         self._unfinished = bytearray()
@@ -39,7 +44,10 @@ class FrameReader:
                 frame = read_frame(value)
                 if frame.get("error") or frame.get("object") == "error":
                     raise refusal(value, self._key)
-                chunks.append(_chunk(frame, self._rivals))
+                chunk = _chunk(frame, self._rivals)
+                if chunk.logprobs and self._has_latin_1:
+                    chunk.logprobs = [_from_latin_1(each, chunk.text) for each in chunk.logprobs]
+                chunks.append(chunk)
             elif field == "error":
                 raise refusal(value, self._key)
 
@@ -92,6 +100,24 @@ def _logprobs(listed: dict[str, Any], rivals: int) -> list[Logprob]:
         own._replace(rivals=sorted(top, key=lambda rival: -rival.value)[:rivals])
         for own, top in tokens
     ]
+
+
+def _from_latin_1(logprob: Logprob, text: str) -> Logprob:
+    """SGLang spells the byte E9 as it does `é`. Only a real `é` is also in the chunk's text."""
+    is_part = _LATIN_1.fullmatch(logprob.token) is not None and logprob.token not in text
+    rivals = [
+        _as_bytes(each) if (is_part and each.token == logprob.token) or _is_bytes(each) else each
+        for each in logprob.rivals
+    ]
+    return (_as_bytes(logprob) if is_part else logprob)._replace(rivals=rivals)
+
+
+def _is_bytes(logprob: Logprob) -> bool:
+    return bool(_LATIN_1.fullmatch(logprob.token) and _BYTES.search(logprob.token))
+
+
+def _as_bytes(logprob: Logprob) -> Logprob:
+    return logprob._replace(token="", data=logprob.token.encode("latin-1"))
 
 
 def _with_bytes(entry: dict[str, Any]) -> Logprob:

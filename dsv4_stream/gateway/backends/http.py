@@ -3,17 +3,19 @@
 import asyncio
 import io
 import time
-from collections.abc import AsyncIterator, Awaitable, Collection
+from collections.abc import AsyncIterator, Awaitable
 from contextlib import asynccontextmanager, closing, suppress
 from typing import Any, TypeVar
 
 import aiohttp
+from pydantic_core import to_json
 
-from dsv4_stream.gateway.backends.catalog import Catalog, dialects_suggested_by
+from dsv4_stream.gateway.backends.catalog import Catalog
+from dsv4_stream.gateway.backends.discovery import Given, discover
 from dsv4_stream.gateway.backends.engines import Engine
 from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
 from dsv4_stream.gateway.backends.frames import FrameReader
-from dsv4_stream.gateway.backends.interface import Completion, Order
+from dsv4_stream.gateway.backends.interface import Order, Setup, Stream
 from dsv4_stream.gateway.backends.stream import CompletionStream
 from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
@@ -31,29 +33,17 @@ _PAUSES_FOR_A_FILE = (0.1, 0.2, 0.4, 0.8)
 
 
 class HttpBackend:
-    """`model` and `engine` are the operator's word, and go before the backend's own."""
-
-    can_go_on = True
     _session: aiohttp.ClientSession
 
-    def __init__(
-        self,
-        url: str,
-        key: str | None,
-        timeout: float,
-        dialect: str,
-        model: str | None,
-        engine: Engine | None,
-    ) -> None:
-        self._url = url.rstrip("/")
+    def __init__(self, url: str, key: str | None, timeout: float, given: Given) -> None:
+        self._url = url
         self._key = key
         self._timeout = timeout
-        self._dialect = dialect
-        self._model = model
-        self._engine = engine
+        self._given = given
         self._catalog = Catalog([])
         self._catalog_expires = 0.0
-        self._listing: asyncio.Task[None] | None = None
+        self._listing: asyncio.Task[ApiError | None] | None = None
+        self._setup: Setup | ApiError | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -63,7 +53,6 @@ class HttpBackend:
             cookie_jar=aiohttp.DummyCookieJar(),
             timeout=aiohttp.ClientTimeout(sock_connect=min(self._timeout, _CONNECT_SECONDS)),
         ) as self._session:
-            _check_dialect(self._model or "", self._dialect)
             self._start_listing()
             try:
                 yield
@@ -73,40 +62,40 @@ class HttpBackend:
                     await asyncio.wait([self._listing])  # or it would read from a closed session
 
     async def models(self) -> list[dict[str, Any]]:
-        await asyncio.shield(self._start_listing())
-        if self._model is None:
-            return self._catalog.models
-        listed = [model for model in self._catalog.models if model["id"] == self._model]
-        return listed or [{"id": self._model}]
+        if refused := await asyncio.shield(self._start_listing()):
+            raise refused
+        only = self._given.model
+        listed = [model for model in self._catalog.models if only in (None, model["id"])]
+        return listed or ([{"id": only}] if only else [])
 
-    async def model_for(self, name: str) -> str:
-        if time.monotonic() > self._catalog_expires:
-            try:
-                await self.models()
-            except ApiError as error:
-                # A backend that has no list can still serve a model that is named.
-                if error.code != "backend_error" or not (self._model or name):
-                    raise
-        return self._model or self._catalog.model_for(name)
+    async def setup(self) -> Setup:
+        if self._setup is None or time.monotonic() > self._catalog_expires:
+            await asyncio.shield(self._start_listing())
+        if isinstance(self._setup, ApiError):
+            raise self._setup.with_traceback(None)
+        assert self._setup is not None
+        return self._setup
 
-    def engine(self) -> tuple[str, Collection[str]]:
-        engine = self._engine or self._catalog.engine
-        return engine.name, engine.grammars
+    def model_for(self, name: str) -> str:
+        return self._given.model or self._catalog.model_for(name)
 
     @asynccontextmanager
-    async def complete(self, order: Order) -> AsyncIterator[Completion]:
+    async def complete(self, order: Order) -> AsyncIterator[Stream]:
         try:
             response = await self._post_within_context(order)
         except ApiError as error:
             if error.status in (404, 502):
                 self._catalog_expires = 0  # it may come back with another model
             raise
-        frames = FrameReader(self._key, order.logprobs or 0)
+        frames = FrameReader(self._key, order.logprobs or 0, self._engine().spells_bytes_as_latin_1)
         with closing(CompletionStream(response, frames, self._timeout)) as stream:
             yield stream
 
+    def _engine(self) -> Engine:
+        return self._given.engine or self._catalog.engine
+
     async def _post_within_context(self, order: Order) -> aiohttp.ClientResponse:
-        order = _fit(order, order.prompt.tokens or 0, self._catalog.contexts.get(order.model))
+        order = _fit(order, order.prompt.least, self._catalog.contexts.get(order.model))
         try:
             return await self._post(order)
         except ContextExceededError as error:
@@ -117,37 +106,61 @@ class HttpBackend:
         return await self._post(fitted)
 
     async def _post(self, order: Order) -> aiohttp.ClientResponse:
-        body = (self._engine or self._catalog.engine).body(order)
+        body = self._engine().body(order)
         pauses = iter(_PAUSES_FOR_A_FILE)
         while True:
             try:
-                return await self._in_time(self._request("POST", "completions", io.BytesIO(body)))
+                return await self._in_time(self._request(f"{self._url}/completions", body))
             except ApiError as error:
                 if error.code != "overloaded" or (pause := next(pauses, None)) is None:
                     raise
             await asyncio.sleep(pause)
 
-    def _start_listing(self) -> asyncio.Task[None]:
+    def _start_listing(self) -> asyncio.Task[ApiError | None]:
         """All who ask meanwhile share one request."""
         if self._listing is None or self._listing.done():
-            self._listing = asyncio.create_task(self._in_time(self._list()))
+            self._listing = asyncio.create_task(self._list())
             self._listing.add_done_callback(_excuse_failure)
         return self._listing
 
-    async def _list(self) -> None:
-        async with await self._request("GET", "models") as response:
-            self._catalog = Catalog((await response.json(content_type=None))["data"])
-        self._catalog_expires = time.monotonic() + _CATALOG_SECONDS
-        for name in self._catalog.names(self._model):
-            _check_dialect(name, self._dialect)
+    async def _list(self) -> ApiError | None:
+        """Give its refusal, if any: a backend that has no list can still serve a named model."""
+        catalog, refused = self._catalog, None
+        try:
+            catalog = await self._in_time(self._read_catalog())
+        except ApiError as error:
+            if not _lacks_route(error):
+                raise
+            refused = error
+        # Its models' ids may be aliases that other weights have taken over while it was down.
+        if not self._catalog_expires or catalog.identity != self._catalog.identity:
+            self._setup = await discover(catalog, self._given, self._ask)
+            if isinstance(self._setup, ApiError):
+                warn_once(str(self._setup))
+        self._catalog, self._catalog_expires = catalog, time.monotonic() + _CATALOG_SECONDS
+        return refused
 
-    async def _request(
-        self, method: str, path: str, body: io.BytesIO | None = None
-    ) -> aiohttp.ClientResponse:
+    async def _read_catalog(self) -> Catalog:
+        return Catalog((await self._json(f"{self._url}/models", None))["data"])
+
+    async def _ask(self, path: str, body: dict[str, Any] | None) -> dict[str, Any]:
+        try:
+            return await self._in_time(self._json(f"{self._url.removesuffix('/v1')}/{path}", body))
+        except ApiError as error:
+            if not _lacks_route(error):
+                raise
+            return {}
+
+    async def _json(self, url: str, body: dict[str, Any] | None) -> dict[str, Any]:
+        async with await self._request(url, None if body is None else to_json(body)) as response:
+            return dict(await response.json(content_type=None))
+
+    async def _request(self, url: str, body: bytes | None) -> aiohttp.ClientResponse:
+        method, data = ("GET", None) if body is None else ("POST", io.BytesIO(body))
         headers = {"Content-Type": "application/json", "X-Request-Id": request_id.get()}
         # No redirects: the prompt and the key go to the configured address alone.
         response = await self._session.request(
-            method, f"{self._url}/{path}", data=body, headers=headers, allow_redirects=False
+            method, url, data=data, headers=headers, allow_redirects=False
         )
         if response.status == 200:
             return response
@@ -173,14 +186,12 @@ def _fit(order: Order, prompt_tokens: int, context: int | None) -> Order:
     return order._replace(max_tokens=min(order.max_tokens, context - prompt_tokens))
 
 
-def _excuse_failure(listing: asyncio.Task[None]) -> None:
+def _excuse_failure(listing: asyncio.Task[Any]) -> None:
     """No one may be waiting for it, and the next request will ask again."""
     with suppress(ApiError, asyncio.CancelledError):
         listing.result()
 
 
-def _check_dialect(model: str, dialect: str) -> None:
-    suggested = dialects_suggested_by(model)
-    if suggested and dialect not in suggested:
-        advice = f"the model {model!a} seems to need --dialect {suggested[0]}"
-        warn_once(f"{advice}, but its prompts are written as {dialect}")
+def _lacks_route(error: ApiError) -> bool:
+    """Or else it may answer later, and nothing can be concluded yet."""
+    return error.code == "backend_error" and error.status not in (429, 503)

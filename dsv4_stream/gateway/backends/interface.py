@@ -4,8 +4,9 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from typing import Any, NamedTuple, Protocol
 
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.gateway.prompts import Prompt
+from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.chunks import Chunk
 from dsv4_stream.serving.grammar import Grammar
 
@@ -21,18 +22,18 @@ class Order(NamedTuple):
     stop: Sequence[str] = ()
     grammar: Grammar | None = None
     logprobs: int | None = None  # how many rivals to list for each token
-    wants_ids: bool = False
 
 
-class InvalidTextError(ApiError):
-    """The engine gave up at bytes that are not UTF-8. `text` is the completion up to there."""
+class Setup(NamedTuple):
+    """How prompts must be written for a backend, and what it enforces."""
 
-    def __init__(self, text: str) -> None:
-        super().__init__(502, "backend_error", "the model keeps writing invalid UTF-8")
-        self.text = text
+    dialect: Dialect
+    tokenizer: PromptTokenizer | None
+    engine: str
+    grammars: Collection[str] = ()
 
 
-class Completion(Protocol):
+class Stream(Protocol):
     async def read(self) -> list[Chunk]:
         """All that has arrived, so that it costs one write to the client. Empty at the end."""
 
@@ -40,19 +41,17 @@ class Completion(Protocol):
 class Backend(Protocol):
     """Each method raises `ApiError` if the backend fails."""
 
-    can_go_on: bool  # whether a completion depends on its prompt, so that a turn can be steered
-
     def running(self) -> AbstractAsyncContextManager[object]:
         """Hold whatever the backend needs for as long as the server runs."""
 
     async def models(self) -> list[dict[str, Any]]:
         """The `data` of its model list, as it is now."""
 
-    async def model_for(self, name: str) -> str:
-        """Its name for the model that a client calls `name`, which may be empty."""
+    async def setup(self) -> Setup:
+        """Raises too if no right prompt can be written for it."""
 
-    def engine(self) -> tuple[str, Collection[str]]:
-        """Its name and the kinds of grammar that it enforces, as of the last `model_for`."""
+    def model_for(self, name: str) -> str:
+        """Its name for the model that a client calls `name`, which may be empty. After `setup`."""
 
-    def complete(self, order: Order) -> AbstractAsyncContextManager[Completion]:
+    def complete(self, order: Order) -> AbstractAsyncContextManager[Stream]:
         """Start a completion. Leaving the context cancels it."""

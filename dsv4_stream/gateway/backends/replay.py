@@ -7,16 +7,15 @@ from typing import Any
 
 from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.records import Record
-from dsv4_stream.gateway.backends.interface import Completion, Order
+from dsv4_stream.gateway.backends.interface import Order, Setup, Stream
 from dsv4_stream.serving.chunks import Chunk
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)
 
 
 class ReplayBackend:
-    can_go_on = False
-
-    def __init__(self, records: list[Record], model: str | None) -> None:
+    def __init__(self, records: list[Record], model: str | None, setup: Setup) -> None:
+        self._setup = setup
         self._records = itertools.cycle(records)
         self._model = model or "replay"
 
@@ -26,13 +25,13 @@ class ReplayBackend:
     async def models(self) -> list[dict[str, Any]]:
         return [{"id": self._model, "owned_by": "dsv4-stream"}]
 
-    async def model_for(self, name: str) -> str:
+    def model_for(self, name: str) -> str:
         return self._model
 
-    def engine(self) -> tuple[str, tuple[()]]:
-        return "--replay", ()
+    async def setup(self) -> Setup:
+        return self._setup
 
-    def complete(self, order: Order) -> AbstractAsyncContextManager[Completion]:
+    def complete(self, order: Order) -> AbstractAsyncContextManager[Stream]:
         return nullcontext(_Playback(next(self._records), order.max_tokens))
 
 

@@ -1,0 +1,131 @@
+"""Finding out how a backend's prompts must be written, where the operator has not said."""
+
+import asyncio
+import os
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from dsv4_stream.format.dialects import find_dialect
+from dsv4_stream.gateway.backends import weights
+from dsv4_stream.gateway.backends.catalog import Catalog
+from dsv4_stream.gateway.backends.engines import UNKNOWN, Engine
+from dsv4_stream.gateway.backends.interface import Setup
+from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.gateway.log import log, warn_once
+from dsv4_stream.prompt.encode import encode_segments
+from dsv4_stream.prompt.ids import PromptTokenizer
+
+# A path under the server's root, and a body to post, to its answer: `{}` if it has no such route.
+Ask = Callable[[str, dict[str, Any] | None], Awaitable[dict[str, Any]]]
+
+
+@dataclass(frozen=True)
+class Given:
+    """The operator's word, which goes before the backend's own."""
+
+    model: str | None
+    engine: Engine | None
+    dialect: str | None
+    tokenizer: PromptTokenizer | None
+    cache_bytes: int
+
+
+def load_tokenizer(path: str | Path, cache_bytes: int) -> PromptTokenizer:
+    return _load_once(path, os.path.getmtime(path), cache_bytes)
+
+
+@lru_cache(maxsize=1)
+def _load_once(path: str | Path, _changed_at: float, cache_bytes: int) -> PromptTokenizer:
+    tokenizer = PromptTokenizer(path, cache_bytes=cache_bytes)
+    _ = tokenizer.vocabulary.eos_id, tokenizer.vocabulary.think_end_id  # now, not in a request
+    return tokenizer
+
+
+def check_tokenizer(tokenizer: PromptTokenizer, dialect: str) -> None:
+    """Raises `ValueError` if it lacks one of the dialect's tokens."""
+    question, name = [{"role": "user", "content": "?"}], find_dialect(dialect).name
+    tokenizer.encode(encode_segments(question, "thinking", dialect=name, tools=[{"name": "f"}]))
+
+
+async def discover(catalog: Catalog, given: Given, ask: Ask) -> Setup | ApiError:
+    """The error is for every request, until the backend lists other models."""
+    if catalog.wrapper and given.engine is None:
+        problem = f"{catalog.wrapper} wraps prompts in a chat template, so it cannot be a backend"
+        return ApiError(502, "backend_changed_prompt", problem)
+    engine = given.engine or catalog.engine
+    models = [each for each in catalog.models if given.model in (None, each["id"])]
+    models = [each for each in models if not each.get("parent")] or models  # not their adapters
+    paths: list[Path] = []
+    if len(models) > 1:
+        told = {weights.narrow(map(weights.clue_in_name, _names(each)))[:1] for each in models}
+        clues = [*told - {()}] if len(told - {()}) == 1 else []
+    else:
+        clues, paths = await _examine(models[0] if models else {"id": given.model}, engine, ask)
+    if given.tokenizer is not None:
+        clues.append(weights.clue_in_tokens(_single_tokens(given.tokenizer)))
+    possible = weights.narrow(clues)
+    if given.dialect is None and not possible:
+        problem = "cannot tell the dialect of the backend's model; start the gateway with --dialect"
+        return ApiError(503, "unknown_dialect", problem)
+    dialect = given.dialect or possible[0]
+    if possible and dialect not in possible:
+        warn_once(f"the model seems to need --dialect {possible[0]}, but it is set to {dialect}")
+    try:
+        tokenizer = await asyncio.to_thread(_find_tokenizer, given, paths, dialect)
+    except ValueError as error:
+        return ApiError(503, "unknown_dialect", f"--tokenizer does not fit {dialect}: {error}")
+    log.info(
+        "writing %s prompts for %s, as %s", dialect, engine.name, "ids" if tokenizer else "text"
+    )
+    return Setup(find_dialect(dialect), tokenizer, engine.name, engine.grammars)
+
+
+async def _examine(
+    model: dict[str, Any], engine: Engine, ask: Ask
+) -> tuple[list[weights.Clue], list[Path]]:
+    """One model's clues, the surest first, and the folders on this machine that may be its own."""
+    info = await ask("model_info", None) if engine.name == "sglang" else {}
+    single_tokens = []
+    for token in () if engine is UNKNOWN else weights.TELLING_TOKENS:
+        # llama-server reads `content`, and the others `prompt`.
+        body = {
+            "model": model["id"],
+            "prompt": token,
+            "content": token,
+            "add_special_tokens": False,
+        }
+        match await ask("tokenize", body):
+            case {"tokens": [_]}:
+                single_tokens.append(token)
+    names = [info.get("tokenizer_path"), info.get("model_path"), *_names(model)]
+    folders = [Path(name) for name in map(str, names) if os.path.isabs(name)]
+    clues = [weights.clue_in_tokens(single_tokens), weights.clue_in_name(info.get("model_type"))]
+    for folder in folders:
+        clues += await asyncio.to_thread(weights.clues_in_folder, folder)
+    return [*clues, *map(weights.clue_in_name, names[1:])], folders
+
+
+def _names(model: dict[str, Any]) -> list[object]:
+    return [model.get("root"), model["id"]]
+
+
+def _single_tokens(tokenizer: PromptTokenizer) -> list[str]:
+    controls = tokenizer.vocabulary.table.ids_of_controls
+    return [token for token in weights.TELLING_TOKENS if token.encode() in controls]
+
+
+def _find_tokenizer(given: Given, folders: list[Path], dialect: str) -> PromptTokenizer | None:
+    if given.tokenizer is not None:
+        check_tokenizer(given.tokenizer, dialect)
+        return given.tokenizer
+    for path in filter(os.path.isfile, [folder / "tokenizer.json" for folder in folders]):
+        try:
+            tokenizer = load_tokenizer(path, given.cache_bytes)
+            check_tokenizer(tokenizer, dialect)
+            return tokenizer
+        except (OSError, ValueError) as error:
+            log.warning("not using %a: %a", str(path), str(error))
+    return None
