@@ -7,7 +7,7 @@ from dsv4_stream.format.names import namespace_of
 from dsv4_stream.prompt.messages import REASONING_PARTS, Message, ToolCall
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import read_parts
-from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.history import Transcript, custom_call, function_call
 from dsv4_stream.serving.tools import OfferedTool
 
 
@@ -61,8 +61,8 @@ def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], st
         unlisted = tools.model_name(dialect, name, namespace) if dialect.namespaces else name
         name = names.get((name, namespace), unlisted)
     if custom is not None:
-        return tools.custom_call(name, function.get("input") or "", call_id)
-    return tools.function_call(name, function.get("arguments"), call_id)
+        return custom_call(name, function.get("input") or "", call_id)
+    return function_call(name, function.get("arguments"), call_id)
 
 
 def _check_prefix(message: Message, count: int) -> None:

@@ -36,7 +36,7 @@ class IdCache:
 
     def find(
         self,
-        segments: list[Any],
+        segments: list[tuple[str, bool]],
         controls: dict[str, Ids],
         tokenize: Tokenize,
         salt: str | None = None,

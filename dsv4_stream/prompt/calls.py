@@ -26,6 +26,7 @@ class _Tags:
 
 
 _TAGS: Final = {name: _Tags(dialect) for name, dialect in DIALECTS.items()}
+_SHORT: Final = 1000  # characters, since it is searched for each key
 
 
 @final
@@ -59,13 +60,16 @@ class CallWriter:
     def write_parameters(self, arguments: object) -> bool:
         """Write a line for each argument. Return whether there was any."""
         values = self._values(arguments)
-        spellings = _spellings(arguments, values) if self._style.keep_json_spelling else {}
+        spellings: dict[str, str] | None = None
         for key, value in values.items():
             if isinstance(value, str):
                 line = f'{key}" string="true">' + value
             else:
-                spelling = spellings.get(key) or spell_json(value, "arguments")
-                line = f'{key}" string="false">{spelling}'
+                spelling = ""
+                if self._style.keep_json_spelling and not _is_plain(key, value, arguments):
+                    spellings = _spellings(arguments) if spellings is None else spellings
+                    spelling = spellings.get(key, "")
+                line = f'{key}" string="false">{spelling or spell_json(value, "arguments")}'
             self._fragments.extend(self._tags.parameter)
             self._fragments.append(line)
             self._fragments.extend(self._tags.parameter_end)
@@ -93,11 +97,17 @@ def _loads(value: object) -> object:
         return value
 
 
-def _spellings(arguments: object, values: dict[Any, Any]) -> dict[str, str]:
-    """The `values` that are not strings, as `arguments` spells them if it is an object's text."""
-    if not isinstance(arguments, str) or all(isinstance(each, str) for each in values.values()):
-        return {}
-    if not arguments.lstrip().startswith("{"):
+def _is_plain(key: object, value: object, arguments: object) -> bool:
+    """Whether a value is a whole number that a short text spells as we would. Most are."""
+    if type(value) is not int or not isinstance(arguments, str) or len(arguments) > _SHORT:
+        return False
+    member = f'"{key}": {value}'
+    return arguments.endswith(member + "}") or member + "," in arguments
+
+
+def _spellings(arguments: object) -> dict[str, str]:
+    """The values as `arguments` spells them, if it is an object's text."""
+    if not isinstance(arguments, str) or not arguments.lstrip().startswith("{"):
         return {}
     members = {key: value.removeprefix(" ") for key, value in split_members(arguments)}
     if join_members(members) == arguments:

@@ -80,7 +80,7 @@ class PromptTokenizer:
                 described = json.loads(getattr(tokenizer, "backend_tokenizer", tokenizer).to_str())
             control_ids = {each["content"]: each["id"] for each in described["added_tokens"]}
             # Most markers are not flagged special, so only removing them keeps them out of text.
-            described.update(added_tokens=[], padding=None, truncation=None)
+            described.update(added_tokens=[], padding=None, truncation=None, post_processor=None)
             plain: Any = Tokenizer.from_str(json.dumps(described))
         except OSError:
             raise
@@ -241,7 +241,7 @@ class PromptTokenizer:
         ends = token_ends(layout.origins, layout.fragments, segments, counts, token_sizes)
         return ids, *label_tokens(layout.origins, ends)
 
-    def _encode_each(self, segments: list[Segment], salt: str | None) -> list[Ids]:
+    def _encode_each(self, segments: list[Any], salt: str | None) -> list[Ids]:
         try:
             return self._cache.find(segments, self._controls, self._tokenize, salt)
         except KeyError as error:

@@ -18,7 +18,7 @@ from dsv4_stream.responses.catalog import SEARCH, ToolCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.history import Transcript, custom_call, function_call
 from dsv4_stream.serving.request import Request
 
 
@@ -122,8 +122,8 @@ class _Conversation:
         own_name = SEARCH if item.type == "tool_search_call" else item.name
         name = tools.model_name(self._catalog.dialect, own_name, item.namespace)
         if item.type == "custom_tool_call":
-            return tools.custom_call(name, item.input, item.call_id)
-        return tools.function_call(name, item.arguments, item.call_id)
+            return custom_call(name, item.input, item.call_id)
+        return function_call(name, item.arguments, item.call_id)
 
     def _join(self, parts: Any, place: str = "") -> str:
         if isinstance(parts, str):

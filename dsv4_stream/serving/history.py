@@ -5,7 +5,7 @@ from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.messages import Message, placeholder, text_of
+from dsv4_stream.prompt.messages import Message, ToolCall, placeholder, text_of
 
 _INSTRUCTING: Final = ("system", "developer")
 _ATTACHMENT: Final = re.compile("image|audio|video|file|document")
@@ -13,6 +13,16 @@ _BOOKKEEPING: Final = re.compile(
     r"type|status|signature|fingerprint|cache_control|agent|caller|(.*_)?id|encrypted_.*"
 )
 _BINARY: Final = re.compile(r"data:[^,]{0,100};base64,.*|[\w+/=-]{200,}", re.ASCII | re.DOTALL)
+
+
+def function_call(name: str, arguments: object, call_id: str) -> ToolCall:
+    # Some clients send an empty string for a call without arguments.
+    is_blank = isinstance(arguments, str) and (not arguments or arguments.isspace())
+    return ToolCall(name, None if is_blank else arguments, call_id)
+
+
+def custom_call(name: str, text: str, call_id: str) -> ToolCall:
+    return ToolCall(name, {"input": text}, call_id)
 
 
 def describe(fields: dict[str, Any]) -> str:

@@ -15,7 +15,7 @@ from dsv4_stream.format.names import (
     spelling_problem,
     split_name,
 )
-from dsv4_stream.prompt.messages import Tool, ToolCall
+from dsv4_stream.prompt.messages import Tool
 
 _FREE_FORM: Final = {
     "type": "object",
@@ -79,16 +79,6 @@ def describe_custom(description: str, syntax: str = "", grammar: str = "") -> st
     """A custom tool's description, with the grammar of its input if it has one."""
     rule = f"The input must match this {syntax} grammar:\n{grammar}" if grammar else ""
     return "\n\n".join(filter(None, [description, rule]))
-
-
-def function_call(name: str, arguments: object, call_id: str) -> ToolCall:
-    # Some clients send an empty string for a call without arguments.
-    is_blank = isinstance(arguments, str) and not arguments.strip()
-    return ToolCall(name, None if is_blank else arguments, call_id)
-
-
-def custom_call(name: str, text: str, call_id: str) -> ToolCall:
-    return ToolCall(name, {"input": text}, call_id)
 
 
 def custom_input(arguments: str) -> str:
