@@ -10,7 +10,13 @@ EXCERPT_LENGTH = 60
 
 
 class FormatError(ValueError, AssertionError):
-    """Strict mode met output that is not well formed."""
+    """Strict mode met output that is not well formed.
+
+    Attributes:
+        kind: What is wrong.
+        offset: Where, in characters from the start of the turn.
+        excerpt: The start of the text there.
+    """
 
     def __init__(self, kind: FaultKind, offset: int, excerpt: str) -> None:
         self.kind = kind
@@ -26,7 +32,12 @@ class FormatError(ValueError, AssertionError):
 
 
 class PromptError(ValueError, AssertionError):
-    """A conversation cannot be encoded. `place` is a path such as `messages[3].role`."""
+    """A conversation cannot be encoded.
+
+    Attributes:
+        place: A path such as `messages[3].role`.
+        problem: What is wrong there.
+    """
 
     def __init__(self, place: str, problem: str) -> None:
         self.place = place
@@ -42,4 +53,4 @@ class UnsupportedError(PromptError, NotImplementedError):
 
 
 class RequestError(PromptError):
-    """A request is invalid, or asks for what cannot be done. `place` names the field."""
+    """A request is invalid, or asks for what cannot be done. Answer it with status 400."""

@@ -58,19 +58,16 @@ def _encode(given: Any, options: argparse.Namespace) -> str:
     from dsv4_stream.chat.body import PromptOptions
 
     name = name_of(options.file)
-    given = given if isinstance(given, dict) else {"messages": given}
+    given = _in_any_case(given) if isinstance(given, dict) else {"messages": given}
     of_a_request = [*PromptOptions.model_fields, "system", "output_config", "instructions", "input"]
     if keys := ", ".join(key for key in of_a_request if given.get(key) not in _UNSET):
         raise InputError(f"{name} is a request, with {keys}; add --request {'|'.join(_PROTOCOLS)}")
     if not isinstance(given.get("messages"), list):
         raise InputError(f'{name}: expected a list of messages, or an object with "messages"')
-    for fields in given["messages"]:
-        if isinstance(fields, dict) and isinstance(fields.get("role"), str):
-            fields["role"] = fields["role"].strip().lower()
     effort = options.reasoning_effort
     is_number = effort and effort.isdecimal() and len(effort) <= _LONGEST_NUMBER
     conversation = read_conversation(
-        given["messages"],
+        [_in_any_case(each) if isinstance(each, dict) else each for each in given["messages"]],
         options.thinking_mode,
         drop_thinking=not options.keep_thinking,
         add_default_bos_token=not options.no_bos,
@@ -86,3 +83,11 @@ def _encode(given: Any, options: argparse.Namespace) -> str:
             problem = "a developer message lasts one round; --keep-thinking keeps it"
             complain(f"{name}: {message.place('')} is left out: {problem}")
     return "".join(layout.fragments)
+
+
+def _in_any_case(fields: dict[str, Any]) -> dict[str, Any]:
+    """People type keys and roles with capitals, and the encoder passes over an unknown key."""
+    fields = {key.strip().lower(): value for key, value in fields.items()} | fields
+    if isinstance(fields.get("role"), str):
+        fields["role"] = fields["role"].strip().lower()
+    return {key: value for key, value in fields.items() if key == key.strip().lower()}

@@ -8,8 +8,10 @@ from dataclasses import dataclass, field, replace
 from typing import Final, Literal, get_args
 
 ThinkingMode = Literal["thinking", "chat"]
+"""Whether the model reasons before it answers."""
 THINKING_MODES: Final[tuple[str, ...]] = get_args(ThinkingMode)
 DialectName = Literal["v4", "v4-0731", "v4.1", "v3.2"]
+"""A generation of the model, each of which spells its turns in its own way."""
 
 BOS: Final = "<｜begin▁of▁sentence｜>"
 EOS: Final = "<｜end▁of▁sentence｜>"

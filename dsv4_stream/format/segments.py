@@ -4,7 +4,12 @@ from typing import NamedTuple
 
 
 class Segment(NamedTuple):
-    """One control token, or a run of text that stays text whatever it spells."""
+    """A piece of a prompt.
+
+    Attributes:
+        text: Its spelling.
+        is_control: Whether it is one control token. If not, it stays text whatever it spells.
+    """
 
     text: str
     is_control: bool

@@ -81,6 +81,6 @@ class Layout:
         return self.style.is_thinking and index > self._last_dropped
 
     def developer_content(self, turn: Message) -> str:
-        if not turn.content and not self.style.serving:
+        if not turn.content:
             raise PromptError(turn.place(".content"), "a developer message needs content")
         return turn.content

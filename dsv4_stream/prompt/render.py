@@ -26,8 +26,6 @@ def lay_out(
     """The layout that has written `messages`. `context` comes before them, and is not written."""
     dialect = style.dialect
     add_bos = add_bos and not context
-    if style.serving:
-        messages = tidying.adopt_unknown_roles(messages, dialect)
     layout: Layout
     if dialect.is_v32:
         turns = context + (tidying.sort_unmerged_results(messages) if style.serving else messages)

@@ -8,12 +8,6 @@ from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import Message, ToolCall
 
 
-def adopt_unknown_roles(messages: list[Message], dialect: Dialect) -> list[Message]:
-    """Make the user say what the dialect has no role for."""
-    roles = dialect.roles
-    return [each if each.role in roles else Message("user", each.content) for each in messages]
-
-
 def joins(turn: Message, message: Message) -> bool:
     """Whether `message` becomes part of the turn before it."""
     return turn.role == "user" and (

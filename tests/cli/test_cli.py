@@ -183,6 +183,12 @@ def test_encode_reads_a_role_in_any_case():
     assert cli("encode", stdin=json.dumps(typed).encode())[1] == encode_messages(meant, "thinking")
 
 
+def test_encode_reads_a_key_in_any_case():
+    typed = {"Messages": [{"Role": "user", "Content ": "Café?"}], "Tools": TOOLS}
+    expected = encode_messages(MESSAGES, "thinking", tools=TOOLS)
+    assert cli("encode", stdin=json.dumps(typed).encode()) == (0, expected, "")
+
+
 def test_encode_names_a_message_that_the_format_leaves_out():
     body = json.dumps([{"role": "developer", "content": "Be brief."}, *MESSAGES]).encode()
     assert "messages[0] is left out" in cli("encode", stdin=body)[2]

@@ -333,3 +333,10 @@ def test_a_subclass_of_str_is_only_its_text():
     segments = encode_segments(conversation(Escaping), "chat")
     assert segments == encode_segments(conversation(str), "chat")
     assert {type(text) for text, is_control in segments if not is_control} == {str}
+
+
+@pytest.mark.parametrize("spelt", ["30", " 30", "30 ", "-0", "3e1"])
+@pytest.mark.parametrize("rest", ["", ', "b": 1'])
+def test_a_number_keeps_its_spelling_to_the_space(spelt, rest):
+    messages = [USER, assistant(f'{{"a": {spelt}{rest}}}')]
+    assert f'"false">{spelt}<' in encode_messages(messages, "chat", keep_json_spelling=True)

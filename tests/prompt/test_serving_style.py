@@ -10,13 +10,14 @@ from dsv4_stream.prompt.messages import Message, Tool, ToolCall
 from dsv4_stream.prompt.render import write_prompt
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import spell_tools
+from dsv4_stream.serving.history import arrange
 
 USER, ANSWER = Message("user", "Hi"), Message("assistant", "Yes", "Hm")
 TEXTS = st.sampled_from(["", "a", 'a"<\n', "a::b::c", "<think>", IMAGE])
 ARGUMENTS = [None, "", "{}", '{"a": ', "[1]", '{"\\ud83d": "\\ud83d", "b": [1]}', "[" * 9999, [1]]
 IDS = st.sampled_from(["", "a", "b"])
 CALLS = st.lists(st.builds(ToolCall, TEXTS, st.sampled_from(ARGUMENTS), IDS), max_size=3)
-ROLES = st.sampled_from(["system", "developer", "user", "tool", "latest_reminder", "robot"])
+ROLES = st.sampled_from(["system", "developer", "user", "tool", "latest_reminder"])
 HISTORIES = st.lists(
     st.builds(Message, st.just("assistant"), TEXTS, TEXTS, CALLS)
     | st.builds(Message, ROLES, TEXTS, call_id=IDS),
@@ -32,7 +33,7 @@ def write(messages, dialect="v4", mode="thinking"):
 @pytest.mark.parametrize("dialect", DIALECTS)
 @given(history=HISTORIES, mode=st.sampled_from(["thinking", "chat"]))
 def test_any_history_ends_in_the_one_open_answer(dialect, history, mode):
-    segments = to_segments(write(history, dialect, mode), mends_surrogates=True)
+    segments = to_segments(write(arrange(history, DIALECTS[dialect]), dialect, mode), True)
     controls = [text for text, is_control in segments if is_control]
     assert segments[-1] == ("<think>" if mode == "thinking" else "</think>", True)
     assert IMAGE not in controls
