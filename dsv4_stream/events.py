@@ -211,7 +211,6 @@ class Finish(Event):
         self.stop: Final = stop
 
 
-# For a `match` that a type checker can see to be exhaustive.
 AnyEvent = (
     ReasoningDelta
     | ReasoningEnd
@@ -225,3 +224,4 @@ AnyEvent = (
     | Fault
     | Finish
 )
+"""Any of the events, for a `match` that a type checker can see to be exhaustive."""

@@ -4,6 +4,7 @@ from enum import Enum
 from typing import Final, Literal
 
 Effect = Literal["repaired", "dropped", "shown"]
+"""What became of a fault's text: it was repaired, dropped, or shown as ordinary text."""
 
 
 class FaultKind(str, Enum):

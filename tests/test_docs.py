@@ -21,9 +21,9 @@ FAULT_ROWS = re.findall(
 )
 
 
-# The example in engines.md needs torch, so tests/engines runs it.
+# The example in transformers.md needs torch, so tests/engines runs it.
 @pytest.mark.parametrize(
-    "page", [n for n in TEXTS if "```python" in TEXTS[n] and n != "engines.md"]
+    "page", [n for n in TEXTS if "```python" in TEXTS[n] and n != "transformers.md"]
 )
 def test_python_examples(page, tmp_path, monkeypatch, capsys):
     (tmp_path / "tokenizer.json").symlink_to(tokenizer_path())

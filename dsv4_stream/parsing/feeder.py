@@ -38,20 +38,16 @@ _PART_OF_A_VALUE: Final = 2
 _CONTENT_WITH_STOPS: Final = 3
 _CONTENT: Final = 4
 _REASONING: Final = 5
-_SHORTCUTS: Final = dict.fromkeys(State, _FOR_THE_MACHINE) | {
-    State.THINKING: _REASONING,
-    State.CONTENT: _CONTENT,
-    State.TOOL_CALLS: _PART_OF_A_TAG,
-    State.INVOKE: _PART_OF_A_TAG,
-    State.PARAMETER: _PART_OF_A_VALUE,
-}
 
+_WRAPPER_START: Final = "<" + DSML
 _EVENTFUL: Final = Characters("<｜\r\n`")  # what may begin a tag, a line or a span of code
-_BAR: Final = Characters("｜")
-_TAG_END: Final = Characters(">")
-_CLOSER_START: Final = "</" + DSML
+# Before Python 3.12, a member of an enum is slow to find.
+_THINKING: Final = State.THINKING
+_IN_CONTENT: Final = State.CONTENT
+_TOOL_CALLS: Final = State.TOOL_CALLS
+_INVOKE: Final = State.INVOKE
+_PARAMETER: Final = State.PARAMETER
 _EOS: Final = State.EOS
-_IN_A_BLOCK: Final = (State.TOOL_CALLS, State.INVOKE, State.PARAMETER)
 _new: Final[Callable[[type], Any]] = object.__new__
 
 
@@ -66,6 +62,7 @@ class Feeder:
         self._limit = limit
         self._recorder: SpanRecorder | None = None
         self._shortcut = _FOR_THE_MACHINE
+        self._room = 0  # characters that a tag may grow by before the machine must have a look
         self._has_masked = False  # see `typed`
         self._is_finished = False
         self._ids_fed = 0
@@ -99,22 +96,21 @@ class Feeder:
                 delta.text = text
                 return [delta]
         elif shortcut == _PART_OF_A_TAG:
-            is_inside = not _TAG_END.may_be_in(text) if COMPILED else ">" not in text
-            if is_inside and len(lexer.text) + len(text) <= self._longest_wait():
+            if ">" not in text and len(text) <= self._room:
+                self._room -= len(text)
                 lexer.received += len(text)
-                lexer.text += text
+                lexer.pieces.append(text)
                 return []
-        elif shortcut == _PART_OF_A_VALUE and (
-            not _BAR.may_be_in(text) if COMPILED else "｜" not in text
-        ):
-            return self._pass_value(text)
+        elif shortcut == _PART_OF_A_VALUE:
+            if "｜" not in text:
+                return self._pass_value(text)
+            if text == DSML and lexer.text == "</":
+                self._await_tag(len(lexer.spelling.parameter_end.text) - 1)
+                return self.feed(text)
         return self._feed_machine(text)
 
-    def _longest_wait(self) -> int:
-        is_closer = self._turn.call.key != ""
-        return (
-            len(self._lexer.spelling.parameter_end.text) - 1 if is_closer else self._lexer.max_tag
-        )
+    def _await_tag(self, longest: int) -> None:
+        self._shortcut, self._room = _PART_OF_A_TAG, longest - len(self._lexer.text)
 
     def _pass_value(self, text: str) -> list[AnyEvent]:
         """With no bar in sight, only a last `<` or `</` can be the start of the closer."""
@@ -122,8 +118,8 @@ class Feeder:
         lexer.received += len(text)
         if lexer.text:
             text, lexer.text = lexer.text + text, ""
-        end = start_of_bracket(text, 0, len(text))
-        if end < len(text):
+        if "<" in text:
+            end = start_of_bracket(text, 0, len(text))
             text, lexer.text = text[:end], text[end:]
         if not text:
             return []
@@ -166,7 +162,7 @@ class Feeder:
                 raise
         else:
             events = self._take_events()
-        self._shortcut = self._find_shortcut()
+        self._choose_shortcut()
         return events
 
     def _take_events(self) -> list[Any]:
@@ -180,17 +176,24 @@ class Feeder:
                 turn.state = _EOS
         return events if self._recorder is None else self._recorder.take_marks(events)
 
-    def _find_shortcut(self) -> int:
+    def _choose_shortcut(self) -> None:
         turn, begun = self._turn, self._lexer.text
-        shortcut = _SHORTCUTS[turn.state] if self._limit is None else _FOR_THE_MACHINE
-        if shortcut == _PART_OF_A_VALUE and len(begun) > 0 and "｜" in begun:
-            return _PART_OF_A_TAG if begun.startswith(_CLOSER_START) else _FOR_THE_MACHINE
-        if shortcut < _CONTENT_WITH_STOPS:
-            return shortcut
-        if begun or turn.takes_marks or not turn.prose.line.is_under_way():
-            return _FOR_THE_MACHINE
-        has_stops = shortcut == _CONTENT and self._stop_filter is not None
-        return _CONTENT_WITH_STOPS if has_stops else shortcut
+        state = turn.state
+        self._shortcut = _FOR_THE_MACHINE
+        if self._limit is not None:
+            return
+        if state is _INVOKE or state is _TOOL_CALLS:
+            self._await_tag(self._lexer.max_tag)
+        elif state is _PARAMETER:
+            self._shortcut = _FOR_THE_MACHINE if "｜" in begun else _PART_OF_A_VALUE
+        elif begun.endswith(_WRAPPER_START):
+            self._await_tag(len(begun) + len("tool_calls"))
+        elif begun or turn.takes_marks or not turn.prose.line.is_under_way():
+            return
+        elif state is _THINKING:
+            self._shortcut = _REASONING
+        elif state is _IN_CONTENT:
+            self._shortcut = _CONTENT if self._stop_filter is None else _CONTENT_WITH_STOPS
 
     def _end_reasoning(self) -> list[AnyEvent]:
         turn, lexer = self._turn, self._lexer
@@ -240,7 +243,7 @@ def _end_input(turn: Turn, ending: Ending) -> State:
     lexer = turn.lexer
     if lexer.text:
         _read_to_the_end(turn)
-    if turn.state in _IN_A_BLOCK:
+    if turn.state is _TOOL_CALLS or turn.state is _INVOKE or turn.state is _PARAMETER:
         if turn.is_strict:
             raise FormatError(FaultKind.TRUNCATED, lexer.offset(), lexer.text)
         if turn.state is State.PARAMETER:

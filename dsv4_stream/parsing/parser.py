@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, Final, SupportsIndex, final
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream._support.mypyc import mypyc_attr
-from dsv4_stream.events import AnyEvent, EndReason, Fault, FaultKind, ToolCallEnd
+from dsv4_stream.events import AnyEvent, EndReason, Fault
 from dsv4_stream.format.dialects import (
     EOS,
     THINK_END,
@@ -263,7 +263,7 @@ class StreamParser(Feeder):
         twin._begin(self._turn.copy(), stop_filter, self._limit)
         twin._recorder = None if self._recorder is None else self._recorder.copy()
         twin._shortcut, twin._has_masked = self._shortcut, self._has_masked
-        twin._is_finished = self._is_finished
+        twin._room, twin._is_finished = self._room, self._is_finished
         twin._ids_fed, twin._reasoning_ids = self._ids_fed, self._reasoning_ids
         twin._tokens, twin._undecoded = self._tokens, self._undecoded
         return twin
@@ -273,18 +273,6 @@ class StreamParser(Feeder):
 
     def __deepcopy__(self, memo: object) -> StreamParser:
         return self.fork()
-
-    def stop_finds_call(self) -> bool:
-        """Internal. Stop, and say whether a call is whole, even in a draft that this makes text."""
-        return any(
-            isinstance(event, ToolCallEnd)
-            or (
-                isinstance(event, Fault)
-                and event.kind is not FaultKind.STRAY_MARKUP
-                and "invoke>" in event.text
-            )
-            for event in self.finish("stop")
-        )
 
     def place(self) -> signals.Place | None:
         """Internal. Where the turn stands in its markup, for the guard."""
@@ -320,7 +308,7 @@ class StreamParser(Feeder):
         text = self._decode(tokens.bytes_of(token_id))
         self._count_id(len(text))
         if not tokens.is_control(token_id):
-            masked = typed.mask(text, self._lexer.text)
+            masked = typed.mask(text, self._lexer.held())
             self._has_masked = self._has_masked or masked != text
             return self._feed_machine(masked)
         return self._feed_eos(text) if text.endswith(EOS) else self.feed(text)

@@ -82,7 +82,8 @@ class Line:
             return
         if self._ticks or "`" in text:
             self._count_ticks(text)
-        if self._phase == _TEXT:
+        if self._phase == _TEXT or text[0].isalpha():
+            self._phase = _TEXT
             return
         if self._phase < _IN_RUN:
             text = self._skip_margin(text)

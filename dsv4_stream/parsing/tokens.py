@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, Final, final
+from typing import Any, final
 
-from dsv4_stream._support.characters import Characters
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.format.vocabulary import TokenTable
-
-_TAG_END: Final = Characters(">")
 
 
 @final
@@ -18,14 +16,17 @@ class Tokens:
     def __init__(self, table: TokenTable) -> None:
         self._table = table
         self._texts = table.texts
+        self._marker_id = table.ids_of_controls.get(DSML.encode(), -1)
 
     def __reduce__(self) -> tuple[object, ...]:
         return Tokens, (self._table,)
 
     def plain_text(self, token_id: object, before: str) -> str | None:
-        """A token's text, unless it is or may complete a control token, or part of a character."""
+        """A token's text, unless it is part of a character, may spell a control token, or is one that
+        is no marker.
+        """
         text = self._text(token_id)
-        if text is None or (before and _TAG_END.is_in(text) and "think>" in before + text):
+        if text is None or (before and ">" in text and "think>" in before + text):
             return None
         return text
 
@@ -37,7 +38,7 @@ class Tokens:
             if text is None:
                 return ""
             joined += text
-        may_spell_tag = _TAG_END.is_in(joined) and "think>" in before + joined
+        may_spell_tag = ">" in joined and "think>" in before + joined
         return "" if may_spell_tag else joined
 
     def count_known(self, ids: list[Any]) -> int:
@@ -57,5 +58,5 @@ class Tokens:
 
     def _text(self, token_id: object) -> str | None:
         if isinstance(token_id, int) and 0 <= token_id < len(self._texts):
-            return self._texts[token_id]
+            return DSML if token_id == self._marker_id else self._texts[token_id]
         return None

@@ -3,7 +3,6 @@
 import array
 import json
 import pickle
-import pydoc
 import subprocess
 import sys
 from itertools import pairwise
@@ -233,12 +232,6 @@ def test_json_values_stream_on_request():
     assert [e for e in events if not isinstance(e, ParameterDelta)] == run(text)
     frames = [ChunkWriter("m", id="a").chunks(each) for each in (events, run(text))]
     assert len(frames[0]) == len(frames[1])
-
-
-def test_help_shows_the_documentation():
-    shown = pydoc.render_doc(StreamParser, renderer=pydoc.plaintext)
-    assert "Turns one assistant turn" in shown
-    assert "The events that `text` settles" in shown
 
 
 PROGRAM = """

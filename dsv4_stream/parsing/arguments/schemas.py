@@ -84,6 +84,11 @@ class Toolbox:
         return not self._listed
 
     def declares(self, name: str) -> bool:
+        # Every turn with a call asks this once, so the usual shapes are not read in full.
+        for tool in self._listed if self._schemas is None and not self._has_namespaces else ():
+            function = tool.get("function", tool) if isinstance(tool, dict) else None
+            if isinstance(function, dict) and function.get("name") == name:
+                return True
         return name in self._read()
 
     def find(self, name: str) -> Schema | None:

@@ -27,7 +27,6 @@ from dsv4_stream.parsing.lexing.tags import (
 _KINDS: Final = {**CONTROL_TAGS, **dict.fromkeys(BY_WRAPPER, Kind.WRAPPER)}
 _LONGEST_USUAL_TAG: Final = max(map(len, _KINDS))
 _USUAL_STARTS: Final = frozenset([tag[:end] for tag in _KINDS for end in range(1, len(tag))])
-_MARKER_STARTS: Final = frozenset([DSML[:end] for end in range(1, len(DSML))])
 _NOT_IN_A_NAME: Final = Characters('"<\r\n')
 _INVOKE: Final = Kind.INVOKE  # before Python 3.12, a member of an enum is slow to find
 _PARAMETER: Final = Kind.PARAMETER
@@ -41,19 +40,30 @@ class Lexer:
         self.max_tag = max_tag
         self.received = 0
         self.text = ""  # between two feeds, just what is held back
+        self.pieces: list[str] = []  # more that is held, and not yet joined to `text`
         self.position = 0
         self.is_last = False  # no more text will come, so nothing in prose is waited for
         self._bracket = -1  # of the next `<`, so that no stretch is searched twice
 
     def copy(self) -> Lexer:
         twin: Lexer = Lexer(self.spelling, self.max_tag)
-        twin.received, twin.text = self.received, self.text
+        twin.received, twin.text = self.received, self.held()
         return twin
 
     def add(self, text: str) -> None:
         self.received += len(text)
-        self.text = self.text + text if self.text else text
+        if self.pieces:
+            self.pieces.append(text)
+            self.held()
+        else:
+            self.text += text
         self._bracket = -1
+
+    def held(self) -> str:
+        if self.pieces:
+            self.text += "".join(self.pieces)
+            self.pieces.clear()
+        return self.text
 
     def offset(self) -> int:
         """Where in the turn the next lexeme begins."""
@@ -99,11 +109,11 @@ class Lexer:
         if not end:
             return UNEXPECTED if len(text) - start > self.max_tag else None
         source = text[start:end]
-        if source.startswith(spelling.parameter_head):
-            is_string = source.endswith(STRING_TAIL)
-            tail = STRING_TAIL if is_string else JSON_TAIL
-            tag = _opener(_PARAMETER, source, spelling.parameter_head, tail, is_string)
-        elif source.startswith(spelling.invoke_head):
+        if source.endswith(STRING_TAIL):
+            tag = _opener(_PARAMETER, source, spelling.parameter_head, STRING_TAIL, True)
+        elif source.endswith(JSON_TAIL):
+            tag = _opener(_PARAMETER, source, spelling.parameter_head, JSON_TAIL, False)
+        elif source.endswith(INVOKE_TAIL):
             tag = _opener(_INVOKE, source, spelling.invoke_head, INVOKE_TAIL, False)
         else:
             tag = _closer(source, spelling)
@@ -112,17 +122,16 @@ class Lexer:
 
     def read_value(self) -> str | Tag | None:
         """Text, the value's closer, or any other marker."""
-        text, position = self.text, self.position
+        text, position, closer = self.text, self.position, self.spelling.parameter_end
+        ahead = text[position : position + len(closer.text)]
+        if ahead == closer.text:
+            self.position += len(ahead)
+            return closer
         marker = _find_marker(text, position)
-        start = start_of_bracket(text, position, marker)
+        start, end = start_of_bracket(text, position, marker), marker + len(DSML)
         if start > position:
             return self._text_to(start)
-        closer = self.spelling.parameter_end
-        if text.startswith(closer.text, start):
-            self.position += len(closer.text)
-            return closer
-        end = marker + len(DSML)
-        if end > len(text) or closer.text.startswith(text[start : start + len(closer.text)]):
+        if end > len(text) or closer.text.startswith(ahead):
             return None
         return Tag(Kind.MARKUP, self._text_to(end))
 
@@ -132,7 +141,7 @@ class Lexer:
 
     def _read_one_of(self, tags: tuple[str, ...]) -> Tag | None:
         text, start = self.text, self.position
-        while start < min(len(text), self.position + 2) and text[start] == "\n":
+        while start < len(text) and start < self.position + 2 and text[start] == "\n":
             start += 1
         if start < len(text) and text[start] != "<":
             return UNEXPECTED
@@ -153,14 +162,14 @@ class Lexer:
         return self._bracket if bar < 0 else bar
 
     def _end_of_tag(self, start: int) -> int:
-        """Where the tag at `start` ends: `start` if there is none, and -1 if it is not yet clear."""
+        """Where the tag at `start` ends; `start` if there is none, -1 if that is not yet clear."""
         text = self.text
-        end = text.find(">", start, start + _LONGEST_USUAL_TAG) + 1
-        if end and text[start:end] in _KINDS:
-            return end
-        is_short = len(text) - start < _LONGEST_USUAL_TAG
-        if is_short and not self.is_last and text[start:] in _USUAL_STARTS:
+        ahead = text[start : start + _LONGEST_USUAL_TAG]
+        if ahead in _USUAL_STARTS and not self.is_last:
             return -1
+        usual = ahead[: ahead.find(">") + 1]
+        if usual in _KINDS:
+            return start + len(usual)
         limit = start + max(self.max_tag, 2 * _LONGEST_USUAL_TAG)
         may_grow = len(text) < limit and not self.is_last
         found = PROSE_TAG.match(text, start, limit, partial=may_grow)
@@ -197,7 +206,7 @@ def _find_marker(text: str, position: int) -> int:
     """Where the next marker begins, or the part of one that `text` ends in, or else its end."""
     bar = text.find("｜", position)  # one character is far quicker to find than six
     while bar >= 0:
-        if text.startswith(DSML, bar) or text[bar : bar + len(DSML)] in _MARKER_STARTS:
+        if DSML.startswith(text[bar : bar + len(DSML)]):
             return bar
         bar = text.find("｜", bar + 1)
     return len(text)
@@ -205,7 +214,7 @@ def _find_marker(text: str, position: int) -> int:
 
 def _opener(kind: Kind, source: str, head: str, tail: str, is_string: bool) -> Tag:
     name = source[len(head) : len(source) - len(tail)]
-    if not name or not source.endswith(tail) or _NOT_IN_A_NAME.is_in(name):
+    if not name or not source.startswith(head) or _NOT_IN_A_NAME.is_in(name):
         return UNEXPECTED
     return Tag(kind, source, "", name, is_string)
 

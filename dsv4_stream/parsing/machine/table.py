@@ -124,13 +124,16 @@ TABLE: Final = {
 }
 
 _TEXT: Final = Kind.TEXT
+_INVOKE: Final = State.INVOKE
+_TOOL_CALLS: Final = State.TOOL_CALLS
 
 
 def run(turn: Turn, text: str) -> None:
     """Read `text`, as far as its meaning is clear."""
     lexer = turn.lexer
     lexer.add(text)
-    while lexer.position < len(lexer.text):
+    # Between tags one character settles nothing, and a tag's last token holds a line break.
+    while lexer.position < len(lexer.text) - (turn.state is _INVOKE or turn.state is _TOOL_CALLS):
         row = TABLE[turn.state]
         lexeme = row.read(lexer)
         if lexeme is None:

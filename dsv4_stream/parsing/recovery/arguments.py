@@ -68,11 +68,12 @@ def unwrap(rules: Rules, call: Call) -> None:
     value = call.arguments[key]
     inner = json.loads(value.json) if value.json.lstrip().startswith('"') else value.json
     members = literals.read_object(inner, rules.max_depth)
-    if members is not None and literals.is_unicode(inner):
-        if all(schema.lists(name) for name, _ in members):
-            call.arguments = {}
-            call.repairs.append(Note(FaultKind.WRAPPED_ARGUMENTS, value.start, value.end))
-            add_members(call, members, value.start, value.end)
+    if members is None or not literals.is_unicode(inner):
+        return
+    if all(schema.lists(name) for name, _ in members):
+        call.arguments = {}
+        call.repairs.append(Note(FaultKind.WRAPPED_ARGUMENTS, value.start, value.end))
+        add_members(call, members, value.start, value.end)
 
 
 def matches_tools(rules: Rules, call: Call) -> bool:

@@ -94,7 +94,7 @@ _TAIL_WITH_FLAG = re.compile(
 )
 _GAP_IN_ONE_TAG = re.compile(r'(?:.*>(?: string)?=?"?|[^>]*)', re.DOTALL)
 _TAIL_WITH_OTHER_WORD = re.compile(
-    rf'(?:(?!true|false)[^>]){{0,24}}?=["\'](?:\W{{0,3}}?|(?:(?!true|false)[^"]){{0,24}})["\']>'
+    r'(?:(?!true|false)[^>]){0,24}?=["\'](?:\W{0,3}?|(?:(?!true|false)[^"]){0,24})["\']>'
 )
 _PLAIN_END = re.compile(rf"{_Q}? ?/?>")
 

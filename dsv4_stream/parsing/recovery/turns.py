@@ -76,9 +76,9 @@ class Walk:
         """Deal with a tag and whatever belongs with it. Return where that ends."""
         text, tag = self._text, self._text[start:end]
         kind = CONTROL_TAGS.get(tag)
-        if self.prose.quotes(tag) and not may_follow_open_fence(text[lead:end]):
-            if kind is None or not self.has_calls:
-                return self._show(lead, end)
+        is_quoted = self.prose.quotes(tag) and not may_follow_open_fence(text[lead:end])
+        if is_quoted and (kind is None or not self.has_calls):
+            return self._show(lead, end)
         if kind is Kind.EOS or self._invents_turn(tag, end):
             return self._end_early(lead, start, kind is Kind.EOS)
         is_mention = self.prose.last_text.endswith(" ") and not self.prose.line.is_blank()
@@ -243,11 +243,10 @@ class Walk:
     def _drop(self, kind: FaultKind, start: int, end: int) -> int:
         """A run of dropped text is one fault."""
         last = self.findings[-1] if self.findings else None
-        if isinstance(last, Note) and last.effect == "dropped" and last.end == start:
-            if last.kind in (kind, FaultKind.TEXT_AFTER_BLOCK):
-                self.findings[-1] = last._replace(end=end)
-                return end
-        if start < end:
+        goes_on = isinstance(last, Note) and last.effect == "dropped" and last.end == start
+        if goes_on and isinstance(last, Note) and last.kind in (kind, FaultKind.TEXT_AFTER_BLOCK):
+            self.findings[-1] = last._replace(end=end)
+        elif start < end:
             self.findings.append(Note(kind, start, end, "dropped"))
         return end
 
