@@ -1,14 +1,17 @@
-"""Compiles the hot modules with mypyc. Everything else is in pyproject.toml."""
+"""Compiles the hot modules with mypyc, where that can be done. The rest is in pyproject.toml.
 
-import ast
+DSV4_STREAM_PURE=1 skips the compile. DSV4_STREAM_MUST_COMPILE=1 makes its failure an error.
+"""
+
+import contextlib
 import os
-import re
 import sys
 import tempfile
 from pathlib import Path
 
-from setuptools import setup
+from setuptools import Distribution, Extension, setup
 
+# What runs for each token of a reply, or for each message of a request.
 COMPILED_MODULES = [
     "_support/arrays.py",
     "_support/builds.py",
@@ -25,9 +28,13 @@ COMPILED_MODULES = [
     "serving/chunks.py",
     "serving/frames.py",
     "serving/history.py",
+    "serving/joiners.py",
+    "serving/logprobs.py",
     "serving/meter.py",
+    "serving/reader.py",
     "serving/retries.py",
     "serving/steering.py",
+    "serving/transcript.py",
     "chat/history.py",
     "chat/response.py",
     "messages/response.py",
@@ -48,87 +55,88 @@ LEFT_AS_PYTHON = {
     "patterns.py",
     "sources.py",
     "spans.py",
-    "states.py",
     "typed.py",
 }
+# The same C whatever else is installed, and no type check of the modules that stay Python.
+MYPY_OPTIONS = [
+    "--config-file=",
+    "--no-site-packages",
+    "--ignore-missing-imports",
+    "--follow-imports=silent",
+    f"--cache-dir={os.devnull}",
+]
 
 
-def can_compile(folder: str) -> bool:
-    """Whether there is a C compiler, and Python's headers for it."""
-    from setuptools import Distribution, Extension
-    from setuptools.errors import BaseError, CCompilerError
-
-    probe = Path(folder, "probe.c")
-    probe.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
-    distribution = Distribution({"ext_modules": [Extension("probe", [str(probe)])]})
-    command = distribution.get_command_obj("build_ext")
-    command.build_lib = command.build_temp = os.path.join(folder, "probe")
-    try:
-        distribution.run_command("build_ext")
-    except (BaseError, CCompilerError) as error:
-        print(f"dsv4-stream: cannot compile C ({error}); installing pure Python", file=sys.stderr)
-        return False
-    return True
+def is_set(variable: str) -> bool:
+    return os.environ.get(variable, "0") not in ("", "0")
 
 
-def add_docstrings(source: Path, paths: list[str]) -> None:
-    """mypyc leaves docstrings out of its C. Put those of classes and methods in, for `help`."""
-    docstrings = {}
-    for path in paths:
-        for node in ast.parse(Path(path).read_bytes()).body:
-            if isinstance(node, ast.ClassDef):
-                methods = {
-                    each.name: each for each in node.body if isinstance(each, ast.FunctionDef)
-                }
-                arguments = ast.unparse(methods["__init__"].args) if "__init__" in methods else ""
-                call = f"{node.name}({arguments.removeprefix('self').lstrip(', ')})"
-                docstrings[node.name] = f"{call}\n\n{ast.get_docstring(node) or ''}"
-                for name, method in methods.items():
-                    docstrings[f"{node.name}___{name}"] = ast.get_docstring(method) or ""
-
-    def extend(found: re.Match) -> str:
-        text = "".join(f"\\{byte:03o}" for byte in docstrings.get(found["name"], "").encode())
-        return f'{found["before"]}PyDoc_STR({found["signature"] or ""} "{text}")'
-
-    code = source.read_text(encoding="utf-8")
-    for before in (r'\.tp_name = "(?P<name>\w+)",[^}]*?', r"CPyPy_\w+?___(?P<name>[A-Z]\w+),\n.*"):
-        slot = rf'(?P<before>{before})PyDoc_STR\((?:NULL|(?P<signature>".*"))\)'
-        code = re.sub(slot, extend, code)
-    source.write_text(code, encoding="utf-8")
+def build(extensions: list[Extension], folder: str) -> None:
+    """Compile into the place where `setup`, given this folder, will find the work done."""
+    distribution = Distribution({"ext_modules": extensions})
+    distribution.get_command_obj("build").build_base = folder
+    distribution.run_command("build_ext")
 
 
-def extensions(folder: str) -> list:
-    # An editable install stays pure, or its extensions would shadow every later edit.
-    builds_wheel = "bdist_wheel" in sys.argv
-    wants_pure = os.environ.get("DSV4_STREAM_PURE", "0") not in ("", "0")
-    if not builds_wheel or wants_pure or sys.implementation.name != "cpython":
-        return []
-    if not can_compile(folder):
-        return []
+def probe_compiler(folder: str) -> None:
+    """Fail at once if there is no C compiler or no Python.h, before mypyc's slow work."""
+    source = Path(folder, "probe.c")
+    source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
+    build([Extension("probe", [str(source)])], os.path.join(folder, "probe"))
+
+
+def compile_modules(folder: str) -> list[Extension]:
     from mypyc.build import mypycify
 
+    probe_compiler(folder)
     paths = [
         path.as_posix()
         for pattern in COMPILED_MODULES
         for path in sorted(Path("dsv4_stream").glob(pattern))
         if path.name not in LEFT_AS_PYTHON
     ]
-    options = ["--config-file=", "--ignore-missing-imports", f"--cache-dir={folder}/mypy"]
-    built = mypycify(
-        [*options, *paths],
+    extensions = mypycify(
+        [*MYPY_OPTIONS, *paths],
         group_name="dsv4_stream._native",
         target_dir=folder,
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
         debug_level="0",
     )
     if sys.platform == "linux":
-        built[0].extra_compile_args.append("-fno-plt")  # most of the time is calls into Python
-    add_docstrings(Path(folder, "dsv4_stream", "__native__native.c"), paths)
-    return built
+        extensions[0].extra_compile_args.append("-fno-plt")  # most of the time is calls into Python
+    build(extensions, folder)
+    return extensions
+
+
+def warn(message: str) -> None:
+    """pip hides the output of a build that succeeds, so write to the user's terminal too."""
+    print(message, file=sys.stderr)
+    terminal = "CONOUT$" if sys.platform == "win32" else os.ctermid()
+    with contextlib.suppress(OSError), open(terminal, "w", errors="replace") as screen:
+        print(f"\n{message}", file=screen)
+
+
+def compiled_if_possible(folder: str) -> list[Extension]:
+    # An editable install stays pure, or its extensions would shadow every later edit.
+    if "bdist_wheel" not in sys.argv:
+        return []
+    if is_set("DSV4_STREAM_MUST_COMPILE"):
+        return compile_modules(folder)
+    if is_set("DSV4_STREAM_PURE") or sys.implementation.name != "cpython":
+        return []
+    try:
+        return compile_modules(folder)
+    except (Exception, SystemExit) as error:  # mypyc exits when it refuses a module
+        warn(
+            "WARNING: dsv4-stream could not be compiled, and falls back to pure Python, "
+            "which gives the same results more slowly. Run pip with -v for the details.\n"
+            f"Cause: {error!r}"
+        )
+        return []
 
 
 # A fresh folder for each build, so that nothing from an earlier one gets into the wheel.
 Path("build").mkdir(exist_ok=True)
 with tempfile.TemporaryDirectory(dir="build") as scratch:
     folder = os.path.relpath(scratch)
-    setup(ext_modules=extensions(folder), options={"build": {"build_base": folder}})
+    setup(ext_modules=compiled_if_possible(folder), options={"build": {"build_base": folder}})
