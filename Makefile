@@ -6,10 +6,10 @@ ENGINES ?= .venv-engines
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
 PURE := PYTHONPATH=$(abspath $(VENV))/pure
-SOURCES := pyproject.toml setup.py $(shell find dsv4_stream -name __pycache__ -prune -o -print)
+SOURCES := pyproject.toml setup.py MANIFEST.in $(shell find dsv4_stream -name __pycache__ -prune -o -type f -print)
 LLAMA_SERVER ?= $(abspath $(ENGINES))/llama/bin/llama-server
 
-.PHONY: demo test lint pytest pytest-installed pytest-pure test-long test-agents test-engines fuzz bench bench-load docs clean
+.PHONY: demo test lint pytest pytest-installed pytest-pure test-long test-agents test-engines engines fuzz bench bench-load docs site clean
 
 demo: $(VENV)/installed
 	$(BIN)/dsv4-stream demo
@@ -42,9 +42,11 @@ test-long:
 test-agents: $(VENV)/installed $(VENV)/group-test
 	tests/agents/run.sh $(BIN)/pytest tests/agents
 
-test-engines: $(LLAMA_SERVER)
-	PYTHON=$(PYTHON) tests/engines/install.sh $(ENGINES)
+test-engines: $(LLAMA_SERVER) $(ENGINES)/installed
 	LLAMA_SERVER=$(LLAMA_SERVER) $(ENGINES)/bin/pytest tests/engines
+
+engines:
+	PYTHON=$(PYTHON) tests/engines/install.sh $(ENGINES)
 
 fuzz: $(VENV)/pure $(VENV)/group-fuzz
 	$(PURE) $(BIN)/python tests/fuzz.py -max_total_time=300 -artifact_prefix=$(VENV)/
@@ -55,7 +57,7 @@ bench: $(VENV)/installed $(VENV)/pure $(VENV)/group-test $(VENV)/group-bench
 	$(BIN)/pytest benchmarks $(QUIETLY) --benchmark-json .benchmarks/compiled.json
 	$(PURE) $(BIN)/pytest benchmarks $(QUIETLY) --benchmark-json .benchmarks/pure.json
 	if [ -x $(ENGINES)/bin/pytest ]; then \
-	    tests/engines/install.sh $(ENGINES) && \
+	    $(MAKE) $(ENGINES)/installed && \
 	    $(BIN)/python -m pip --python $(ENGINES) install --quiet --no-warn-conflicts --group bench && \
 	    $(ENGINES)/bin/pytest benchmarks $(QUIETLY) -k 'engine or prompts' --benchmark-json .benchmarks/engines.json; \
 	fi
@@ -68,17 +70,29 @@ bench-load: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
 docs: $(VENV)/pure
 	$(PURE) $(BIN)/python docs/draw_machine.py
 
+site: $(VENV)/group-site
+	PATH="$(abspath $(BIN)):$$PATH" python docs/site/build.py
+
 clean:
-	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks tests/agents/node_modules
+	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks tests/agents/node_modules tests/agents/.venv
 
 $(VENV)/created:
 	$(PYTHON) -m venv $(VENV)
 	$(INSTALL) 'pip>=25.1'
 	touch $@
 
-$(VENV)/installed: $(SOURCES) $(VENV)/created
-	$(INSTALL) '.[server]'
+# The source archive, and the one wheel that is compiled from it for every environment.
+$(VENV)/dist: $(SOURCES) | $(VENV)/group-wheel
+	rm -rf $@ $@.new
+	$(BIN)/python -m build --quiet --outdir $@.new
+	mv $@.new $@
+
+$(VENV)/installed $(ENGINES)/installed: $(VENV)/dist
+	$(PIP_THERE) install --quiet --no-deps --force-reinstall $</*.whl
+	$(PIP_THERE) install --quiet --no-warn-conflicts "$$(echo $</*.whl)[server]"
 	touch $@
+$(ENGINES)/installed: | engines
+PIP_THERE = $(@D)/bin/python -m pip
 
 $(VENV)/pure: $(SOURCES) $(VENV)/created
 	rm -rf $@

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Makes a virtual environment for the engine tests and benchmarks, with no CUDA in it.
-# Run it from the repository's root. $PYTHON names the interpreter.
+# `make test-engines` runs it, then adds this package. $PYTHON names the interpreter.
 set -eu
 
 fail() {
@@ -35,24 +35,11 @@ that holds the wheel, and run this again."
     pip_install --no-deps vllm==0.36.0 xgrammar==0.2.9 compressed-tensors==0.21.0 sglang==1.0.1
 }
 
-install_project() {
-    pip_install '.[server]'
-}
-
-# Runs step $1, unless the files under the other arguments are as they were at its last run.
-if_changed() {
-    step=$1
-    shift
-    sum=$(find "$@" -name __pycache__ -prune -o -type f -exec cksum {} + | sort | cksum)
-    [ "$step" = install_project ] && sum="$sum ${DSV4_STREAM_PURE:-0}"
-    if [ "$sum" != "$(cat "$venv/$step.done" 2>/dev/null)" ]; then
-        echo "install.sh: $step"
-        rm -f "$venv/$step.done"
-        $step
-        echo "$sum" >"$venv/$step.done"
-    fi
-}
-
-if_changed install_engines $here/install.sh $here/requirements.txt \
-    $here/cpu_platform/pyproject.toml $here/cpu_platform/dsv4_stream_cpu_platform
-if_changed install_project dsv4_stream pyproject.toml setup.py
+# Only if what it installs has changed since the last run.
+sum=$(cat $here/install.sh $here/requirements.txt $here/cpu_platform/pyproject.toml \
+    $here/cpu_platform/dsv4_stream_cpu_platform/*.py | cksum)
+if [ "$sum" != "$(cat "$venv/engines.done" 2>/dev/null)" ]; then
+    rm -f "$venv/engines.done"
+    install_engines
+    echo "$sum" >"$venv/engines.done"
+fi
