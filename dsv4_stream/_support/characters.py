@@ -53,3 +53,12 @@ class Pairs:
 
 def _slot(text: str, index: int) -> int:
     return (ord(text[index]) & 127) * SECOND_CODES + (ord(text[index + 1]) & (SECOND_CODES - 1))
+
+
+def is_uneventful(text: str) -> bool:
+    """Whether nothing in it can begin a tag, a line or a span of code. Quick only if `COMPILED`."""
+    for index in range(len(text)):
+        code = ord(text[index])
+        if code <= ord("\r") or code == ord("<") or code == ord("`") or code == ord("｜"):
+            return False
+    return True

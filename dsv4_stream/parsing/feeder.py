@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any, Final
 
 from dsv4_stream._support.builds import COMPILED
-from dsv4_stream._support.characters import Characters
+from dsv4_stream._support.characters import is_uneventful
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
@@ -40,7 +40,6 @@ _CONTENT: Final = 4
 _REASONING: Final = 5
 
 _WRAPPER_START: Final = "<" + DSML
-_EVENTFUL: Final = Characters("<｜\r\n`")  # what may begin a tag, a line or a span of code
 # Before Python 3.12, a member of an enum is slow to find.
 _THINKING: Final = State.THINKING
 _IN_CONTENT: Final = State.CONTENT
@@ -81,7 +80,7 @@ class Feeder:
         shortcut, lexer = self._shortcut, self._lexer
         if shortcut >= _CONTENT_WITH_STOPS:
             if text and (
-                not _EVENTFUL.may_be_in(text)
+                is_uneventful(text)
                 if COMPILED
                 else "<" not in text and "｜" not in text and "`" not in text and text.isprintable()
             ):

@@ -173,7 +173,7 @@ class StreamParser(Feeder):
             return self._feed_id(tokens, listed[0])
         counts_each = self._stop_filter or self._recorder or self._limit is not None
         if not (counts_each or self._undecoded or self._turn.state is _EOS):
-            text = tokens.joined_text(listed, self._lexer.text)
+            text = tokens.joined_text(listed, self._lexer)
             if text:
                 self._ids_fed += len(listed)
                 return self.feed(text)
@@ -299,7 +299,7 @@ class StreamParser(Feeder):
         turn = self._turn
         if turn.state is _EOS:
             return self.feed("")
-        text = None if self._undecoded else tokens.plain_text(token_id, self._lexer.text)
+        text = None if self._undecoded else tokens.plain_text(token_id, self._lexer)
         if text is not None:
             self._count_id(len(text))
             return self.feed(text)

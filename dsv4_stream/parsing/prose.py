@@ -68,14 +68,13 @@ class Line:
         return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
 
     def see(self, text: str) -> None:
-        if "\n" not in text:
-            self._extend(text)
-            return
-        lines = text.split("\n")
-        for index in range(len(lines) - 1):
-            self._extend(lines[index])
+        start, end = 0, text.find("\n")
+        while end >= 0:
+            if end > start:
+                self._extend(text[start:end])
             self._end_line()
-        self._extend(lines[-1])
+            start, end = end + 1, text.find("\n", end + 1)
+        self._extend(text[start:])
 
     def _extend(self, text: str) -> None:
         if not text:

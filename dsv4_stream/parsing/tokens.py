@@ -7,11 +7,12 @@ from typing import Any, final
 
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.format.vocabulary import TokenTable
+from dsv4_stream.parsing.lexing.lexer import Lexer
 
 
 @final
 class Tokens:
-    """A vocabulary's table, with the look-up for most ids at hand in compiled code."""
+    """A vocabulary's table. Most ids are plain: to feed their text is to feed them."""
 
     def __init__(self, table: TokenTable) -> None:
         self._table = table
@@ -21,25 +22,19 @@ class Tokens:
     def __reduce__(self) -> tuple[object, ...]:
         return Tokens, (self._table,)
 
-    def plain_text(self, token_id: object, before: str) -> str | None:
-        """A token's text, unless it is part of a character, may spell a control token, or is one that
-        is no marker.
-        """
+    def plain_text(self, token_id: object, lexer: Lexer) -> str | None:
         text = self._text(token_id)
-        if text is None or (before and ">" in text and "think>" in before + text):
-            return None
-        return text
+        return None if text is None or _may_spell_tag(text, lexer) else text
 
-    def joined_text(self, ids: list[Any], before: str) -> str:
-        """The text of several tokens, if all are plain; else nothing."""
+    def joined_text(self, ids: list[Any], lexer: Lexer) -> str:
+        """The text of several ids, if all are plain; else nothing."""
         joined = ""
         for each in ids:
             text = self._text(each)
             if text is None:
                 return ""
             joined += text
-        may_spell_tag = ">" in joined and "think>" in before + joined
-        return "" if may_spell_tag else joined
+        return "" if _may_spell_tag(joined, lexer) else joined
 
     def count_known(self, ids: list[Any]) -> int:
         """How many ids there are before the first that is not in the vocabulary."""
@@ -60,3 +55,10 @@ class Tokens:
         if isinstance(token_id, int) and 0 <= token_id < len(self._texts):
             return DSML if token_id == self._marker_id else self._texts[token_id]
         return None
+
+
+def _may_spell_tag(text: str, lexer: Lexer) -> bool:
+    if ">" not in text:
+        return False
+    joined = lexer.held() + text
+    return "think>" in joined or "｜>" in joined
