@@ -81,6 +81,7 @@ class ToolCatalog(Catalog):
 
     def _named(self, wanted: ToolReference) -> list[OfferedTool]:
         if wanted.type == "namespace":
+            self._spend(10 * len(self.known))
             named = [tool for tool in self.known.values() if tool.namespace == wanted.name]
         else:
             name = SEARCH if wanted.type == SEARCH else wanted.name

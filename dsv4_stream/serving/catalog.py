@@ -2,12 +2,15 @@
 
 from typing import Any
 
+from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import UPDATED_TOOLS_HEAD, Dialect
 from dsv4_stream.prompt.messages import Tool
 from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.serving.tools import OfferedTool
 
 _MORE_TOOLS_HEAD = "\n\nThese tools are now available too:\n"
+# A short reference stands for a long schema, or for many tools, so the body's size is no bound.
+_MOST_WORK = 16_000_000  # characters of schemas; to look at a tool counts as ten
 
 
 class Catalog:
@@ -22,8 +25,10 @@ class Catalog:
         # The changes that the model has not been told of.
         self._new: list[Tool] = []
         self._gone: list[str] = []
+        self._work = 0
 
     def offered(self) -> list[OfferedTool]:
+        self._spend(10 * len(self.known))
         return [tool for name, tool in self.known.items() if name not in self._removed]
 
     def settled(self) -> dict[str, Any]:
@@ -52,7 +57,7 @@ class Catalog:
     def find(self, tools: list[OfferedTool], summary: str) -> str:
         """Offer what a search found. Its result is the schemas, or in `v4.1` the `summary`."""
         if not self.dialect.system_turns:
-            return spell_tools(self._keep(tools)) or "No tools were found."
+            return self._spell(self._keep(tools)) or "No tools were found."
         self._new += self._keep(tools)
         return summary
 
@@ -65,11 +70,23 @@ class Catalog:
         has_marker, changes = self.dialect.system_turns, ""
         if self._new:
             head = UPDATED_TOOLS_HEAD if has_marker else _MORE_TOOLS_HEAD
-            changes += head + spell_tools(self._new)
+            changes += head + self._spell(self._new)
         if gone := [name for name in self._gone if name in self._removed]:
             changes += f"\n\nThese tools are no longer available: {', '.join(gone)}"
         self._new, self._gone = [], []
         return text + (changes if text or has_marker else changes.lstrip())
+
+    def _spell(self, tools: list[Tool]) -> str:
+        lines = []
+        for tool in tools:
+            lines.append(spell_tools([tool]))
+            self._spend(len(lines[-1]))
+        return "\n".join(lines)
+
+    def _spend(self, work: int) -> None:
+        self._work += work
+        if self._work > _MOST_WORK:
+            raise RequestError("tools", "the history finds and changes them too often")
 
     def _keep(self, tools: list[OfferedTool]) -> list[Tool]:
         for tool in tools:

@@ -35,9 +35,9 @@ def describe(fields: dict[str, Any]) -> str:
             members = [(f"{name}", each) for name, each in value.items()]
             pending += [each for each in members[::-1] if not _BOOKKEEPING.fullmatch(each[0])]
         elif isinstance(value, list):
-            pending += [(key, each) for each in value[::-1]]
+            pending += [("" if index else key, each) for index, each in enumerate(value)][::-1]
         elif value is not None and value != "" and not _BINARY.fullmatch(f"{value}"):
-            lines.append(f"{key}: {value}")
+            lines.append(f"{key}: {value}" if key else f"{value}")
     return "\n".join([f"[{fields.get('type')}]", *lines]) if lines else ""
 
 

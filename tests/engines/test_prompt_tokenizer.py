@@ -44,3 +44,13 @@ def test_markers_that_a_user_typed_stay_text(prompt_tokenizer, reference):
 
 def test_the_vocabulary_is_that_of_the_file(prompt_tokenizer, vocabulary):
     assert prompt_tokenizer.vocabulary.table.fingerprint == vocabulary.table.fingerprint
+
+
+def test_the_inputs_of_generate_take_two_lines(model_folder):
+    tokenizer = AutoTokenizer.from_pretrained(model_folder)
+    messages = [{"role": "user", "content": "Hi"}]
+    ids = PromptTokenizer(tokenizer).render(messages, "thinking", tools=TOOLS).ids
+    inputs = tokenizer.pad({"input_ids": [ids]}, return_tensors="pt")
+    plain = tokenizer(encode_messages(messages, "thinking", tools=TOOLS), return_tensors="pt")
+    assert inputs.input_ids.equal(plain.input_ids)
+    assert inputs.attention_mask.equal(plain.attention_mask)

@@ -112,7 +112,7 @@ UNKNOWN = {
     "result": "secret" * 50,
     "exit": 0,
 }
-NOTE = "[novelty]\ncommands: ls\ncommands: pwd\nexit: 0"
+NOTE = "[novelty]\ncommands: ls\npwd\nexit: 0"
 
 
 @each_protocol
@@ -322,3 +322,10 @@ def test_v41_writes_a_deferred_tool_as_deepseek_recipe_does(protocol, history):
     conversation = theirs.convert(recipe.ConversionOptions()).conversation
     expected = recipe.DeepseekV41Encoding().render_conversation(conversation).prompt
     assert parse(protocol, USER, *history, dialect="v4.1", **body).prompt == expected
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+def test_references_cannot_blow_a_small_body_up(protocol):
+    large = tool(protocol, "f", description="x " * 50_000)
+    with pytest.raises(RequestError, match="too often"):
+        parse(protocol, USER, change(protocol, ["f"] * 1000), tools=[large])
