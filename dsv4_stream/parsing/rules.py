@@ -36,6 +36,9 @@ class Rules:
     def may_be_tool(self, name: str) -> bool:
         return self.tools is None or self.tools.declares(name)
 
+    def tool_names(self) -> list[str]:
+        return [] if self.tools is None else self.tools.names()
+
     def schema(self, name: str) -> Schema | None:
         return None if self.tools is None else self.tools.find(name)
 

@@ -351,6 +351,16 @@ CASES = {
         "",
         ["ls"] * 50,
     ),
+    "a mention before a comma": ("Use </think>, or not.", "Use </think>, or not.", []),
+    **{
+        f"the turn ends in {tail}": ("Hi." + tail, "Hi.", [])
+        for tail in ("<§tool_calls>", "§tool_calls>\n", COMMAND + "ls</§parameter>")
+    },
+    "a file with what may be a slip, and then text": (
+        block(invoke("shell", parameter("command", f"a\n<§[3]</§{EOS} b"))),
+        "",
+        [dsml(f"a\n<§[3]</§{EOS} b")],
+    ),
     "a tilde fence": ("~~~" + block(RM) + "\n~~~", "~~~" + block(RM) + "\n~~~", []),
     "a short run closes no fence": (
         "````\n```" + block(RM) + "\n.",

@@ -9,6 +9,8 @@ from typing import Final
 
 from dsv4_stream.format.json_text import quote, split_members
 
+Members = list[tuple[str, str]]  # the keys of an object, each with the JSON text of its value
+
 
 def _reject_constant(name: str) -> None:
     raise ValueError(f"{name} is not JSON")
@@ -73,13 +75,18 @@ def read_python(text: str, max_depth: int) -> str | None:
     return converted if is_json(converted, max_depth) and is_unicode(converted) else None
 
 
-def read_object(text: str, max_depth: int) -> list[tuple[str, str]] | None:
-    """The keys of a JSON object, each with the JSON text of its value."""
+def read_object(text: str, max_depth: int) -> Members | None:
     valid = read_json(text, max_depth) if text.lstrip().startswith("{") else None
     if valid is None:
         return None
     members = [(key, value.strip(_JSON_SPACE)) for key, value in split_members(valid)]
     return members if all(is_unicode(key) for key, _ in members) else None
+
+
+def read_nested_object(value: str, max_depth: int) -> Members | None:
+    """The object that a JSON value is, or holds as a string."""
+    text = json.loads(value) if value.lstrip().startswith('"') else value
+    return read_object(text, max_depth) if is_unicode(text) else None
 
 
 def is_unicode(text: str) -> bool:

@@ -40,3 +40,8 @@ PROSE_TAG: Final = regex.compile(
     rf"|</?(?:{MARKER}| ?(?:r:)?{WORD}\b)[^<>\r\n]*>?"
     rf"|{REAL_MARKER}"
 )
+
+
+def looks_like_wrapper(tag: str) -> bool:
+    """Whether it has the model's own marker, and opens something that has no name."""
+    return tag.startswith(("<" + DSML, "<｜" + DSML)) and "name" not in tag

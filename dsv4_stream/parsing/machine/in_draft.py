@@ -11,7 +11,8 @@ from typing import Final
 
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import FaultKind
-from dsv4_stream.format.dialects import ASSISTANT, DSML
+from dsv4_stream.format.dialects import ASSISTANT
+from dsv4_stream.parsing.lexing.patterns import looks_like_wrapper
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine import in_block, settling
 from dsv4_stream.parsing.machine.turn import Draft, Turn
@@ -25,8 +26,8 @@ _QUOTED_NAME: Final = re.compile(r'"([^"]+)')
 
 
 def begin(turn: Turn, tag: Tag) -> State:
-    is_wrapper = tag.text.startswith("<" + DSML) and "name" not in tag.text
-    turn.draft = Draft(turn.prose.copy(), is_wrapper and turn.prose.may_open_block())
+    is_certain = looks_like_wrapper(tag.text) and turn.prose.may_open_block()
+    turn.draft = Draft(turn.prose.copy(), is_certain)
     turn.is_well_formed = False
     return markup(turn, tag)
 

@@ -168,5 +168,4 @@ class Settlement:
             events.append(Span("markup", live.start, base + call.end, index))
             for value in call.arguments.values():
                 events.append(Span("value", base + value.start, base + value.end, None))
-        members = {key: value.json for key, value in call.arguments.items()}
-        self._ends.append(ToolCallEnd(index, call.name, join_members(members)))
+        self._ends.append(ToolCallEnd(index, call.name, call.json()))

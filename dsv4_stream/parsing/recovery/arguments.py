@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 import re
 
 from dsv4_stream.faults import FaultKind
@@ -54,7 +53,7 @@ def add(call: Call, key: str, value: Value) -> None:
         call.spoil(FaultKind.DUPLICATE_PARAM)
 
 
-def add_members(call: Call, members: list[tuple[str, str]], start: int, end: int) -> None:
+def add_members(call: Call, members: literals.Members, start: int, end: int) -> None:
     for key, member in members:
         add(call, key, Value(member, start, end))
 
@@ -66,11 +65,8 @@ def unwrap(rules: Rules, call: Call) -> None:
     if schema is None or len(call.arguments) != 1 or schema.lists(key):
         return
     value = call.arguments[key]
-    inner = json.loads(value.json) if value.json.lstrip().startswith('"') else value.json
-    members = literals.read_object(inner, rules.max_depth)
-    if members is None or not literals.is_unicode(inner):
-        return
-    if all(schema.lists(name) for name, _ in members):
+    members = literals.read_nested_object(value.json, rules.max_depth)
+    if members is not None and all(schema.lists(name) for name, _ in members):
         call.arguments = {}
         call.repairs.append(Note(FaultKind.WRAPPED_ARGUMENTS, value.start, value.end))
         add_members(call, members, value.start, value.end)

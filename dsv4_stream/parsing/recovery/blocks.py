@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from dataclasses import dataclass, field
 
 from dsv4_stream.faults import FaultKind
-from dsv4_stream.format.dialects import DSML, THINK, THINK_END
+from dsv4_stream.format.dialects import DSML, THINK_END, THINK_END_ALIAS
+from dsv4_stream.parsing.lexing.patterns import any_of
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER
 from dsv4_stream.parsing.recovery import arguments, exact, repaired, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
-from dsv4_stream.parsing.recovery.tags import Part, Tag, read_tag
+from dsv4_stream.parsing.recovery.tags import Part, Tag, next_tag
 
-_ANY_CLOSER = "</" + DSML
+_FRESH_START = re.compile(rf"{any_of([THINK_END, THINK_END_ALIAS])}\s*(?={any_of(BY_WRAPPER)})")
 
 
 @dataclass
@@ -22,35 +24,34 @@ class Block:
     is_open: bool = False
     is_closed: bool = False  # by its wrapper's closer
 
-    def add(self, call: Call) -> None:
-        self.findings.append(call)
-        self.calls.append(call)
-        self.end = call.end
+    def add(self, found: Call | Note) -> None:
+        self.findings.append(found)
+        self.end = max(self.end, found.end)
+        if isinstance(found, Call):
+            self.calls.append(found)
+
+    def expect_gap(self, source: Source, tag: Tag, gap: str) -> None:
+        if source.text[self.end : tag.start] != gap:
+            self.add(Note(FaultKind.LOOSE_LAYOUT, self.end, tag.start))
 
 
 def read_block(source: Source, lead: int, is_certain: bool) -> Block:
-    """Read tags from `lead` until text follows. A draft takes in any block that comes next."""
+    """Read tags from `lead` until text follows. A draft takes in any draft that comes next."""
     block = Block(lead)
-    while (tag := read_tag(source, source.skip_space(block.end))) is not None:
+    while (tag := next_tag(source, block.end)) is not None and tag.part is not Part.HEADER:
         is_call = _begins_call(source, tag)
-        is_opener = is_call or (tag.part in (Part.WRAPPER, Part.FOREIGN) and not tag.is_closer)
-        is_think_tag = source.text[tag.start : tag.end] in (THINK, THINK_END)
-        if tag.part is Part.CONTROL and not is_think_tag:
+        is_opener = is_call or (tag.is_wrapper() and not tag.is_closer)
+        if block.is_closed and is_opener and (is_certain or tag.text in BY_WRAPPER):
             break
-        if (
-            block.is_closed
-            and is_opener
-            and (is_certain or source.text[tag.start : tag.end] in BY_WRAPPER)
-        ):
-            break
-        if is_call:
-            _read_call(source, block, tag)
+        if not is_call:
+            _pass_tag(source, block, tag)
+        elif tag.part is Part.FOREIGN:
+            block.add(repaired.read_foreign_call(source, block.end, tag))
         else:
-            _pass(source, block, tag)
-    if block.is_open and block.calls and block.calls[-1].open_value < 0:
-        is_cut = source.ending_at(block.end) in ("length", "unknown")
-        if not is_cut:
-            block.findings.append(Note(FaultKind.MISSING_CLOSER, block.end, block.end))
+            _read_call(source, block, tag)
+    lacks_closer = block.is_open and bool(block.calls) and block.calls[-1].open_value < 0
+    if lacks_closer and not source.is_cut_at(block.end):
+        block.add(Note(FaultKind.MISSING_CLOSER, block.end, block.end))
     _distrust_edges(source, block)
     return block
 
@@ -61,48 +62,40 @@ def _begins_call(source: Source, tag: Tag) -> bool:
     return tag.opens(Part.INVOKE) or tag.opens(Part.PARAMETER)
 
 
-def _pass(source: Source, block: Block, tag: Tag) -> None:
-    """A tag outside any call."""
-    start, gap = block.end, source.text[block.end : tag.start]
-    is_wrapper = tag.part is Part.WRAPPER or tag.part is Part.FOREIGN
-    notes = tag.notes()
-    if not block.is_open and not tag.is_closer and (is_wrapper or not block.calls):
-        notes += [] if gap == "\n\n" else [Note(FaultKind.LOOSE_LAYOUT, start, tag.start)]
-        block.is_open, block.is_closed = True, False
-    elif block.is_open and tag.is_closer and is_wrapper:
-        notes += [] if gap == "\n" else [Note(FaultKind.LOOSE_LAYOUT, start, tag.start)]
-        block.is_open, block.is_closed = False, True
+def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
+    """A tag outside any call opens the block, closes it, or does no job."""
+    opens = not block.is_open and not tag.is_closer and (tag.is_wrapper() or not block.calls)
+    closes = block.is_open and tag.is_closer and tag.is_wrapper()
+    if opens or closes:
+        block.expect_gap(source, tag, "\n\n" if opens else "\n")
+        block.findings += tag.notes()
+        block.end, block.is_open, block.is_closed = tag.end, opens, closes
+    elif tag.part is Part.THINK:
+        block.add(Note(FaultKind.THINK_TAGS, block.end, tag.end, "dropped"))
     else:
-        is_repeated = is_wrapper or block.is_closed
+        is_repeated = tag.is_wrapper() or block.is_closed
         kind = FaultKind.REPETITION_LOOP if is_repeated else FaultKind.STRAY_MARKUP
-        kind = FaultKind.THINK_TAGS if tag.part is Part.CONTROL else kind
-        notes = [Note(kind, start, tag.end, "dropped")]
-    block.findings += notes
-    block.end = tag.end
+        block.add(Note(kind, block.end, tag.end, "dropped"))
 
 
 def _read_call(source: Source, block: Block, opener: Tag) -> None:
-    start, gap = block.end, source.text[block.end : opener.start]
-    if opener.part is Part.FOREIGN:
-        block.add(repaired.read_foreign_call(source, start, opener))
-        return
-    if not block.is_open:
-        block.findings.append(Note(FaultKind.MISSING_WRAPPER, start, opener.start))
-        block.is_open, block.is_closed = True, False
-    elif gap != "\n":
-        block.findings.append(Note(FaultKind.LOOSE_LAYOUT, start, opener.start))
-    if block.calls and (
-        opener.part is Part.PARAMETER or not (opener.name or block.calls[-1].arguments)
-    ):
-        block.calls[-1].spoil(FaultKind.UNREADABLE_CALL)  # it may not have been over
+    start = block.end
+    if block.is_open:
+        block.expect_gap(source, opener, "\n")
+    else:
+        block.add(Note(FaultKind.MISSING_WRAPPER, start, opener.start))
+    block.is_open, block.is_closed = True, False
     call = _choose_reading(source, start, opener)
-    following = read_tag(source, source.skip_space(call.end))
-    if _is_doubled_opener(source, call, following):
-        block.findings.append(Note(FaultKind.REPETITION_LOOP, start, call.end, "dropped"))
-        block.end = call.end
+    if block.calls and not call.name:
+        previous = block.calls[-1]
+        if opener.part is Part.PARAMETER or not previous.arguments:
+            previous.spoil(FaultKind.UNREADABLE_CALL)  # these may be its own arguments
+    following = None if call.arguments or call.is_closed else next_tag(source, call.end)
+    if following is not None and following.opens(Part.INVOKE) and following.name == call.name:
+        block.add(Note(FaultKind.REPETITION_LOOP, start, call.end, "dropped"))
         return
     block.add(call)
-    if call.open_value >= 0 and source.ending in ("length", "unknown"):
+    if call.open_value >= 0 and source.is_cut_at(call.end):
         call.flaw = FaultKind.TRUNCATED
     elif call.open_value >= 0 and source.ending == "stop":
         _read_fresh_block(source, block, call)
@@ -111,62 +104,39 @@ def _read_call(source: Source, block: Block, opener: Tag) -> None:
 def _choose_reading(source: Source, start: int, opener: Tag) -> Call:
     """Where the repaired reading holds, an exact one would only have swallowed the slip."""
     call = repaired.read_call(source, start, opener)
-    if call.flaw is None or opener.part is not Part.INVOKE or not call.name:
-        return call
-    if (
-        any(note.kind in _GUESSED_ENDS for note in call.repairs if note.start < call.end)
-        and call.arguments
-    ):
-        call.open_value, call.end = max(call.open_value, opener.end), len(source.text)
-    # Only a call whose end is unknown can reach further than it seems to.
-    quoting = (
-        exact.read_call(source, start, opener)
-        if call.open_value >= 0 or call.flaw is FaultKind.DUPLICATE_PARAM
-        else None
-    )
-    return quoting or call
-
-
-_GUESSED_ENDS = (
-    FaultKind.MISSPELT_CLOSER,
-    FaultKind.BOTCHED_CLOSER,
-    FaultKind.MISSING_CLOSER,
-    FaultKind.SWALLOWED_PARAMETER,
-)
-
-
-def _is_doubled_opener(source: Source, call: Call, following: Tag | None) -> bool:
-    is_same = following is not None and following.opens(Part.INVOKE) and following.name == call.name
-    return (
-        is_same
-        and not call.arguments
-        and _ANY_CLOSER not in source.text[call.start : call.end]
-        and "/>" not in source.text[call.start : call.end]
-    )
+    if call.has_guessed_end and source.ending_at(call.end) == "more":
+        following = next_tag(source, call.end)
+        if following is None or following.part is Part.HEADER:
+            call.spoil(FaultKind.MISSPELT_CLOSER)  # the value rather goes on
+    if call.has_guessed_end and call.flaw is not None:
+        call.give_up(source, max(call.open_value, opener.end))
+    # A call that ended at its own tags has no other reading, unless it repeats a quoted parameter.
+    may_quote = call.open_value >= 0 or call.flaw is FaultKind.DUPLICATE_PARAM
+    return (may_quote and call.name and exact.read_call(source, start, opener)) or call
 
 
 def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
     """A model may leave a value, end its reasoning again and write a whole, faultless block."""
-    text = source.text
-    first_closer = text.find(_ANY_CLOSER, call.open_value)
+    first_closer = max(source.text.find("</" + DSML, call.open_value), 0)
     if (
-        text.find("<" + DSML, call.open_value, max(first_closer, 0)) >= 0
+        DSML in source.text[call.open_value : first_closer]
         and call.flaw is FaultKind.MISSING_CLOSER
     ):
         call.flaw = FaultKind.ABANDONED_VALUE
-    starts = list(values.FRESH_START.finditer(text, call.open_value, max(first_closer, 0)))
+    starts = [
+        each.end() for each in _FRESH_START.finditer(source.text, call.open_value, first_closer)
+    ]
     if not starts:
         return
-    fresh = read_block(source._replace(ending="more"), starts[-1].end(), True)
-    is_faultless = all(
-        isinstance(found, Call)
-        and not (found.flaw or found.repairs)
-        and arguments.matches_tools(source.rules, found)
-        for found in fresh.findings[1:]  # the first is that no blank line is left before it
+    fresh = read_block(source._replace(ending="more"), starts[-1], True)
+    # Its one note is that no blank line is left before it.
+    is_whole = fresh.is_closed and len(fresh.findings) == len(fresh.calls) + 1
+    is_sound = all(
+        not (each.flaw or each.repairs) and arguments.matches_tools(source.rules, each)
+        for each in fresh.calls
     )
-    call.flaw = FaultKind.ABANDONED_VALUE
-    if is_faultless and fresh.is_closed and source.ending_at(fresh.end) == "stop":
-        call.end = starts[-1].end()
+    if is_whole and is_sound and source.ending_at(fresh.end) == "stop":
+        call.end = starts[-1]
         for each in fresh.calls:
             block.add(each)
         block.end, block.is_open, block.is_closed = fresh.end, False, True
@@ -175,9 +145,11 @@ def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
 def _distrust_edges(source: Source, block: Block) -> None:
     notes = [found for found in block.findings if isinstance(found, Note)]
     notes += [note for call in block.calls for note in call.repairs]
-    is_troubled = any(note.kind is not FaultKind.MIXED_DIALECT for note in notes) or any(
-        call.quotes_markup or call.flaw not in (None, FaultKind.TRUNCATED) for call in block.calls
-    )
-    for call in block.calls if is_troubled else []:
-        if any(values.may_hide_slip(source.text[v.start : v.end]) for v in call.arguments.values()):
-            call.spoil(FaultKind.DAMAGED_TAG)
+    is_damaged = any(note.kind is not FaultKind.MIXED_DIALECT for note in notes)
+    if is_damaged or any(
+        c.quotes_markup or c.flaw not in (None, FaultKind.TRUNCATED) for c in block.calls
+    ):
+        for call in block.calls:
+            texts = (source.text[value.start : value.end] for value in call.arguments.values())
+            if any(map(values.may_hide_slip, texts)):
+                call.spoil(FaultKind.DAMAGED_TAG)

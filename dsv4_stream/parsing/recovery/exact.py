@@ -13,7 +13,7 @@ from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.prose import is_in_code_span
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Source
-from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, read_tag
+from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
 
 _CLOSER = re.compile(rf"</{DSML} ?parameter>")
 _FIRST_MARKUP = re.compile(rf"(?:</?)?{DSML}")
@@ -36,7 +36,7 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
         call.repairs += tag.notes()
         call.end = tag.end
         if tag.part is Part.INVOKE and tag.is_closer:
-            call.quotes_markup = True
+            call.quotes_markup = call.is_closed = True
             return None if call.flaw or _is_in_doubt(source, call) else call
         if tag.opens(Part.PARAMETER):
             end = values.end_at_own_closer(source, tag.end)
@@ -46,7 +46,7 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
             call.end = text.index(">", end) + 1
         elif tag is not opener:
             return None
-        tag = read_tag(source, call.end + 1) if text.startswith("\n", call.end) else None
+        tag = next_tag(source, call.end) if text.startswith("\n<", call.end) else None
     return None
 
 

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from dsv4_stream.faults import Effect, FaultKind
 from dsv4_stream.format.dialects import EOS
+from dsv4_stream.format.json_text import join_members
 from dsv4_stream.parsing.rules import Rules
 
 # What follows the held text: the end of the turn, for one of three reasons, or more of it.
@@ -30,6 +31,10 @@ class Source(NamedTuple):
         if position == len(self.text) or self.ending == "more":
             return self.ending
         return "stop" if self.text.startswith(EOS, position) else "more"
+
+    def is_cut_at(self, position: int) -> bool:
+        """Whether the turn ends here, and not for certain by the model's choice."""
+        return self.ending_at(position) in ("length", "unknown")
 
 
 class Note(NamedTuple):
@@ -67,11 +72,19 @@ class Call:
     repairs: list[Note] = field(default_factory=list)
     flaw: FaultKind | None = None  # why it must not run
     quotes_markup: bool = False
+    has_guessed_end: bool = False  # some value's closer is damaged or missing
+    is_closed: bool = False
     is_refused: bool = False  # the request allows no such call, so it is not even announced
     open_value: int = -1  # where a value begins whose end is unknown. All the rest may be in it
 
     def spoil(self, flaw: FaultKind) -> None:
         self.flaw = self.flaw or flaw
+
+    def give_up(self, source: Source, open_value: int) -> None:
+        self.open_value, self.end = open_value, len(source.text)
+
+    def json(self) -> str:
+        return join_members({key: value.json for key, value in self.arguments.items()})
 
 
 Finding = Note | Shown | ReasoningEnds | Call

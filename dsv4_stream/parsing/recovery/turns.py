@@ -1,4 +1,8 @@
-"""A held text as a whole: which of its blocks are calls, and what becomes of the rest."""
+"""A held text as a whole: which of its blocks are calls, and which of its tags are text.
+
+A block is *certain* if its wrapper begins a line of the content. Any other is a *draft*, which is
+calls only if the turn stops after it and all of it is sound.
+"""
 
 from __future__ import annotations
 
@@ -7,7 +11,7 @@ import re
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT, DSML, EOS, THINK, THINK_END
 from dsv4_stream.parsing.lexing.lexer import start_of_lead
-from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG
+from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, looks_like_wrapper
 from dsv4_stream.parsing.lexing.tags import CONTROL_TAGS, Kind, may_follow_open_fence
 from dsv4_stream.parsing.prose import Line, Prose
 from dsv4_stream.parsing.recovery import arguments
@@ -21,10 +25,12 @@ from dsv4_stream.parsing.recovery.findings import (
     Shown,
     Source,
 )
+from dsv4_stream.parsing.recovery.section import Section
 from dsv4_stream.parsing.rules import Rules
 
-_WORD_AFTER_SPACE = re.compile(r" [^\s<]")
+_SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))")
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
+_AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
 _PARAMETER_TAG = re.compile(rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param)")
 
 
@@ -33,222 +39,162 @@ def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> tuple[list
     if ending != "more" and text.endswith(EOS):
         text = text.removesuffix(EOS)
         ending = "unknown" if ending == "length" else "stop"  # a value may be quoting a whole turn
-    reasoning, think_end, rest = text.partition(THINK_END) if prose.is_reasoning else (text, "", "")
-    walk = Walk(
-        Source(reasoning, rules, "more" if think_end and ending != "stop" else ending), prose.copy()
-    )
+    before, think_end, rest = text.partition(THINK_END) if prose.is_reasoning else (text, "", "")
+    source = Source(before, rules, "more" if think_end and ending != "stop" else ending)
+    walk = Walk(source, prose.copy())
     walk.run()
+    findings = walk.findings
     if think_end and walk.has_calls:
-        walk.findings.append(Note(FaultKind.STRAY_MARKUP, len(reasoning), len(text)))
+        findings.append(Note(FaultKind.STRAY_MARKUP, len(before), len(text)))
     elif think_end:
+        findings += [ReasoningEnds(len(text) - len(rest)), Shown(len(text) - len(rest), rest)]
         walk.prose = Prose(False, Line())
-        walk.findings += [ReasoningEnds(len(text) - len(rest)), Shown(len(text) - len(rest), rest)]
         walk.prose.see(rest)
-    _drop_calls_before_loose_closer(text, walk.findings)
-    _refuse_calls(rules, walk.findings)
-    if ending == "length" and not (walk.is_over or any(map(_is_cut, walk.findings))):
-        walk.findings.append(Note(FaultKind.TRUNCATED, len(text), len(text), "dropped"))
-    return walk.findings, walk.prose
+    _drop_calls_before_loose_closer(text, findings)
+    _refuse_calls(rules, findings)
+    if ending == "length" and not (walk.is_over or any(map(_is_cut, findings))):
+        findings.append(Note(FaultKind.TRUNCATED, len(text), len(text), "dropped"))
+    return findings, walk.prose
 
 
-class Walk:
-    """One pass over the text, from tag to tag."""
+class Walk(Section):
+    """One pass from tag to tag. `lead` is where the line breaks before a tag begin."""
 
-    def __init__(self, source: Source, prose: Prose) -> None:
-        self.findings: list[Finding] = []
-        self.prose = prose
-        self.has_calls = False  # text after them was written without their results
-        self.is_over = False  # before the end of the text
-        self._source = source
-        self._text = source.text
-        self._has_block = False
+    is_over = False  # the turn has ended before its text does
+    _has_block = False
 
     def run(self) -> None:
-        text, position = self._text, 0
+        text, position = self._source.text, 0
         while found := PROSE_TAG.search(text, position):
-            lead = start_of_lead(text, position, found.start())
-            self._plain(position, lead)
+            lead = self.plain(position, start_of_lead(text, position, found.start()))
             self.prose.line.see(text[lead : found.start()])
-            position = self._tag(lead, found.start(), found.end())
-        self._plain(position, len(text))
+            position = self._tag(lead, found[0], found.end())
+        self.plain(position, len(text))
 
-    def _tag(self, lead: int, start: int, end: int) -> int:
-        """Deal with a tag and whatever belongs with it. Return where that ends."""
-        text, tag = self._text, self._text[start:end]
+    def _tag(self, lead: int, tag: str, end: int) -> int:
+        text, rules, prose = self._source.text, self._source.rules, self.prose
         kind = CONTROL_TAGS.get(tag)
-        is_quoted = self.prose.quotes(tag) and not may_follow_open_fence(text[lead:end])
+        is_quoted = prose.quotes(tag) and not may_follow_open_fence(text[lead:end])
         if is_quoted and (kind is None or not self.has_calls):
-            return self._show(lead, end)
-        if kind is Kind.EOS or self._invents_turn(tag, end):
-            return self._end_early(lead, start, kind is Kind.EOS)
-        is_mention = self.prose.last_text.endswith(" ") and not self.prose.line.is_blank()
-        if is_mention and _WORD_AFTER_SPACE.match(text, end):
-            return self._show(lead, end)
+            return self.show(lead, end)
+        if kind is Kind.EOS:
+            self.plain(lead, end - len(tag))
+            return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
+        if kind is Kind.NEXT_TURN and self._has_block:
+            return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, lead)
+        if (
+            tag == ASSISTANT
+            and not prose.is_reasoning
+            and text.startswith((THINK, THINK_END), self._source.skip_space(end))
+        ):
+            return self._drop_the_rest(FaultKind.INVENTED_TURN, lead)
+        follows_word = prose.last_text.endswith(" ") and not prose.line.is_blank()
+        if follows_word and _SENTENCE_GOES_ON.match(text, end):
+            return self.show(lead, end)  # a mention
         if kind is not None:
-            return self._control_tag(lead, start, end, kind)
-        is_heeded = self._source.rules.takes_calls() and (
-            DSML in tag or self._source.rules.tools is not None
-        )
-        if is_heeded and not tag.startswith("</") and self._may_begin_block(tag, end):
-            return self._block(lead, start, end)
-        if is_heeded and tag.startswith("</") and "DSML" in tag and not self.prose.has_shown_opener:
-            is_whole = tag.endswith(">")
-            end = end if is_whole else start + len(re.split(r"(?<=[a-z]) ", tag)[0])
-            return self._drop(
-                self._unless_cut(FaultKind.STRAY_MARKUP, end, not is_whole), lead, end
-            )
-        self.prose.has_shown_opener |= not tag.startswith("</")
-        return self._leak(FaultKind.STRAY_MARKUP, lead, end)
+            return self._control_tag(lead, tag, end)
+        # A look-alike counts only if there are tools to check it against.
+        if rules.takes_calls() and (DSML in tag or rules.tools is not None):
+            if not tag.startswith("</") and self._may_begin_block(tag, end):
+                return self._block(lead, tag, end)
+            if tag.startswith("</") and "DSML" in tag and not prose.has_shown_opener:
+                return self._stray_closer(lead, tag, end)
+        return self.show_markup(lead, end)
 
-    def _invents_turn(self, tag: str, end: int) -> bool:
-        if tag == ASSISTANT and not self.prose.is_reasoning:
-            return self._text.startswith((THINK, THINK_END), self._source.skip_space(end))
-        return self._has_block and CONTROL_TAGS.get(tag) is Kind.NEXT_TURN
-
-    def _end_early(self, lead: int, start: int, is_eos: bool) -> int:
+    def _drop_the_rest(self, kind: FaultKind, start: int) -> int:
         self.is_over = True
-        if is_eos:
-            self._plain(lead, start)
-            lead = start + len(EOS)
-        is_header = self._text.startswith(ASSISTANT, start)
-        kind = FaultKind.INVENTED_TURN if is_header else FaultKind.TEXT_AFTER_BLOCK
-        return self._drop(kind, lead, len(self._text))
+        return self.drop(kind, start, len(self._source.text))
 
-    def _control_tag(self, lead: int, start: int, end: int, kind: Kind) -> int:
-        prose, text = self.prose, self._text
-        prose.has_shown_opener |= kind is Kind.THINK
-        if prose.has_shown_opener or kind is Kind.NEXT_TURN or text[start:end] == ASSISTANT:
-            return self._show(lead, end)
-        if kind is not Kind.THINK_END:
-            return self._drop(FaultKind.STRAY_MARKUP, lead, end)
-        joins_words = lead == start and prose.last_text[-1:].strip() and text[end : end + 1].strip()
-        self._drop(FaultKind.THINK_TAGS, lead, end)
+    def _control_tag(self, lead: int, tag: str, end: int) -> int:
+        prose, text = self.prose, self._source.text
+        prose.has_shown_opener |= tag == THINK
+        if prose.has_shown_opener or tag == ASSISTANT or CONTROL_TAGS[tag] is Kind.NEXT_TURN:
+            return self.show(lead, end)
+        if tag != THINK_END:
+            return self.drop(FaultKind.STRAY_MARKUP, lead, end)
+        follows_word = text[lead:end] == tag and prose.last_text[-1:].strip()
+        word_follows = text[end : end + 1].strip() and not PROSE_TAG.match(text, end)
+        self.drop(FaultKind.THINK_TAGS, lead, end)
         prose.line.see("\n")
-        if joins_words and not self.has_calls and not PROSE_TAG.match(text, end):
+        if follows_word and word_follows and not self.has_calls:
             self.findings.append(Shown(end - 1, "\n"))
         return end
+
+    def _stray_closer(self, lead: int, tag: str, end: int) -> int:
+        if tag.endswith(">"):
+            return self.drop(FaultKind.STRAY_MARKUP, lead, end)
+        end -= len(tag) - len(_AFTER_FIRST_WORD.sub("", tag))  # the rest of its line is prose
+        is_cut = self._source.is_cut_at(end)
+        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, lead, end)
 
     def _may_begin_block(self, tag: str, end: int) -> bool:
         if self.prose.line.is_blank():
             return True
-        if "name=" in tag:
-            return DSML in tag and "param" not in tag and bool(_LINE_BREAK.match(self._text, end))
-        return "DSML" in tag
+        if "name=" not in tag:
+            return "DSML" in tag
+        if "param" in tag:
+            return DSML in tag and self.prose.last_text[-1:] not in " >"
+        return DSML in tag and _LINE_BREAK.match(self._source.text, end) is not None
 
-    def _block(self, lead: int, start: int, end: int) -> int:
-        source, prose, tag = self._source, self.prose, self._text[start:end]
-        is_certain = (
-            prose.may_open_block() and tag.startswith("<") and DSML in tag and "name" not in tag
-        )
+    def _block(self, lead: int, tag: str, end: int) -> int:
+        source, prose = self._source, self.prose
+        is_certain = prose.may_open_block() and looks_like_wrapper(tag)
         block = read_block(source, lead, is_certain)
         ending, end = source.ending_at(block.end), max(end, block.end)
         if not block.calls:
-            return self._block_without_calls(lead, end, tag)
+            return self._block_without_calls(lead, tag, end)
         is_example = not any(source.rules.may_be_tool(call.name) for call in block.calls)
         if is_certain and source.ending != "more" and not (is_example and ending == "more"):
-            return self._accept(block, lead, ending)
-        if ending == "more":
-            return self._leak(FaultKind.STRAY_MARKUP, lead, end)
+            return self._accept(block, lead)
         # With no word on how the turn ended, a closed block in plain content is taken as its end.
         is_plain = block.is_closed and not (prose.is_reasoning or prose.in_code())
-        if ending != "stop" and not (ending == "unknown" and is_plain):
-            names_other = is_example and any(call.name for call in block.calls)
-            if prose.in_code() or names_other:
-                return self._leak(FaultKind.STRAY_MARKUP, lead, end)
-            return self._drop(FaultKind.TRUNCATED, lead, len(self._text))
-        return self._last_draft(block, lead, start, end)
+        if ending == "stop" or (ending == "unknown" and is_plain):
+            return self._last_draft(block, lead, tag)
+        names_other_tool = is_example and any(call.name for call in block.calls)
+        if ending == "more" or prose.in_code() or names_other_tool:
+            return self.show_markup(lead, end)
+        return self.drop(FaultKind.TRUNCATED, lead, len(source.text))
 
-    def _last_draft(self, block: Block, lead: int, start: int, end: int) -> int:
-        """It is calls only if all of them are sound, since nothing else says that it was meant."""
+    def _last_draft(self, block: Block, lead: int, tag: str) -> int:
         rules, first = self._source.rules, block.calls[0]
         flaw = next((call.flaw for call in block.calls if call.flaw), None)
         if flaw is None and not all(arguments.matches_tools(rules, call) for call in block.calls):
             flaw = FaultKind.UNVOUCHED_CALL
+        if not first.name and first.open_value < 0 and DSML in tag and not self.prose.is_reasoning:
+            return self.drop(FaultKind.UNREADABLE_CALL, lead, block.end)
         if flaw is not None:
-            is_headless = not first.name and first.open_value < 0 and DSML in self._text[start:end]
-            if is_headless and not self.prose.is_reasoning:
-                return self._drop(FaultKind.UNREADABLE_CALL, lead, end)
-            return self._leak(flaw, lead, end, is_last=True)
+            return self.show_markup(lead, block.end, flaw)
         if self.prose.is_reasoning:
-            self.findings += [
-                Note(FaultKind.CALL_IN_REASONING, lead, first.opener),
-                ReasoningEnds(lead),
-            ]
+            self.findings.append(Note(FaultKind.CALL_IN_REASONING, lead, first.opener))
+            self.findings.append(ReasoningEnds(lead))
             self.prose = Prose(False, Line())
-        elif first.opener == start and not self.prose.line.is_blank():
-            self.findings.append(Note(FaultKind.MID_LINE_INVOKE, start, start))
-        return self._accept(block, lead, "stop")
+        elif "name=" in tag and not self.prose.line.is_blank():
+            self.findings.append(Note(FaultKind.MID_LINE_INVOKE, first.opener, first.opener))
+        return self._accept(block, lead)
 
-    def _block_without_calls(self, lead: int, end: int, tag: str) -> int:
-        prose = self.prose
-        is_marked = tag.startswith("<") and "DSML" in tag and not prose.in_code()
-        kind = self._unless_cut(FaultKind.STRAY_MARKUP, end, True)
-        is_stray = prose.line.is_blank() and not prose.is_reasoning
-        if is_marked and (is_stray or kind is FaultKind.TRUNCATED):
-            self._has_block = True
-            return self._drop(kind, lead, end)
-        return self._leak(FaultKind.STRAY_MARKUP, lead, end)
+    def _block_without_calls(self, lead: int, tag: str, end: int) -> int:
+        prose, source = self.prose, self._source
+        is_cut, is_last = source.is_cut_at(end), source.ending_at(end) != "more"
+        is_tag = tag.startswith("<") or (is_last and source.text.endswith(">", 0, end))
+        is_stray = is_cut or (not prose.is_reasoning and (is_last or prose.line.is_blank()))
+        if not (is_tag and is_stray and "DSML" in tag) or prose.in_code():
+            return self.show_markup(lead, end)
+        self._has_block = True
+        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, lead, end)
 
-    def _accept(self, block: Block, lead: int, ending: Ending) -> int:
+    def _accept(self, block: Block, lead: int) -> int:
         if self.has_calls:
             self.findings.append(Note(FaultKind.SEVERAL_BLOCKS, lead, lead))
         self.findings += block.findings
-        if not block.is_closed and ending in ("length", "unknown") and not _is_cut(block.calls[-1]):
-            self.findings.append(Note(FaultKind.TRUNCATED, block.end, len(self._text), "dropped"))
-            block.end = len(self._text)
         self._has_block = True
         self.has_calls |= any(call.flaw is None for call in block.calls)
         self.prose.line.see(">")  # whatever follows on this line does not begin it
-        return block.end
-
-    def _unless_cut(self, kind: FaultKind, end: int, is_unfinished: bool) -> FaultKind:
-        is_cut = is_unfinished and self._source.ending_at(end) in ("length", "unknown")
-        return FaultKind.TRUNCATED if is_cut else kind
-
-    def _plain(self, start: int, end: int) -> None:
-        """A section neither begins nor ends with the whitespace that dropped markup leaves."""
-        last = self.findings[-1] if self.findings else None
-        if start < end and last is not None and not isinstance(last, (Shown, ReasoningEnds)):
-            words = min(end, self._source.skip_space(start))
-            is_at_edge = not self.prose.last_text or self._source.ending_at(start) != "more"
-            is_shown = isinstance(last, Note) and last.effect == "shown"
-            if (
-                start < words
-                and is_at_edge
-                and not is_shown
-                and (words == end or not self.has_calls)
-            ):
-                self.findings.append(Note(FaultKind.LOOSE_LAYOUT, start, words))
-                self.prose.line.see(self._text[start:words])
-                start = words
-        self._show(start, end)
-
-    def _show(self, start: int, end: int) -> int:
-        if start < end:
-            self.prose.see(self._text[start:end])
-            if self.has_calls:
-                return self._drop(FaultKind.TEXT_AFTER_BLOCK, start, end)
-            self.findings.append(Shown(start, self._text[start:end]))
-        return end
-
-    def _leak(self, kind: FaultKind, start: int, end: int, is_last: bool = False) -> int:
-        """Show markup. That is a fault if it was meant as a call, or shows the user a marker."""
-        prose, text = self.prose, self._text[start:end]
-        shows_marker = DSML in text and not (prose.is_reasoning or prose.in_code())
-        if (is_last or shows_marker) and not self.has_calls:
-            self.findings.append(Note(kind, start, end, "shown"))
-        prose.has_shown_opener |= not text.lstrip().startswith("</")
-        return self._show(start, end)
-
-    def _drop(self, kind: FaultKind, start: int, end: int) -> int:
-        """A run of dropped text is one fault."""
-        last = self.findings[-1] if self.findings else None
-        goes_on = isinstance(last, Note) and last.effect == "dropped" and last.end == start
-        if goes_on and isinstance(last, Note) and last.kind in (kind, FaultKind.TEXT_AFTER_BLOCK):
-            self.findings[-1] = last._replace(end=end)
-        elif start < end:
-            self.findings.append(Note(kind, start, end, "dropped"))
-        return end
+        if block.is_closed or _is_cut(block.calls[-1]) or not self._source.is_cut_at(block.end):
+            return block.end
+        self.findings.append(
+            Note(FaultKind.TRUNCATED, block.end, len(self._source.text), "dropped")
+        )
+        return len(self._source.text)
 
 
 def _is_cut(found: Finding) -> bool:
@@ -262,8 +208,7 @@ def _drop_calls_before_loose_closer(text: str, findings: list[Finding]) -> None:
     is_in_doubt = False
     for found in reversed(findings):
         if isinstance(found, Call) and found.flaw is None:
-            if is_in_doubt:
-                found.spoil(FaultKind.MISSING_CLOSER)
+            found.flaw = FaultKind.MISSING_CLOSER if is_in_doubt else None
         elif isinstance(found, Call) or (isinstance(found, Note) and found.effect == "dropped"):
             is_in_doubt = is_in_doubt or _holds_loose_closer(text[found.start : found.end])
 
@@ -280,10 +225,9 @@ def _holds_loose_closer(text: str) -> bool:
 def _refuse_calls(rules: Rules, findings: list[Finding]) -> None:
     """Drop the calls that the request does not allow."""
     kept = 0
-    for call in findings:
-        if isinstance(call, Call) and call.name:
-            has_room = rules.has_room_after(kept)
-            if not (has_room and rules.allows(call.name)) and not _is_cut(call):
-                call.flaw = FaultKind.UNVOUCHED_CALL if has_room else FaultKind.SURPLUS_CALL
-            call.is_refused = not (has_room and rules.allows(call.name))
-            kept += call.flaw is None
+    for call in [found for found in findings if isinstance(found, Call) and found.name]:
+        has_room = rules.has_room_after(kept)
+        call.is_refused = not (has_room and rules.allows(call.name))
+        if call.is_refused and not _is_cut(call):
+            call.flaw = FaultKind.UNVOUCHED_CALL if has_room else FaultKind.SURPLUS_CALL
+        kept += call.flaw is None
