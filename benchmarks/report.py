@@ -10,17 +10,17 @@ AWKWARD_SIZES = (400, 4000)
 
 
 def read_run(path):
-    """The best nanoseconds per unit for each (path, workload, side), and each side's scores."""
-    times, scores = {}, {}
+    """The best nanoseconds per unit for each (path, workload, side), and what is no time."""
+    times, counts = {}, []
     for entry in json.loads(path.read_bytes())["benchmarks"] if path.exists() else []:
         info = entry["extra_info"]
-        if info["path"] in ("score", "slips"):
-            scores.setdefault(info["side"], {}).update(info)
-        else:
+        if "units" in info:
             key = info["path"], info["workload"], info["side"]
             time = entry["stats"]["min"] * 1e9 / info["units"]
             times[key] = min(time, times.get(key, time))
-    return times, scores
+        else:
+            counts.append(info)
+    return times, counts
 
 
 def speed_up(times, path, workload, side=OURS, peer="recipe"):
@@ -48,19 +48,21 @@ def print_table(header, rows):
     print()
 
 
-def print_scores(scores):
-    def share(score, verdict):
-        total = sum(score.get(each, 0) for each in VERDICTS)
-        return f"{score.get(verdict, 0):,} ({score.get(verdict, 0) / total:.0%})"
+def print_counts(counts):
+    def verdicts(info):
+        total = sum(info.get(each, 0) for each in VERDICTS)
+        return f"{info.get('wrong', 0) / total:.1%} / {info.get('kept', 0) / total:.0%}"
 
-    print("One token wrong, and the fault vectors, which follow this library's own rules.\n")
+    damage = {(i["workload"], i["side"]): verdicts(i) for i in counts if i["path"] == "damage"}
+    names, sides = (list(dict.fromkeys(key[at] for key in damage)) for at in (0, 1))
+    print("Turns with a wrong call / turns with all their calls kept.\n")
     print_table(
-        ["Parser", *map(str.title, VERDICTS), "Vectors"],
-        [
-            [side, *(share(score, each) for each in VERDICTS), f"{score['right']} of {score['of']}"]
-            for side, score in scores.items()
-        ],
+        ["Input", *sides],
+        [[name, *(damage.get((name, side), "") for side in sides)] for name in names],
     )
+    for line in dict.fromkeys(json.dumps(info) for info in counts if info["path"] != "damage"):
+        print(line)
+    print()
 
 
 def print_report(compiled, pure, engines):
@@ -150,10 +152,10 @@ def main():
     options.add_argument("folder", type=Path)
     options.add_argument("--chart", type=Path)
     given = options.parse_args()
-    compiled, scores = read_run(given.folder / "compiled.json")
+    compiled, counts = read_run(given.folder / "compiled.json")
     pure, _ = read_run(given.folder / "pure.json")
-    engines, engine_scores = read_run(given.folder / "engines.json")
-    print_scores(scores | engine_scores)
+    engines, engine_counts = read_run(given.folder / "engines.json")
+    print_counts(counts + engine_counts)
     print_report(compiled, pure, engines)
     if given.chart:
         draw(compiled, pure, given.chart)

@@ -1,9 +1,11 @@
 """What a feature costs, as a multiple of our own time without it."""
 
+import tracemalloc
+
 import numpy
 import pytest
 import workloads
-from support import TOOLS
+from support import TOOLS, block, invoke, parameter
 from test_speed import feed_ids, feed_text, new_parser
 
 from dsv4_stream import StreamParser
@@ -36,17 +38,19 @@ def test_stop_strings(measure, count, side):
 
 @each_side
 @pytest.mark.parametrize("group", [list, numpy.array], ids=["a list", "an array"])
-def test_ids_in_fours(measure, group, side):
-    ids = workloads.completion("prose, English").ids
+@pytest.mark.parametrize("name", ["prose, English", "agent turn"])
+def test_ids_in_fours(measure, name, group, side):
+    ids = workloads.completion(name).ids
     fours = [group(ids[start : start + 4]) for start in range(0, len(ids), 4)]
 
     def feed_fours(parser):
         feed = parser.feed_ids
         for four in fours:
             feed(four)
+        parser.finish("stop")
 
     work = feed_fours if side == "with" else lambda parser: feed_ids(parser, ids)
-    workload = f"in {'a list' if group is list else 'an array'} of four"
+    workload = f"{name}, in {'a list' if group is list else 'an array'} of four"
     measure("an id", workload, side, new_parser, work, len(ids))
 
 
@@ -75,3 +79,21 @@ def test_a_fork_and_one_feed(measure, place, position, side):
 
     work, workload = branch if side == "with" else go_on, f"in {place}, at token {position:,}"
     measure("a fork and a feed", workload, side, start.fork, work, len(steps))
+
+
+def test_the_memory_of_a_long_value(benchmark):
+    def peak():
+        parser = StreamParser("chat")
+        before, after = block(invoke("shell", parameter("command", "\0"))).split("\0")
+        parser.feed(before)
+        tracemalloc.start()
+        for count in range(2_500_000):
+            parser.feed(f"{count % 1000:3}\n")
+        assert len((parser.feed(after) + parser.finish())[-2].arguments) > 10_000_000
+        return tracemalloc.get_traced_memory()[1]
+
+    try:
+        megabytes = round(benchmark.pedantic(peak) / 1e6)
+    finally:
+        tracemalloc.stop()
+    benchmark.extra_info.update(path="memory", workload="10 million characters", MB=megabytes)

@@ -1,18 +1,20 @@
-"""The engines' parsers, where installed, and every parser's score on the fault vectors."""
+"""The engines' parsers, where installed, and what every parser makes of damaged turns."""
 
 import json
 from collections import Counter
+from functools import cache
 
+import damage
 import engines
 import pytest
 import recipe
-import slips
 import workloads
 from support import EOS, TOOLS, vectors
 
-from dsv4_stream import StreamParser, collect, iter_events
+from dsv4_stream import COMPILED, StreamParser, collect, iter_events
 
 ENGINES = engines.installed()
+cases = cache(lambda name: damage.cases(name, 2000))
 
 
 @pytest.mark.parametrize("side", [*ENGINES, "recipe"] if ENGINES else [])
@@ -59,12 +61,12 @@ def runnable_calls(message):
     return calls
 
 
-def is_right(message, expected):
+def is_right(message, case):
     """Lenient to peers: edge whitespace in prose does not count."""
+    calls, expected = runnable_calls(message), case["expect"]
+    has_calls = calls == expected["tool_calls"] or (case.get("may_drop", False) and not calls)
     texts = ("reasoning_content", "content")
-    return runnable_calls(message) == expected["tool_calls"] and all(
-        message[k].strip() == expected[k].strip() for k in texts
-    )
+    return has_calls and all(message[key].strip() == expected[key].strip() for key in texts)
 
 
 each_parser = pytest.mark.parametrize(
@@ -75,18 +77,21 @@ each_parser = pytest.mark.parametrize(
 
 
 @each_parser
-def test_one_token_wrong(benchmark, side):
-    case = {"thinking_mode": "chat", "tools": slips.TOOLS, "dialect": "v4", "finish": "stop"}
+@pytest.mark.parametrize("name", damage.MEASURES)
+def test_damage(benchmark, name, side):
+    if side in ENGINES and ("whole files" in name or "dsv4_stream" in side):
+        pytest.skip("SGLang is quadratic in a value, and the plugins have a test of their own")
+    if not COMPILED:
+        pytest.skip("both builds give the same events")
+    case = {"thinking_mode": "chat", "tools": damage.TOOLS, "dialect": "v4", "finish": "stop"}
 
-    def judge(calls, text):
+    def judge(text, calls):
         given = runnable_calls(parse_with(side, {**case, "text": text}))
-        return slips.judge(calls, [tuple(call.values()) for call in given])
+        return damage.judge(calls, [tuple(call.values()) for call in given])
 
-    def score():
-        return Counter(judge(calls, text) for calls in slips.TURNS for text in slips.slips(calls))
-
-    assert all(judge(calls, slips.write(calls)[0]) == "kept" for calls in slips.TURNS)
-    benchmark.extra_info.update(path="slips", side=side, **benchmark.pedantic(score))
+    assert all(judge(damage.write(calls)[0], calls) == "kept" for calls in damage.TURNS)
+    verdicts = benchmark.pedantic(lambda: Counter(judge(*each) for each in cases(name)))
+    benchmark.extra_info.update(path="damage", workload=name, side=side, **verdicts)
 
 
 @each_parser
@@ -94,7 +99,7 @@ def test_fault_score(benchmark, side):
     cases = vectors("faults")
 
     def score():
-        return sum(is_right(parse_with(side, case), case["expect"]) for case in cases)
+        return sum(is_right(parse_with(side, case), case) for case in cases)
 
     right = benchmark.pedantic(score)
     benchmark.extra_info.update(path="score", side=side, right=right, of=len(cases))

@@ -1,6 +1,6 @@
 """Timings, each beside deepseek-recipe's on the same input. `report.py` takes the ratios.
 
-Every round gets a new parser, made outside the timing, and nothing is kept between rounds.
+Every round gets a new parser. Making ours is timed; making the peer's, from a request, is not.
 """
 
 import json
@@ -34,14 +34,22 @@ def feed_text(parser, tokens):
     feed = parser.feed
     for token in tokens:
         feed(token)
-    return parser.finish()
+    return parser.finish("stop")
 
 
 def feed_ids(parser, ids):
     feed = parser.feed_ids
     for token_id in ids:
         feed([token_id])
-    return parser.finish()
+    return parser.finish("stop")
+
+
+def parse_text(_, tokens):
+    return feed_text(StreamParser("thinking", tools=TOOLS), tokens)
+
+
+def parse_ids(_, ids):
+    return feed_ids(new_parser(), ids)
 
 
 def one_event(text):
@@ -68,7 +76,7 @@ def test_both_sides_give_the_same_message(name):
 def test_text_to_events(measure, name, side):
     tokens = workloads.completion(name).tokens
     make, feed = {
-        "dsv4_stream": (new_parser, feed_text),
+        "dsv4_stream": (object, parse_text),
         "recipe": (lambda: recipe.processor(TOOLS), recipe.push_text),
         "floor": (object, call_floor),
     }[side]
@@ -80,7 +88,7 @@ def test_text_to_events(measure, name, side):
 def test_ids_to_events(measure, name, side):
     ids = workloads.completion(name).ids
     make, feed = {
-        "dsv4_stream": (new_parser, feed_ids),
+        "dsv4_stream": (object, parse_ids),
         "recipe": (lambda: recipe.processor(TOOLS, reads_ids=True), recipe.push_ids),
     }[side]
     measure("ids to events", name, side, make, lambda made: feed(made, ids), len(ids))
@@ -91,7 +99,7 @@ def test_ids_to_events(measure, name, side):
 def test_whole_text_to_events(measure, name, side):
     whole = workloads.completion(name)
     make, feed = {
-        "dsv4_stream": (new_parser, feed_text),
+        "dsv4_stream": (object, parse_text),
         "recipe": (lambda: recipe.processor(TOOLS), recipe.push_text),
     }[side]
     measure(

@@ -20,12 +20,12 @@ WRITERS = {
 }
 
 
-def write_sse(parser_and_writer, tokens):
-    parser, writer = parser_and_writer
+def write_sse(writer, tokens):
+    parser = StreamParser("thinking", tools=TOOLS)
     feed, sse = parser.feed, writer.sse
     for token in tokens:
         sse(feed(token))
-    return sse(parser.finish())
+    return sse(parser.finish("stop"))
 
 
 @pytest.mark.parametrize("side", ["dsv4_stream", "recipe"])
@@ -36,10 +36,7 @@ def test_text_to_sse(measure, protocol, name, side):
     if side == "recipe":
         make, write = recipe.writer_of(protocol, TOOLS)
     else:
-        make, write = (
-            lambda: (StreamParser("thinking", tools=TOOLS), WRITERS[protocol]()),
-            write_sse,
-        )
+        make, write = WRITERS[protocol], write_sse
     measure(
         f"text to {protocol} SSE", name, side, make, lambda made: write(made, tokens), len(tokens)
     )

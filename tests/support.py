@@ -129,7 +129,16 @@ def outcome(events):
 def is_expected(given, case):
     """Whether a fault vector allows this outcome."""
     no_call = {**case["expect"], "tool_calls": [], "finish_reason": "stop"}
-    return given == case["expect"] or (case.get("may_drop") and given == no_call)
+    allowed = [case["expect"], no_call] if case.get("may_drop") else [case["expect"]]
+    return any(given.items() <= each.items() for each in allowed)
+
+
+def served(case):
+    """A fault vector as a server is to answer it: there, a request without tools has none."""
+    if case["tools"] is not None:
+        return case
+    text, mode = case["text"], case["thinking_mode"]
+    return {**case, "expect": outcome(run(text, mode, case["finish"], tools=[]))}
 
 
 def fault_kinds(events):

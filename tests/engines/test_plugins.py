@@ -4,9 +4,20 @@ import json
 
 import pytest
 from real_tokenizer import encode
-from replies import accumulate, chat, chat_body, choices, chunks, message, without_finish
+from replies import accumulate, chat, chat_body, choices, chunks, message
 from scripted.play import MODEL, Reply
-from support import EOS, TOOLS, block, case_id, dsml, invoke, parameter, vectors
+from support import (
+    EOS,
+    TOOLS,
+    block,
+    case_id,
+    dsml,
+    invoke,
+    is_expected,
+    parameter,
+    served,
+    vectors,
+)
 
 LS = block(invoke("shell", parameter("command", "ls")))
 LS_CALL = {"name": "shell", "arguments": {"command": "ls"}}
@@ -26,12 +37,7 @@ def test_fault_vector(engine, case):
     engine.say(Reply(ids))
     most = len(ids) + (case["finish"] == "stop")
     reply, finish = chat(engine, case["thinking_mode"], tools=case["tools"], max_tokens=most)
-    expected = case["expect"]
-    if engine.name == "vllm" and not case["tools"] and expected["tool_calls"]:
-        # Without tools, vLLM's `tool_choice` is "none".
-        expected = {**expected, "tool_calls": [], "finish_reason": case["finish"]}
-    assert reply == without_finish(expected)
-    assert finish == expected["finish_reason"]
+    assert is_expected({**reply, "finish_reason": finish}, served(case))
 
 
 def test_a_stream_that_fails_has_sent_nothing_of_its_open_call(engine):

@@ -7,7 +7,20 @@ from types import SimpleNamespace
 
 import pytest
 from replies import QUESTION, accumulate, decoded, message, without_finish
-from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter, run, vectors
+from support import (
+    EOS,
+    TOOLS,
+    block,
+    case_id,
+    dsml,
+    invoke,
+    is_expected,
+    outcome,
+    parameter,
+    run,
+    served,
+    vectors,
+)
 from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest
 from vllm.entrypoints.openai.responses.protocol import ResponsesRequest
 from vllm.parser.abstract_parser import DelegatingParser
@@ -18,18 +31,9 @@ from vllm.v1.engine.detokenizer import IncrementalDetokenizer
 
 from dsv4_stream import encode_messages
 
-FAULTS = vectors("faults")
+FAULTS = [served(case) for case in vectors("faults")]
 LS = block(invoke("shell", parameter("command", "ls")))
 LS_CALL = {"name": "shell", "arguments": {"command": "ls"}}
-
-# A request with stops of its own keeps EOS out of the text, and a whole reply has no other
-# sign of whether the model finished. These vectors need that sign.
-IMPOSSIBLE_WHOLE_WITH_STOPS = {
-    "foreign-call-1",
-    "foreign-call-3",
-    "missing-closer-5",
-    "truncated-8",
-}
 
 
 @pytest.fixture(scope="module")
@@ -114,21 +118,20 @@ def sampled(case):
 def test_fault_vector_streamed(case, options, tokenizer):
     exchange = exchange_for(case, tokenizer, **options)
     for tokens_per_step in (1, 3, 10_000):
-        assert exchange.streamed(sampled(case), tokens_per_step) == without_finish(case["expect"])
+        assert is_expected(exchange.streamed(sampled(case), tokens_per_step), case)
 
 
 @pytest.mark.parametrize("case", FAULTS, ids=case_id)
 def test_fault_vector_whole(case, tokenizer):
-    assert exchange_for(case, tokenizer).whole(sampled(case)) == without_finish(case["expect"])
+    assert is_expected(exchange_for(case, tokenizer).whole(sampled(case)), case)
 
 
-def test_vectors_that_a_whole_reply_with_stops_cannot_settle(tokenizer):
-    wrong = set()
-    for case in FAULTS:
-        reply = exchange_for(case, tokenizer, stop=["never written"]).whole(sampled(case))
-        if reply != without_finish(case["expect"]):
-            wrong.add(case["id"])
-    assert wrong == IMPOSSIBLE_WHOLE_WITH_STOPS
+@pytest.mark.parametrize("case", FAULTS, ids=case_id)
+def test_a_whole_reply_with_stops_counts_as_cut(case, tokenizer):
+    text, tools = case["text"].removesuffix(EOS), case["tools"] or []
+    as_cut = outcome(run(text, case["thinking_mode"], "length", tools=tools))
+    exchange = exchange_for(case, tokenizer, stop=["never written"])
+    assert exchange.whole(sampled(case)) == without_finish(as_cut)
 
 
 @pytest.fixture
@@ -202,7 +205,7 @@ def test_reasoning_is_settled_with_the_tools_of_the_request(text, ending, tokeni
 
 def test_reasoning_is_not_repeated_when_the_request_has_no_tools(tokenizer):
     exchange = Exchange(tokenizer, request=chat_request(None))
-    assert exchange.streamed("A </|DSML|invoke> b <" + EOS) == message("A  b <")
+    assert exchange.streamed("A </|DSML|invoke> b <" + EOS) == message("A </|DSML|invoke> b <")
 
 
 def test_a_second_think_tag_opens_reasoning_only_in_a_stream(tokenizer):

@@ -104,7 +104,7 @@ def _read_call(source: Source, block: Block, opener: Tag) -> None:
 def _choose_reading(source: Source, start: int, opener: Tag) -> Call:
     """Where the repaired reading holds, an exact one would only have swallowed the slip."""
     call = repaired.read_call(source, start, opener)
-    if call.has_guessed_end and source.ending_at(call.end) == "more":
+    if call.has_guessed_end and source.skip_space(call.end) < len(source.text):
         following = next_tag(source, call.end)
         if following is None or following.part is Part.HEADER:
             call.spoil(FaultKind.MISSPELT_CLOSER)  # the value rather goes on
