@@ -201,7 +201,8 @@ def ask(served, stream=False, **body):
 
 def metrics(served):
     """Each sample's value, under its name and its labels' values."""
-    text = send(served, None, "/metrics", "GET")[1].read().decode()
+    key = {"x-api-key": served.client.api_key}
+    text = send(served, None, "/metrics", "GET", key)[1].read().decode()
     samples = [each for family in text_string_to_metric_families(text) for each in family.samples]
     return Counter(
         {

@@ -16,10 +16,14 @@ QUESTION = {
 }
 
 
-@pytest.fixture(scope="module", params=[[], ["--tokenizer", tokenizer_path()]], ids=["text", "ids"])
+@pytest.fixture(scope="module", params=["text", "ids"])
 def served(engine, request):
-    """It waits long for the engine's status, so that a busy machine changes no reply."""
-    with gateway("--backend", engine.url, "--keep-alive", 60, *request.param) as running:
+    """It waits long for the engine's status, so that a busy machine changes no reply.
+
+    vLLM names its model's folder, so it gets ids either way.
+    """
+    flags = ["--tokenizer", tokenizer_path()] if request.param == "ids" else []
+    with gateway("--backend", engine.url, "--keep-alive", 60, *flags) as running:
         yield running
 
 
@@ -118,3 +122,30 @@ def test_cached_tokens_survive_a_stop_string(engine, served, thought):
     assert (message.reasoning_content, message.content) == (thought, "One ")
     assert 64 <= reply.usage.prompt_tokens_details.cached_tokens < reply.usage.prompt_tokens
     engine.wait_until_idle()
+
+
+def test_the_dialect_and_the_tokenizer_need_no_flag(vllm):
+    with gateway("--backend", vllm.url) as served:
+        assert send(served, None, "/ready", "GET")[1].status == 200
+        assert "writing v4 prompts for vllm, as ids" in served.log()
+
+
+def test_options_that_the_engine_would_refuse(engine, served):
+    engine.say("</think>One 40 two")
+    assert ask(served, top_p=0, stop=["36", "37", "38", "39", "40"])["content"] == "One "
+
+
+def test_a_typed_end_of_reasoning_that_is_copied_stays_reasoning(engine):
+    draft = block(invoke("shell", parameter("command", "rm -rf x")))
+    engine.say([1718, 37947, 32, *encode(draft + "\nBetter not.</think>No.")])
+    with gateway("--backend", engine.url, "--tokenizer", tokenizer_path()) as served:
+        reply = ask(served, True, tools=TOOLS)
+    assert (reply["content"], reply["tool_calls"]) == ("No.", [])
+    assert reply["reasoning_content"] == f"</think>{draft}\nBetter not."
+
+
+def test_the_bytes_of_logprobs_add_up(engine, served):
+    engine.say(Reply("</think>é龘", pause=0.05))
+    reply = served.client.chat.completions.create(**QUESTION, logprobs=True)
+    listed = reply.choices[0].logprobs.content
+    assert b"".join(bytes(each.bytes) for each in listed) == "é龘".encode()

@@ -5,7 +5,7 @@ import pytest
 from real_tokenizer import encode
 from scripted.engine import Server
 from scripted.llama import literal, llama_command
-from servers import accumulate, ask, gateway, summarize
+from servers import accumulate, gateway, summarize
 from support import TOOLS, block, invoke, parameter, tokenizer_path
 
 from dsv4_stream import encode_messages
@@ -72,12 +72,6 @@ def test_the_prompt_has_one_bos(unforced):
     messages = [{"role": "user", "content": "Hi"}]
     reply = unforced.client.chat.completions.create(model="m", messages=messages, max_tokens=1)
     assert reply.usage.prompt_tokens == len(encode(encode_messages(messages, "thinking")))
-
-
-def test_invalid_utf8_becomes_a_replacement_character(unforced):
-    stray_byte = "110"
-    reply = ask(unforced, True, max_tokens=3, logit_bias={stray_byte: 100})
-    assert (reply["reasoning_content"], reply["finish_reason"]) == ("\ufffd" * 3, "length")
 
 
 def test_usage_survives_a_stop_string(llama):

@@ -45,6 +45,8 @@ class ScriptedLlama(Backend):
         super().__init__()
         self._server = server
         self.models = requests.get(f"{server.url}/models").json()["data"]
+        tokenize = server.url.removesuffix("v1") + "tokenize"
+        self.routes["/tokenize"] = lambda body: requests.post(tokenize, json=body).json()
 
     def say(self, *replies):
         self.completions = []
@@ -161,7 +163,9 @@ def test_usage_counts_every_completion(engine):
 
 def test_logprobs_and_choices(model, served):
     model.say(*["Let me see.</think>One two" + block(invoke("finish"))] * 2)
-    reply = served.client.chat.completions.create(**QUESTION, n=2, logprobs=True, top_logprobs=2)
+    reply = served.client.chat.completions.create(
+        **QUESTION, tools=TOOLS, n=2, logprobs=True, top_logprobs=2
+    )
     assert len(reply.choices) == 2
     for choice in reply.to_dict()["choices"]:
         found = choice["logprobs"]

@@ -49,6 +49,10 @@ def create_app(manager):
         card = protocol.ModelCard(id=MODEL, root=MODEL, max_model_len=CONTEXT_LENGTH)
         return protocol.ModelList(data=[card])
 
+    @app.get("/model_info")
+    def model_info():
+        return {"model_path": "deepseek-ai/DeepSeek-V4-Flash", "model_type": "deepseek_v4"}
+
     @app.post("/v1/completions")
     async def complete(request: protocol.CompletionRequest, raw_request: Request):
         return await completions.handle_request(request, raw_request)
