@@ -12,12 +12,9 @@ from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import DialectName, find_dialect
-from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.chunks import Logprob
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.steering import Rules
-from dsv4_stream.serving.turn import Turn, TurnOptions
+from dsv4_stream.serving.turn import Answerable
 
 
 class ChunkOptions(TypedDict, total=False):
@@ -33,7 +30,7 @@ class ChunkOptions(TypedDict, total=False):
     logprobs: deque[list[Logprob]] | None
 
 
-class ChatRequest(Plan):
+class ChatRequest(Answerable):
     """A checked request. Make one with `parse`."""
 
     @staticmethod
@@ -61,23 +58,3 @@ class ChatRequest(Plan):
         custom = [tool.shown.name for tool in self.tools if tool.is_custom]
         own: ChunkOptions = {"model": self.model, "custom_tools": custom}
         return ChunkWriter(**(own | options))
-
-    def turn(self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]) -> ChatTurn:
-        """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
-
-        Args:
-            tokenizer: The model's, or None if your engine takes and gives only text.
-            **options: See `TurnOptions`.
-
-        Raises:
-            RequestError: If a schema that the reply must match is invalid.
-        """
-        return ChatTurn(self, tokenizer, Rules(**options))
-
-
-class ChatTurn(Turn[ChatRequest]):
-    """The `Turn` of a `ChatRequest`."""
-
-    def writer(self, **options: Unpack[ChunkOptions]) -> ChunkWriter:
-        """Like the request's `writer`, but its `usage` is filled in."""
-        return self._with_usage(self.request.writer(**options))

@@ -8,14 +8,11 @@ from typing import Any, TypedDict
 from typing_extensions import Unpack
 
 from dsv4_stream.format.dialects import DialectName, find_dialect
-from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
 from dsv4_stream.serving.bodies import RawBody
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.steering import Rules
 from dsv4_stream.serving.tools import OfferedTool
-from dsv4_stream.serving.turn import Turn, TurnOptions
+from dsv4_stream.serving.turn import Answerable
 
 
 class ResponseOptions(TypedDict, total=False):
@@ -30,7 +27,7 @@ class ResponseOptions(TypedDict, total=False):
     settings: Mapping[str, Any] | None
 
 
-class ResponsesRequest(Plan):
+class ResponsesRequest(Answerable):
     """A checked request. Make one with `parse`."""
 
     @staticmethod
@@ -57,25 +54,3 @@ class ResponsesRequest(Plan):
             "as_summary": echo.get("reasoning", {}).get("summary") not in (None, "none"),
         }
         return ResponseWriter(**(own | options))
-
-    def turn(
-        self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]
-    ) -> ResponsesTurn:
-        """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
-
-        Args:
-            tokenizer: The model's, or None if your engine takes and gives only text.
-            **options: See `TurnOptions`.
-
-        Raises:
-            RequestError: If a schema that the reply must match is invalid.
-        """
-        return ResponsesTurn(self, tokenizer, Rules(**options))
-
-
-class ResponsesTurn(Turn[ResponsesRequest]):
-    """The `Turn` of a `ResponsesRequest`."""
-
-    def writer(self, **options: Unpack[ResponseOptions]) -> ResponseWriter:
-        """Like the request's `writer`, but its `usage` is filled in."""
-        return self._with_usage(self.request.writer(**options))

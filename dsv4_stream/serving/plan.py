@@ -23,7 +23,7 @@ _BEGUN_TAG = re.compile(r"\s*<(?!/[^>]*>)")  # any but a whole closer
 
 
 class Plan:
-    """A checked request and its prompt. A protocol's subclass adds `parse`, `writer` and `turn`.
+    """A checked request and its prompt.
 
     Attributes:
         model: The name that the client gave, or `""`.

@@ -3,7 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Iterator
-from typing import Any, Generic, Literal, Protocol, SupportsIndex, TypedDict, TypeVar
+from typing import (
+    Any,
+    Generic,
+    Literal,
+    ParamSpec,
+    Protocol,
+    SupportsIndex,
+    TypedDict,
+    TypeVar,
+    cast,
+)
+
+from typing_extensions import Self, Unpack
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.events import AnyEvent
@@ -20,12 +32,15 @@ _ANY_SEED = -1  # as in vLLM and llama-server
 _LEAST_TOP_P = 1e-6  # engines refuse 0; this too leaves only the likeliest token
 
 
-class _Writer(Protocol):
-    usage: Any
+_Request = TypeVar("_Request", covariant=True)
+_Options = ParamSpec("_Options")
+_Writer = TypeVar("_Writer", covariant=True)
 
 
-_Request = TypeVar("_Request", bound=Plan)
-_W = TypeVar("_W", bound=_Writer)
+class _Writes(Protocol[_Options, _Writer]):
+    """A request, so that a turn's `writer` has the types of that protocol's."""
+
+    def writer(self, *args: _Options.args, **options: _Options.kwargs) -> _Writer: ...
 
 
 class TurnOptions(TypedDict, total=False):
@@ -45,6 +60,22 @@ class TurnOptions(TypedDict, total=False):
     grammars: Collection[GrammarKind]
 
 
+class Answerable(Plan):
+    """A checked request. A protocol's subclass adds `parse` and `writer`."""
+
+    def turn(self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]) -> Turn[Self]:
+        """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
+
+        Args:
+            tokenizer: The model's, or None if your engine takes and gives only text.
+            **options: See `TurnOptions`.
+
+        Raises:
+            RequestError: If a schema that the reply must match is invalid.
+        """
+        return Turn(self, tokenizer, Rules(**options))
+
+
 class Turn(Generic[_Request]):
     """One reply, sampled in one completion or in several. Make one with `request.turn`.
 
@@ -55,19 +86,19 @@ class Turn(Generic[_Request]):
         request: The request that it answers.
     """
 
-    def __init__(self, request: _Request, tokenizer: PromptTokenizer | None, rules: Rules) -> None:
+    def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None, rules: Rules) -> None:
         if min(rules.retries, rules.thinking_budget or 0, rules.default_max_tokens) < 0:
             raise ValueError("retries, thinking_budget and default_max_tokens cannot be negative")
-        if rules.can_go_on and request.opener and not request.is_reasoning:
-            request = type(request)(request.request, request.dialect, reasons_first=True)
-        self.request = request
+        if rules.can_go_on and plan.opener and plan.request.thinking and not plan.is_reasoning:
+            plan = type(plan)(plan.request, plan.dialect, reasons_first=True)
+        self.request = cast(_Request, plan)
         self.tokenizer = tokenizer
-        self.steering = Steering(request, tokenizer, rules)  # internal
-        self._writers: list[_Writer] = []
+        self.steering = Steering(plan, tokenizer, rules)  # internal
+        self._writers: list[Any] = []
         reader, meter = self.steering.reader, self.steering.meter
         if tokenizer is None:
             self.history_ids = []
-            meter.prompt_tokens = count_prompt(request.segments, None)
+            meter.prompt_tokens = count_prompt(plan.segments, None)
         else:
             self.history_ids = reader.transcript.encode(reader.history)  # internal
             prefill = reader.transcript.ids_of(reader.transcript.parts())
@@ -85,15 +116,19 @@ class Turn(Generic[_Request]):
         """The counts so far: the request's prompt once, and every token fed, used or not."""
         return self.steering.meter.usage()
 
+    def writer(
+        self: Turn[_Writes[_Options, _Writer]], *args: _Options.args, **options: _Options.kwargs
+    ) -> _Writer:
+        """Make the request's writer, with the same options. Its `usage` is filled in."""
+        writer = self.request.writer(*args, **options)
+        self._writers.append(writer)
+        self.update_writers()
+        return writer
+
     def update_writers(self) -> None:
         """Internal."""
         for writer in self._writers:
             writer.usage = self.usage
-
-    def _with_usage(self, writer: _W) -> _W:
-        self._writers.append(writer)
-        self.update_writers()
-        return writer
 
 
 class Completion:

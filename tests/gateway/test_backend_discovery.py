@@ -107,6 +107,16 @@ def test_the_tokenizer_in_the_models_folder_is_used_unasked(tmp_path):
     assert backend.requests[0].body["prompt"][:2] == [0, 128803]
 
 
+def test_no_ids_go_unasked_to_an_engine_that_takes_only_text(tmp_path):
+    (tmp_path / "tokenizer.json").symlink_to(tokenizer_path())
+    given = Given(None, None, "v4", None, 0)
+    for model in (
+        {"id": str(tmp_path)},
+        {"id": "a", "root": str(tmp_path), "owned_by": "lmdeploy"},
+    ):
+        assert asyncio.run(discover(Catalog([model]), given, None)).tokenizer is None
+
+
 def test_with_a_model_only_that_one_is_listed():
     with Backend() as backend:
         backend.models.append({"id": "private"})

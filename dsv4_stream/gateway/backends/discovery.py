@@ -86,7 +86,7 @@ async def discover(catalog: Catalog, given: Given, ask: Ask) -> Setup | ApiError
 async def _examine(
     model: dict[str, Any], engine: Engine, ask: Ask
 ) -> tuple[list[weights.Clue], list[Path]]:
-    """One model's clues, the surest first, and the folders on this machine that may be its own."""
+    """One model's clues, the surest first, and the folders here that may hold its tokenizer."""
     info = await ask("model_info", None) if engine.name == "sglang" else {}
     single_tokens = []
     for token in () if engine is UNKNOWN else weights.TELLING_TOKENS:
@@ -105,7 +105,9 @@ async def _examine(
     clues = [weights.clue_in_tokens(single_tokens), weights.clue_in_name(info.get("model_type"))]
     for folder in folders:
         clues += await asyncio.to_thread(weights.clues_in_folder, folder)
-    return [*clues, *map(weights.clue_in_name, names[1:])], folders
+    # LMDeploy cannot read ids. Nor can mlx-lm, whose models have a folder as their id.
+    takes_ids = engine is not UNKNOWN or (model.get("root") and model.get("owned_by") != "lmdeploy")
+    return [*clues, *map(weights.clue_in_name, names[1:])], folders if takes_ids else []
 
 
 def _names(model: dict[str, Any]) -> list[object]:
