@@ -24,18 +24,24 @@ def may_rewrite_calls(plan: Plan) -> bool:
     return bool(plan.tools) and not (prefill and DSML in prefill.content)
 
 
-def first_lost_call(plan: Plan, events: list[AnyEvent]) -> Fault | None:
-    """One that is refused is not lost, unless the request demands a call."""
-    has_calls = any(isinstance(event, ToolCallEnd) for event in events)
-    for event in events:
-        if isinstance(event, Fault) and event.effect == "dropped":
-            is_of_a_call = event.index is not None or event.kind in _OF_NAMELESS_CALLS
-            # A model that abandons a value may have tried again by itself.
-            is_replaced = event.kind is FaultKind.ABANDONED_VALUE and has_calls
-            if is_of_a_call and not is_replaced and event.kind is not FaultKind.SURPLUS_CALL:
-                return event
-            if event.kind is FaultKind.UNVOUCHED_CALL and plan.opener:
-                return event
+def first_lost_call(plan: Plan, events: list[AnyEvent], names: list[str]) -> tuple[int, str] | None:
+    """Its offset, and its name or `""`. `names` are those of the turn's calls, by index."""
+    ends = [event for event in events if isinstance(event, ToolCallEnd)]
+    for fault in events:
+        if not isinstance(fault, Fault) or fault.effect != "dropped":
+            continue
+        index, kind = fault.index, fault.kind
+        if index is None:
+            # A call to a tool that is not allowed is no loss, unless the request demands a call.
+            if kind in _OF_NAMELESS_CALLS or (kind is FaultKind.UNVOUCHED_CALL and plan.opener):
+                return fault.offset, ""
+            continue
+        # A model that abandons a value may have tried again by itself.
+        comes_again = any(end.index > index and end.name == names[index] for end in ends)
+        if not (
+            kind is FaultKind.SURPLUS_CALL or (kind is FaultKind.ABANDONED_VALUE and comes_again)
+        ):
+            return fault.offset, names[index]
     return None
 
 

@@ -242,9 +242,9 @@ class Steering:
         if may_retry and retries.may_rewrite_calls(self._plan):
             # For each call that needs a try: how many stand before it, and its name.
             flawed = [(at, calls[at].name) for at, problem in enumerate(problems) if problem]
-            if lost := retries.first_lost_call(self._plan, self._held):
-                name = "" if lost.index is None else self.reader.names[lost.index]
-                flawed.insert(0, (self.reader.calls_before(lost.offset), name))
+            if lost := retries.first_lost_call(self._plan, self._held, self.reader.names):
+                offset, name = lost
+                flawed.insert(0, (self.reader.calls_before(offset), name))
             if flawed:
                 self._retry_call(calls, *min(flawed, key=lambda each: each[0]))
                 return

@@ -2,6 +2,7 @@
 
 from types import SimpleNamespace
 
+import damage
 import pytest
 from real_tokenizer import encode
 from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter, run, vectors
@@ -249,6 +250,23 @@ def test_a_call_that_the_model_gave_again_by_itself_is_not_tried_again():
     abandoned = OPEN_BLOCK + OPEN_SHELL + parameter("command", "@").partition("@")[0] + "l"
     turn = steer("</think>" + abandoned + "</think>" + OPEN_BLOCK + OPEN_SHELL + REST_OF_LS)
     assert (turn.tool_calls, len(turn.legs)) == ([LS], 1)
+
+
+def test_a_second_try_keeps_exactly_the_calls_before_the_lost_one():
+    """The oracle is the turn as the model meant it, which it writes the rest of when asked."""
+    tried = 0
+    for case in damage.cases("two tokens, anywhere", 150):
+        meant = damage.write(case.calls)[0].split("invoke name=")
+
+        def the_rest(leg, meant=meant):
+            *kept, opened = leg.added.split("invoke name=")
+            return "invoke name=".join(meant[len(kept) :]).removeprefix(opened)
+
+        turn = steer(case.text, the_rest, size=9, tools=damage.TOOLS, reasoning_effort="none")
+        if len(turn.legs) == 2:
+            tried += 1
+            assert [tuple(call.values()) for call in turn.tool_calls] == case.calls, case.text
+    assert tried > 5
 
 
 def scored(*texts):
