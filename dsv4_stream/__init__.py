@@ -24,6 +24,7 @@ from dsv4_stream.faults import Effect
 from dsv4_stream.format.dialects import DialectName, ThinkingMode
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary
+from dsv4_stream.guard.markup import MarkupGuard
 from dsv4_stream.parsing.message import (
     AssistantMessage,
     collect,
@@ -54,6 +55,7 @@ __all__ = [
     "FinishReason",
     "FormatError",
     "Limits",
+    "MarkupGuard",
     "ParameterDelta",
     "ParameterEnd",
     "ParameterStart",

@@ -51,8 +51,12 @@ _ALIVE: WeakSet[TokenTable] = WeakSet()
 class Vocabulary:
     """A table from token id to bytes. Build it once; any number of parsers can share it.
 
-    `tokens` gives each id's bytes, as a mapping or in the order of the ids.
-    `control_ids` are those of the added tokens, such as `</think>` and EOS.
+    Args:
+        tokens: Each id's bytes, as a mapping or in the order of the ids.
+        control_ids: Those of the added tokens, such as `</think>` and EOS.
+
+    Raises:
+        ValueError: If a control id is not among the tokens.
     """
 
     def __init__(
@@ -63,7 +67,12 @@ class Vocabulary:
 
     @classmethod
     def from_file(cls, path: str | os.PathLike[str]) -> Vocabulary:
-        """Read the Hugging Face `tokenizer.json` of a byte-level BPE tokenizer."""
+        """Read the Hugging Face `tokenizer.json` of a byte-level BPE tokenizer.
+
+        Raises:
+            OSError: If the file at `path` cannot be read.
+            ValueError: If it is something else.
+        """
         try:
             vocabulary = vocabulary_from_json(json.loads(Path(path).read_bytes()))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -72,18 +81,58 @@ class Vocabulary:
         vocabulary.table.path = os.path.abspath(path)
         return vocabulary
 
+    @classmethod
+    def from_tokenizer(cls, tokenizer: Any) -> Vocabulary:
+        """Give the vocabulary of a loaded tokenizer. It takes about a second, so keep the result.
+
+        Args:
+            tokenizer: A `PromptTokenizer`, or a tokenizer of `tokenizers` or `transformers`.
+
+        Raises:
+            ValueError: If it is none of those, or not byte-level BPE.
+        """
+        own = getattr(tokenizer, "vocabulary", None)
+        if isinstance(own, Vocabulary):
+            return own
+        try:
+            loaded = getattr(tokenizer, "backend_tokenizer", tokenizer)
+            if hasattr(loaded, "to_str"):
+                return vocabulary_from_json(json.loads(loaded.to_str()))
+            added = loaded.added_tokens.items()  # tokenizers 1.0, after `compile()`
+            listed = [{"id": each, "content": token.content} for each, token in added]
+            model = {"vocab": loaded.get_vocab()}
+            return vocabulary_from_json({"added_tokens": listed, "model": model})
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
+            problem = f"this {type(tokenizer).__name__} is not a loaded byte-level BPE tokenizer"
+            raise ValueError(f"{problem}; for a path, use Vocabulary.from_file") from error
+
     @property
     def eos_id(self) -> int:
         """The id that ends a turn."""
-        return self._control_id(EOS)
+        return self.control_id(EOS)
 
     @property
     def think_end_id(self) -> int:
         """The id that ends the reasoning."""
-        return self._control_id(THINK_END)
+        return self.control_id(THINK_END)
+
+    def control_id(self, text: str) -> int:
+        """Find the id of the control token that is spelt `text`, such as `"<think>"`.
+
+        Raises:
+            ValueError: If there is none.
+        """
+        token_id = self.table.ids_of_controls.get(text.encode())
+        if token_id is None:
+            raise ValueError(f"this vocabulary has no control token {text}")
+        return token_id
 
     def decode(self, ids: Iterable[SupportsIndex]) -> str:
-        """The text of `ids`, control tokens included. Part of a character becomes U+FFFD."""
+        """Give the text of `ids`, control tokens included. Part of a character becomes U+FFFD.
+
+        Raises:
+            ValueError: For an unknown id.
+        """
         return b"".join(map(self.table.bytes_of, ids)).decode(errors="replace")
 
     def __len__(self) -> int:
@@ -92,11 +141,15 @@ class Vocabulary:
     def __reduce__(self) -> tuple[object, ...]:
         return Vocabulary, (self.table.tokens, self.table.control_ids)
 
-    def _control_id(self, text: str) -> int:
-        token_id = self.table.ids_of_controls.get(text.encode())
-        if token_id is None:
-            raise ValueError(f"this vocabulary has no control token {text}")
-        return token_id
+
+def checked(vocabulary: object) -> Vocabulary:
+    """What a caller passed as `vocabulary=`. A tokenizer is too slow to read for each parser."""
+    if not isinstance(vocabulary, Vocabulary):
+        raise TypeError(
+            f"vocabulary must be a Vocabulary, not {type(vocabulary).__name__}: make one with "
+            "Vocabulary.from_tokenizer(tokenizer) or Vocabulary.from_file(path), and keep it"
+        )
+    return vocabulary
 
 
 def vocabulary_from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:

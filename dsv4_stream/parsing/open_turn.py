@@ -18,7 +18,7 @@ from dsv4_stream.format.dialects import (
     ThinkingMode,
 )
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.format.vocabulary import TokenTable, Vocabulary
+from dsv4_stream.format.vocabulary import TokenTable, Vocabulary, checked
 from dsv4_stream.parsing import typed
 
 _THINK_TAGS = (THINK, THINK_END)
@@ -42,7 +42,7 @@ def find_open_turn(
         return (*_last_turn([Segment(*each) for each in _from_last(items, (ASSISTANT, True))]), b"")
     if vocabulary is None:
         raise ValueError("a prompt of token ids needs vocabulary=Vocabulary...")
-    segments, undecoded = _decode(items, vocabulary.table)
+    segments, undecoded = _decode(items, checked(vocabulary).table)
     return (*_last_turn(segments), undecoded)
 
 

@@ -18,7 +18,7 @@ from dsv4_stream.format.dialects import (
     find_dialect,
 )
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.format.vocabulary import Vocabulary
+from dsv4_stream.format.vocabulary import Vocabulary, checked
 from dsv4_stream.parsing import typed
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.feeder import Feeder
@@ -96,7 +96,7 @@ class StreamParser(Feeder):
         stops = _listed(stop) if stop else None
         self._begin(turn, StopFilter(Stops(stops)) if stops else None, limits.turn)
         self._recorder = SpanRecorder() if record_spans else None
-        self._tokens = None if vocabulary is None else Tokens(vocabulary.table)
+        self._tokens = None if vocabulary is None else Tokens(checked(vocabulary).table)
         self._undecoded = b""
 
     @staticmethod
@@ -276,7 +276,7 @@ class StreamParser(Feeder):
 
     def place(self) -> signals.Place | None:
         """Internal. Where the turn stands in its markup, for the guard."""
-        return signals.place(self._turn)
+        return signals.place(self._turn, self._undecoded)
 
     def _recording(self) -> SpanRecorder:
         if self._recorder is None:

@@ -22,11 +22,13 @@ class Schema:
     def __init__(self, schema: object) -> None:
         self._root = schema
         self._properties: dict[object, object] = {}
-        self._takes_others = False
+        self._takes_others = self._says_which = False
         for part in _parts(schema, schema, _COMBINATORS):
             self._properties.update(_mapping(part.get("properties")))
             if part.get("additionalProperties", False) is not False or "patternProperties" in part:
                 self._takes_others = True
+            if "properties" in part or "additionalProperties" in part:
+                self._says_which = True
         self._required = [
             name
             for part in _parts(schema, schema, ("allOf",))
@@ -48,11 +50,27 @@ class Schema:
         """Whether it takes parameters that it does not list."""
         return self._takes_others or not self._properties
 
+    def takes_any_name(self) -> bool:
+        """Like `is_open`, except that an empty `properties` means a tool with no parameters."""
+        return self._takes_others or not self._says_which
+
+    def required(self) -> list[str]:
+        return self._required
+
     def names(self) -> list[str]:
         return [name for name in self._properties if isinstance(name, str) and name]
 
     def is_satisfied_by(self, given: Container[str]) -> bool:
         return all(name in given for name in self._required)
+
+    def sole_type(self, name: str) -> str | None:
+        """A parameter's type, if every schema that lists it plainly names that one."""
+        parts = _parts(self._root, self._root, _COMBINATORS)
+        listings = [_mapping(part.get("properties")) for part in parts]
+        own = [_mapping(listing[name]) for listing in listings if name in listing]
+        kinds = [None if each.get("nullable") else each.get("type") for each in own]
+        is_sole = bool(kinds) and isinstance(kinds[0], str) and kinds.count(kinds[0]) == len(kinds)
+        return kinds[0] if is_sole else None
 
     def types(self, name: str) -> set[str]:
         """The JSON Schema types that a parameter may have; empty if it does not say."""

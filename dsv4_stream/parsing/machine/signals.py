@@ -7,6 +7,7 @@ from typing import NamedTuple
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.machine.settling import marks_of
 from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.rules import Rules
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
@@ -19,9 +20,11 @@ class Place(NamedTuple):
     calls: int  # how many have been closed
     tool: str  # of the open call
     given: tuple[str, ...]  # its parameters so far, an open one too
+    undecoded: bytes  # half a character, which follows `begun`
+    rules: Rules
 
 
-def place(turn: Turn) -> Place | None:
+def place(turn: Turn, undecoded: bytes) -> Place | None:
     """None in the reasoning, in prose and values where no marker has begun a tag, and in doubt."""
     state, begun, call = turn.state, turn.lexer.held(), turn.call
     if state is State.CONTENT:
@@ -34,10 +37,12 @@ def place(turn: Turn) -> Place | None:
             return None
     elif state not in (State.TOOL_CALLS, State.INVOKE, State.AFTER_CALLS) or turn.draft:
         return None
+    if state is not State.CONTENT and turn.lexer.spelling is not turn.rules.spelling:
+        return None
     if state is State.INVOKE or state is State.PARAMETER:
         given = (*call.arguments, call.key) if call.key else tuple(call.arguments)
-        return Place(state, begun, call.index, call.name, given)
-    return Place(state, begun, call.index + 1, "", ())
+        return Place(state, begun, call.index, call.name, given, undecoded, turn.rules)
+    return Place(state, begun, call.index + 1, "", (), undecoded, turn.rules)
 
 
 def in_markup(turn: Turn) -> bool:

@@ -1,0 +1,152 @@
+"""The steps that a `MarkupGuard` saves, and what it costs beside xgrammar.
+
+A step is one forward pass. The turns are scripts, so no figure says anything of real weights.
+"""
+
+from functools import cache
+
+import pytest
+from real_tokenizer import encode
+from support import EOS, TOOLS, tokenizer_path, tool
+from workloads import COMPLETIONS, USUAL, agent_turn, sample
+
+from dsv4_stream import MarkupGuard, PromptTokenizer, StreamParser
+
+TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
+    "agent turn after 1k of reasoning": lambda: sample("english.md", 1000) + agent_turn(),
+}
+QUESTION = [{"role": "user", "content": "Why is the import slow?"}]
+DRAFT_LENGTH, LONGEST_NGRAM = 10, 3
+
+
+@cache
+def tokenizer():
+    return PromptTokenizer(tokenizer_path())
+
+
+def new_parser(tools=TOOLS):
+    return StreamParser("thinking", tools=tools, vocabulary=tokenizer().vocabulary)
+
+
+def look_up(context):
+    """What followed the latest earlier occurrence of the context's end, the longest end first."""
+    for size in range(LONGEST_NGRAM, 0, -1):
+        at = context.rfind(context[-size:], 0, -1)
+        if at >= 0:
+            return context[at + size : at + size + DRAFT_LENGTH]
+    return ""
+
+
+def count_steps(prompt, ids, guard=None, drafts=False):
+    """Each step accepts as much of its draft as is right, and gives one token more."""
+    text = "".join(map(chr, prompt + ids))  # a character for each id, so that `rfind` can search
+    parser, at, steps = new_parser(), len(prompt), 0
+    while at < len(text):
+        draft = look_up(text[:at]) if drafts else ""
+        while not text.startswith(draft, at):
+            draft = draft[:-1]
+        given = text[at : at + len(draft) + 1]
+        parser.feed_ids(list(map(ord, given)))
+        forced = guard.forced_ids(parser) if guard else []
+        parser.feed_ids(forced)
+        assert text.startswith(given + "".join(map(chr, forced)), at)
+        at, steps = at + len(given) + len(forced), steps + 1
+    return steps
+
+
+@pytest.mark.parametrize("name", TURNS)
+def test_steps(benchmark, name):
+    prompt, ids = (
+        tokenizer().render(QUESTION, "thinking", tools=TOOLS).ids,
+        encode(TURNS[name]() + EOS),
+    )
+    guard = MarkupGuard(tokenizer(), TOOLS)
+    steps = {
+        "plain": len(ids),
+        "guard": benchmark.pedantic(count_steps, (prompt, ids, guard)),
+        "lookup": count_steps(prompt, ids, drafts=True),
+        "both": count_steps(prompt, ids, guard, drafts=True),
+    }
+    benchmark.extra_info.update(path="guard steps", workload=name, side="guard", units=len(ids))
+    benchmark.extra_info.update(steps=steps)
+    print(f"\n{name}:", *(f"{how} {n} ({len(ids) / n:.2f}×)" for how, n in steps.items()))
+
+
+def many_tools(count):
+    """The usual four, and more of four parameters each."""
+    more = [
+        tool(
+            f"look_up_{n}",
+            [f"key_{n}"],
+            **{f"key_{n}": "string"},
+            limit="integer",
+            exact="boolean",
+            scope="string",
+        )
+        for n in range(count - len(TOOLS))
+    ]
+    return TOOLS + more
+
+
+@cache
+def xgrammar_compiler():
+    """Like our index of tokens, it is made once for a tokenizer, and is not timed."""
+    xgrammar = pytest.importorskip("xgrammar")
+    from transformers import PreTrainedTokenizerFast
+
+    loaded = PreTrainedTokenizerFast(tokenizer_file=str(tokenizer_path()), eos_token=EOS)
+    return xgrammar.GrammarCompiler(
+        xgrammar.TokenizerInfo.from_huggingface(loaded), cache_enabled=False
+    )
+
+
+def compile_grammar(tools):
+    compiler = xgrammar_compiler()
+    from xgrammar import get_model_structural_tag
+
+    return compiler.compile_structural_tag(
+        get_model_structural_tag("deepseek_v4", tools, "auto", reasoning=True)
+    )
+
+
+@cache
+def grammar(count):
+    return compile_grammar(many_tools(count))
+
+
+@pytest.mark.parametrize("side", ["dsv4_stream", "xgrammar"])
+@pytest.mark.parametrize("count", [5, 20, 100])
+def test_build_beside_an_engine(measure, count, side):
+    xgrammar_compiler()
+    MarkupGuard(tokenizer(), TOOLS)
+    build = compile_grammar if side == "xgrammar" else lambda tools: MarkupGuard(tokenizer(), tools)
+    measure("guard, build", f"{count} tools", side, lambda: many_tools(count), build, 1)
+
+
+@pytest.mark.parametrize("side", ["dsv4_stream", "dsv4_stream, first turn", "xgrammar"])
+@pytest.mark.parametrize("count", [5, 20, 100])
+def test_step_beside_an_engine(measure, count, side):
+    """For each token of the agent turn: find what may come, and read the token."""
+    xgrammar = pytest.importorskip("xgrammar")
+    tools, ids = many_tools(count), encode(agent_turn() + EOS)
+    used = MarkupGuard(tokenizer(), tools)
+    mask = xgrammar.allocate_token_bitmask(1, len(tokenizer().vocabulary))
+
+    def make():
+        if side == "xgrammar":
+            return xgrammar.GrammarMatcher(grammar(count))
+        return used if side == "dsv4_stream" else MarkupGuard(tokenizer(), tools), new_parser(tools)
+
+    def with_guard(made):
+        guard, parser = made
+        for each in ids:
+            guard.allowed_ids(parser)
+            parser.feed_ids([each])
+
+    def with_xgrammar(matcher):
+        for each in ids:
+            matcher.fill_next_token_bitmask(mask)
+            assert matcher.accept_token(each)
+
+    work = with_xgrammar if side == "xgrammar" else with_guard
+    measure("guard, step", f"{count} tools", side, make, work, len(ids))

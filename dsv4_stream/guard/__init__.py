@@ -1,0 +1,1 @@
+"""Telling a sampler which ids keep the markup of a call well formed."""

@@ -1,0 +1,77 @@
+"""Finding tokens by their bytes. One index serves all the guards of a vocabulary."""
+
+from __future__ import annotations
+
+import re
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
+from weakref import WeakKeyDictionary
+
+from dsv4_stream.format.dialects import DSML, EOS
+from dsv4_stream.format.vocabulary import Vocabulary
+from dsv4_stream.parsing.lexing.tags import STRING_TAIL
+
+# Ordinary tokens can spell these two, and must not. So each stands as a byte that UTF-8 never has.
+_STAND_INS = {DSML.encode(): b"\xff", EOS.encode(): b"\xfe"}
+_ENDS_A_NAME = re.compile(rb'["<>\r\n]')
+
+
+def spell(text: str) -> bytes:
+    spelt = text.encode(errors="replace")
+    for control, stand_in in _STAND_INS.items():
+        spelt = spelt.replace(control, stand_in)
+    return spelt
+
+
+def split_name(token: bytes) -> bytes | None:
+    """The part of a token that belongs to a parameter's name. None if it cannot stand in one."""
+    name, quote, rest = token.partition(b'"')
+    is_fit = not _ENDS_A_NAME.search(name) and STRING_TAIL.encode().startswith(quote + rest)
+    return name if is_fit else None
+
+
+class TokenIndex:
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        table = vocabulary.table
+        ids = {token: each for each, token in table.tokens.items() if each not in table.control_ids}
+        self._sorted = sorted(ids)
+        inside = sorted((token for token in ids if not _ENDS_A_NAME.search(token)), key=len)
+        self._inside_names = [ids[token] for token in inside]
+        self._sizes = [len(token) for token in inside]
+        self._longest = max(map(len, ids))
+        # The tokens that end a name, each with what it adds to the name first.
+        self.name_ends = {
+            each: name
+            for token, each in ids.items()
+            if b'"' in token and (name := split_name(token)) is not None
+        }
+        self._ids = ids | {
+            stand_in: vocabulary.control_id(control.decode())
+            for control, stand_in in _STAND_INS.items()
+        }
+
+    def within(self, text: bytes) -> list[int]:
+        """The tokens that `text` begins with."""
+        starts = (text[:end] for end in range(1, min(len(text), self._longest) + 1))
+        return [self._ids[start] for start in starts if start in self._ids]
+
+    def beyond(self, text: bytes) -> Iterator[tuple[int, bytes]]:
+        """The tokens that begin with `text` and go on, each with what it has more."""
+        for at in range(bisect_right(self._sorted, text), len(self._sorted)):
+            token = self._sorted[at]
+            if not token.startswith(text):
+                break
+            yield self._ids[token], token[len(text) :]
+
+    def inside_names(self, room: int) -> list[int]:
+        """The tokens of at most `room` bytes that a name may hold."""
+        return self._inside_names[: bisect_left(self._sizes, room + 1)]
+
+
+_INDEXES: WeakKeyDictionary[Vocabulary, TokenIndex] = WeakKeyDictionary()
+
+
+def index_of(vocabulary: Vocabulary) -> TokenIndex:
+    if vocabulary not in _INDEXES:
+        _INDEXES[vocabulary] = TokenIndex(vocabulary)
+    return _INDEXES[vocabulary]
