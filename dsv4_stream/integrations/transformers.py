@@ -1,51 +1,77 @@
-"""Events and a thinking budget for transformers' `generate()`, for every row of a batch."""
+"""Events, a thinking budget and a guard for transformers' `generate()`, row by row."""
 
 from __future__ import annotations
 
-import json
 import queue
 import threading
-from collections.abc import Callable, Generator, Mapping
+from collections.abc import Callable, Collection, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
 
 import torch
 from transformers import LogitsProcessor, StoppingCriteria, StoppingCriteriaList
 from transformers.generation.streamers import BaseStreamer
 
-from dsv4_stream import AnyEvent, StreamParser, Vocabulary
-from dsv4_stream.format.vocabulary import vocabulary_from_json
+from dsv4_stream import (
+    AnyEvent,
+    DialectName,
+    EndReason,
+    MarkupGuard,
+    ParserOptions,
+    PromptTokenizer,
+    Segment,
+    State,
+    StreamParser,
+    Vocabulary,
+)
+from dsv4_stream.format.vocabulary import checked
 
-__all__ = ["EventStreamer", "StopAtTurnEnd", "ThinkingBudget", "generate_events"]
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
-# A vocabulary takes far longer to build than a streamer should.
-_VOCABULARIES: WeakKeyDictionary[Any, Vocabulary] = WeakKeyDictionary()
+__all__ = ["EventStreamer", "MarkupMask", "StopAtTurnEnd", "ThinkingBudget", "generate_events"]
+
+_PAD = "<｜▁pad▁｜>"
+_BLANK_LINE = 2  # tokens at most. A call in the reasoning runs if just this and EOS follow it.
+# Reading a tokenizer takes far longer than making a streamer or a processor should.
+_TOKENIZERS: WeakKeyDictionary[Any, PromptTokenizer] = WeakKeyDictionary()
 
 
 class EventStreamer(BaseStreamer):  # type: ignore[misc]
-    """A `streamer` for `generate()` that calls `on_event(row, event)`.
+    """A `streamer` for one `generate()`, which reports each row's events, ending in `Finish`.
 
-    Each row has its own parser, which goes on from that row's prompt, and whose
-    last event is `Finish`. `parser_options` are those of `StreamParser.after`,
-    such as `tools` and `stop`. Use a new streamer for each `generate()`.
+    Args:
+        tokenizer: The model's tokenizer, from transformers.
+        on_event: Called as `on_event(row, event)`.
+        pad_token_id: The one that `generate()` uses; by default the tokenizer's. If it is EOS, an
+            EOS in a batch may be padding, so there it completes no call that lacks its closers.
+        **parser_options: Those of `StreamParser`. Each row's parser goes on from its prompt.
     """
 
     def __init__(
-        self, tokenizer: Any, on_event: Callable[[int, AnyEvent], object], **parser_options: Any
+        self,
+        tokenizer: Any,
+        on_event: Callable[[int, AnyEvent], object],
+        *,
+        pad_token_id: int | None = None,
+        **parser_options: Unpack[ParserOptions],
     ) -> None:
         self._on_event = on_event
-        if parser_options.get("vocabulary") is None:
-            parser_options["vocabulary"] = _vocabulary_of(tokenizer)
+        vocabulary = parser_options["vocabulary"] = _vocabulary_of(tokenizer, parser_options)
         self._parser_options = parser_options
-        self._eos_id: int = parser_options["vocabulary"].eos_id
-        self._pad_id: int | None = tokenizer.pad_token_id
+        self._eos_id = vocabulary.eos_id
+        self._pad_id = tokenizer.pad_token_id if pad_token_id is None else pad_token_id
         # One for each row once the prompt has come; None when that row has ended.
         self._parsers: list[StreamParser | None] = []
         self._is_used_up = False
 
     def put(self, value: torch.Tensor) -> None:
-        """Take the prompts first; then one id for each row, or several with an assistant."""
+        """Take the prompts first; then one id for each row, or several with an assistant.
+
+        Raises:
+            RuntimeError: If the streamer has served a `generate()` already.
+        """
         if self._is_used_up:
             raise RuntimeError("this streamer has ended; make a new one for each generate()")
         rows = (value[:, None] if value.dim() == 1 else value).tolist()
@@ -57,14 +83,18 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
                 self._read(row, token_id)
 
     def end(self) -> None:
-        """Finish the rows that the model did not."""
+        """Finish as `"length"` the rows that the model did not."""
         self._is_used_up = True
         for row, parser in enumerate(self._parsers):
             if parser is not None:
                 self._finish(row, parser, "length")
 
     def have_ended(self, next_ids: list[int]) -> list[bool]:
-        """For each row, whether its turn is over, or will be once its id in `next_ids` is put."""
+        """Say of each row whether its turn is over, or will be once its id in `next_ids` is put.
+
+        Raises:
+            RuntimeError: If `generate()` was not given this streamer.
+        """
         if not self._parsers:
             raise RuntimeError("the streamer has no prompt yet: pass it to generate(streamer=...)")
         rows = zip(self._parsers, next_ids, strict=True)
@@ -76,12 +106,19 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
             return
         if token_id == self._pad_id != self._eos_id:  # another criterion has ended this row
             self._finish(row, parser, "length")
-            return
-        self._emit(row, parser.feed_ids([token_id]))
-        if parser.done:
-            self._finish(row, parser, "stop")
+        elif token_id == self._eos_id and self._eos_may_be_padding():
+            self._finish(row, parser, None)
+        else:
+            self._emit(row, parser.feed_ids([token_id]))
+            if parser.done:
+                self._finish(row, parser, "stop")
 
-    def _finish(self, row: int, parser: StreamParser, reason: Literal["stop", "length"]) -> None:
+    def _eos_may_be_padding(self) -> bool:
+        """A strict parser needs the EOS, and completes no call."""
+        is_padded = len(self._parsers) > 1 and self._pad_id in (self._eos_id, None)
+        return is_padded and not self._parser_options.get("strict")
+
+    def _finish(self, row: int, parser: StreamParser, reason: EndReason | None) -> None:
         self._parsers[row] = None
         self._emit(row, parser.finish(reason))
 
@@ -91,10 +128,13 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
 
 
 class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
-    """Ends each row whose turn `streamer` has seen end: see `StreamParser.done`.
+    """A stopping criterion that ends each row whose parser is `done`.
 
-    `generate()` asks before it streams a step, so it samples a token or two
-    past a stop string. They give no events.
+    `generate()` asks before it streams a step, so it samples a token or two past a stop string.
+    They give no events.
+
+    Args:
+        streamer: The one that the same `generate()` is given.
     """
 
     def __init__(self, streamer: EventStreamer) -> None:
@@ -107,54 +147,147 @@ class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
 
 
 class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
-    """Forces `</think>` in each row that is still reasoning after `budget` sampled tokens.
+    """A logits processor that forces `</think>` in each row that has reasoned long enough.
 
-    `prompt_length` is the width of the padded prompts. The processor keeps no
-    state, so it holds when `generate()` takes tokens back or reorders its rows.
+    A call that the model was drafting then never runs. The processor keeps no state, so it holds
+    when `generate()` takes tokens back or reorders its rows. List it last.
+
+    Args:
+        tokenizer: The model's tokenizer, from transformers.
+        budget: How many tokens may be sampled before `</think>`.
+        prompt_length: The width of the padded prompts.
+
+    Raises:
+        ValueError: If `budget` is negative.
     """
 
     def __init__(self, tokenizer: Any, budget: int, prompt_length: int) -> None:
         if budget < 0:
             raise ValueError(f"budget must be 0 or more, not {budget}")
-        self._vocabulary = _vocabulary_of(tokenizer)
-        self._think_end_id = self._vocabulary.think_end_id
+        own = _prompt_tokenizer(tokenizer)
+        self._vocabulary = own.vocabulary
+        self._think_end_id = own.vocabulary.think_end_id
+        [self._line_break_id] = own.encode([Segment("\n", False)])
         self._prompt_length = prompt_length
+        self._spent_at = prompt_length + budget
         # In chat mode, a model that opens `<think>` itself needs one token to do so.
-        self._widths_to_check = {prompt_length + budget, prompt_length + max(budget, 1)}
+        self._last_forced_at = prompt_length + max(budget, 1)
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if input_ids.shape[1] not in self._widths_to_check:
+        if not self._spent_at <= input_ids.shape[1] <= self._last_forced_at + 1 + _BLANK_LINE:
             return scores
         scores = scores.clone()
-        for row, ids in enumerate(input_ids.tolist()):
-            if self._is_reasoning(ids):
-                scores[row] = -torch.inf
-                scores[row, self._think_end_id] = 0
+        for row, ids in zip(scores, input_ids.tolist(), strict=True):
+            parser = StreamParser.after(ids[: self._prompt_length], vocabulary=self._vocabulary)
+            parser.feed_ids(ids[self._prompt_length :])
+            if parser.in_reasoning:
+                row[:] = -torch.inf
+                row[self._think_end_id] = 0
+            elif parser.state is State.AFTER_DRAFT and self._think_end_id in ids[self._spent_at :]:
+                self._put_off_eos(row)
         return scores
 
-    def _is_reasoning(self, ids: list[int]) -> bool:
-        parser = StreamParser.after(ids[: self._prompt_length], vocabulary=self._vocabulary)
-        parser.feed_ids(ids[self._prompt_length :])
-        # A block that seems to end the turn may yet be followed by more reasoning.
-        parser.feed(".\n.")
-        return parser.in_reasoning
+    def _put_off_eos(self, scores: torch.Tensor) -> None:
+        """No reader of the ids can tell that `</think>` was forced, so EOS would run the draft.
+
+        A model that wants to stop writes line breaks, until they show that the draft was none.
+        """
+        eos, line_break = self._vocabulary.eos_id, self._line_break_id
+        scores[line_break] = torch.logaddexp(scores[line_break], scores[eos])
+        scores[eos] = -torch.inf
+
+
+class MarkupMask(LogitsProcessor):  # type: ignore[misc]
+    """A logits processor that holds each row to the ids that a `MarkupGuard` allows.
+
+    It serves any number of `generate()` calls, one at a time.
+
+    Args:
+        tokenizer: The model's tokenizer, from transformers.
+        tools: The tools that the prompt lists.
+        dialect: The model's generation.
+        max_calls: The most calls in a turn.
+        allowed_tools: The names that may be called, if not all.
+
+    Raises:
+        TypeError: If `tools` is no list.
+        ValueError: For an unknown dialect, or a name that cannot stand in a tag.
+    """
+
+    def __init__(
+        self,
+        tokenizer: Any,
+        tools: Sequence[object],
+        dialect: DialectName = "v4",
+        *,
+        max_calls: int | None = None,
+        allowed_tools: Collection[str] | None = None,
+    ) -> None:
+        own = _prompt_tokenizer(tokenizer)
+        self._guard = MarkupGuard(own, tools, dialect)
+        self._options = ParserOptions(
+            vocabulary=own.vocabulary,
+            tools=tools,
+            dialect=dialect,
+            max_calls=max_calls,
+            allowed_tools=allowed_tools,
+        )
+        self._last_rows: list[tuple[torch.Tensor, StreamParser]] = []
+
+    def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
+        rows = input_ids.to("cpu", copy=True)
+        self._last_rows = [(ids, self._parser_after(ids, at)) for at, ids in enumerate(rows)]
+        scores = scores.clone()
+        for row, (_, parser) in zip(scores, self._last_rows, strict=True):
+            if allowed := self._guard.allowed_ids(parser):
+                kept = row[allowed]
+                row[:] = -torch.inf
+                # An earlier processor, such as a ban on repeats, may have left none of them.
+                row[allowed] = 0 if kept.isneginf().all() else kept
+        return scores
+
+    def _parser_after(self, ids: torch.Tensor, at: int) -> StreamParser:
+        """A row mostly extends itself, a beam may extend another, and a draft may be taken back."""
+        for before, parser in self._last_rows[at:] + self._last_rows[:at]:
+            if torch.equal(before, ids[:-1]):
+                parser = parser.fork()
+                parser.feed_ids(ids[-1:])
+                return parser
+        return StreamParser.after(ids, **self._options)
 
 
 def generate_events(
     model: Any,
     tokenizer: Any,
     *,
-    parser_options: Mapping[str, Any] | None = None,
+    parser_options: ParserOptions | None = None,
     **generate_options: Any,
 ) -> Generator[tuple[int, AnyEvent], None, None]:
-    """Run `model.generate(**generate_options)` in a thread, and yield `(row, event)`.
+    """Run `generate()` in a thread, and give its events. Closing the iterator stops it.
 
-    An error in `generate()` is raised here, after the events that came before it.
-    Closing the iterator stops the generation.
+    Args:
+        model: A model of transformers.
+        tokenizer: Its tokenizer.
+        parser_options: Those of `StreamParser`, such as `tools`.
+        **generate_options: Those of `model.generate`, the inputs among them.
+
+    Yields:
+        `(row, event)`. Each row's last event is `Finish`.
+
+    Raises:
+        Exception: Whatever `generate()` raises, after the events that came before it.
     """
+    options = parser_options or {}
+    vocabulary = _vocabulary_of(tokenizer, options)
+    if generate_options.get("pad_token_id") in (None, vocabulary.eos_id):
+        # V4 pads with EOS, so a row that a criterion cuts would look as if the model had ended it.
+        generate_options["pad_token_id"] = vocabulary.control_id(_PAD)
     items: queue.SimpleQueue[tuple[int, AnyEvent] | None] = queue.SimpleQueue()
     streamer = EventStreamer(
-        tokenizer, lambda row, event: items.put((row, event)), **(parser_options or {})
+        tokenizer,
+        lambda row, event: items.put((row, event)),
+        pad_token_id=generate_options["pad_token_id"],
+        **options,
     )
     abandoned = threading.Event()
 
@@ -175,8 +308,12 @@ def generate_events(
     generation.result()
 
 
-def _vocabulary_of(tokenizer: Any) -> Vocabulary:
-    if tokenizer not in _VOCABULARIES:
-        described = json.loads(tokenizer.backend_tokenizer.to_str())
-        _VOCABULARIES[tokenizer] = vocabulary_from_json(described)
-    return _VOCABULARIES[tokenizer]
+def _prompt_tokenizer(tokenizer: Any) -> PromptTokenizer:
+    if tokenizer not in _TOKENIZERS:
+        _TOKENIZERS[tokenizer] = PromptTokenizer(tokenizer)
+    return _TOKENIZERS[tokenizer]
+
+
+def _vocabulary_of(tokenizer: Any, options: ParserOptions) -> Vocabulary:
+    given = options.get("vocabulary")
+    return _prompt_tokenizer(tokenizer).vocabulary if given is None else checked(given)

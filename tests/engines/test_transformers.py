@@ -7,12 +7,34 @@ from collections import defaultdict
 
 import pytest
 import torch
-from support import EOS, ROOT, TOOLS, block, dsml, invoke, merged, outcome, parameter, run
+from support import (
+    DSML,
+    EOS,
+    ROOT,
+    TOOLS,
+    block,
+    dsml,
+    fault_kinds,
+    invoke,
+    merged,
+    outcome,
+    parameter,
+    run,
+    tool,
+)
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from dsv4_stream import ContentDelta, Finish, ParameterDelta, ToolCallAbort, encode_messages
+from dsv4_stream import (
+    ContentDelta,
+    Finish,
+    ParameterDelta,
+    ToolCallAbort,
+    Vocabulary,
+    encode_messages,
+)
 from dsv4_stream.integrations.transformers import (
     EventStreamer,
+    MarkupMask,
     StopAtTurnEnd,
     ThinkingBudget,
     generate_events,
@@ -110,8 +132,8 @@ def test_markers_spelt_with_ordinary_tokens_are_text(model, tokenizer):
 def test_eos_in_an_open_value_ends_the_turn(model, tokenizer):
     unclosed = LS[: LS.index(dsml("</§parameter"))]
     replies = [unclosed + EOS, unclosed + dsml("</§>") + EOS]
-    options = scripted(tokenizer, [prompt()] * 2, replies)
-    (broken, repaired), _ = generate(model, tokenizer, options, tools=TOOLS)
+    options = scripted(tokenizer, [prompt()] * 2, replies, pad_token_id=2)
+    (broken, repaired), _ = generate(model, tokenizer, options, tools=TOOLS, pad_token_id=2)
     assert [e.text for e in merged(broken) if isinstance(e, ParameterDelta)] == ["ls 🦀"]
     assert ToolCallAbort(0) in broken
     assert broken[-1] == Finish("stop")
@@ -149,6 +171,40 @@ def test_padding_after_another_criterion_is_a_cut(model, tokenizer):
     rows, _ = generate(model, tokenizer, options, [end_first_row])
     ends = [(outcome(events)["content"], events[-1].reason) for events in rows]
     assert ends == [("one", "length"), (COUNTING, "stop")]
+
+
+def iterate(model, tokenizer, options, **parser_options):
+    pairs = list(generate_events(model, tokenizer, parser_options=parser_options, **options))
+    return [[e for at, e in pairs if at == row] for row in range(len(options["input_ids"]))]
+
+
+def test_by_default_a_row_that_a_criterion_cuts_completes_no_call(model, tokenizer):
+    unclosed = LS[: LS.index(dsml("</§invoke"))]
+    options = scripted(tokenizer, [prompt()] * 2, [LS + EOS, unclosed + EOS])
+    width = options["input_ids"].shape[1] + len(tokenizer.encode(unclosed))
+
+    def cut_first_row(input_ids, scores, **kwargs):
+        return torch.tensor([input_ids.shape[1] == width, False])
+
+    (cut, _), _ = generate(model, tokenizer, options, [cut_first_row], tools=TOOLS)
+    assert (outcome(cut)["tool_calls"], cut[-1]) == ([], Finish("length"))
+    options["stopping_criteria"] = [cut_first_row]
+    cut, stopped = iterate(model, tokenizer, options, tools=TOOLS)
+    assert (outcome(cut)["tool_calls"], cut[-1]) == ([], Finish("length"))
+    assert outcome(stopped)["tool_calls"] == [LS_CALL]
+
+
+def test_a_row_on_its_own_is_never_padded(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [LS[: LS.index(dsml("</§invoke"))] + EOS])
+    [events], _ = generate(model, tokenizer, options, tools=TOOLS)
+    assert outcome(events)["tool_calls"] == [LS_CALL]
+
+
+def test_a_vocabulary_from_the_tokenizer(tokenizer, vocabulary):
+    for loaded in (tokenizer, tokenizer.backend_tokenizer):
+        assert Vocabulary.from_tokenizer(loaded).table.fingerprint == vocabulary.table.fingerprint
+    with pytest.raises(TypeError, match="from_tokenizer"):
+        EventStreamer(tokenizer, print, vocabulary=tokenizer)
 
 
 def test_assisted_decoding(model, tokenizer, monkeypatch):
@@ -292,6 +348,88 @@ def test_a_budget_that_ends_right_after_a_call_in_the_reasoning_holds(model, tok
     assert replies == ["Try" + LS + "</think>Done"]
 
 
+@pytest.mark.parametrize("line_breaks", ["", "\n", "\n\n"])
+def test_no_budget_runs_a_call_that_was_only_drafted(model, tokenizer, line_breaks):
+    """One row for each place where the budget may end. Its earlier reasoning is prefilled."""
+    reasoning, start = tokenizer.encode("Try" + LS + "\nNo"), tokenizer.encode(prompt("thinking"))
+    budget = 2
+    ends = range(budget, len(reasoning) + 1)
+    inputs = tokenizer.pad(
+        {"input_ids": [start + reasoning[: end - budget] for end in ends]}, return_tensors="pt"
+    )
+    after = tokenizer.encode("\n") * len(line_breaks) + tokenizer.encode(EOS)
+    width = inputs.input_ids.shape[1]
+    script = Script([[*reasoning[end - budget : end], 0, *after] for end in ends], width)
+    processors = [script, ThinkingBudget(tokenizer, budget, width)]
+    options = {**inputs, "logits_processor": processors, "max_new_tokens": 9}
+    for events in iterate(model, tokenizer, options, tools=TOOLS):
+        ended = outcome(events)
+        assert (ended["tool_calls"], ended["content"].strip(), events[-1]) == (
+            [],
+            "",
+            Finish("stop"),
+        )
+
+
+def test_a_budget_leaves_a_call_that_the_model_ended_in_time(model, tokenizer):
+    options = scripted(tokenizer, [prompt("thinking")], ["Try" + LS + "</think>" + EOS])
+    budget = options["max_new_tokens"] - 1
+    options["logits_processor"].append(
+        ThinkingBudget(tokenizer, budget, len(options["input_ids"][0]))
+    )
+    [events] = iterate(model, tokenizer, options, tools=TOOLS)
+    assert outcome(events)["tool_calls"] == [LS_CALL]
+
+
+class Nudge:
+    """The mask leaves a model free in prose and values. This starts a block and ends values."""
+
+    def __init__(self, tokenizer, prompt_length):
+        self.tokenizer, self.prompt_length = tokenizer, prompt_length
+        self.start = tokenizer.encode("\n\n<" + DSML)
+
+    def __call__(self, input_ids, scores):
+        scores = scores.clone()
+        for row, ids in enumerate(input_ids[:, self.prompt_length :].tolist()):
+            _, opener, value = self.tokenizer.decode(ids).rpartition('string="true">')
+            if len(ids) < len(self.start):
+                scores[row, self.start[len(ids)]] += 100
+            elif opener and value and DSML not in value:
+                scores[row, self.tokenizer.encode(DSML if value.endswith("</") else "</")] += 100
+        return scores
+
+
+@pytest.mark.parametrize(
+    ("rows", "search"),
+    [
+        (4, {"do_sample": True}),
+        (1, {"num_beams": 2, "num_return_sequences": 2}),
+        (1, {"prompt_lookup_num_tokens": 3}),
+    ],
+    ids=["sampled", "beams", "lookup"],
+)
+def test_under_the_mask_a_random_model_writes_valid_calls(model, tokenizer, rows, search):
+    tools = [tool("get", ["id"], id="string", 城市="string"), tool("get_all", ["a"], a="string")]
+    prompts = [prompt("chat", "Well? " * (row + 1)) for row in range(rows)]
+    inputs = tokenizer(prompts, return_tensors="pt", padding=True)
+    width = inputs.input_ids.shape[1]
+    processors = [Nudge(tokenizer, width), MarkupMask(tokenizer, tools, max_calls=2)]
+    torch.manual_seed(0)
+    ids = model.generate(**inputs, logits_processor=processors, max_new_tokens=400, **search)
+    for row in ids[:, width:]:
+        events = run(tokenizer.decode(row), finish=None, tools=tools)
+        assert (fault_kinds(events), events[-1]) == ([], Finish("tool_calls"))
+        for call in outcome(events)["tool_calls"]:
+            keys = {"get": [{"id"}, {"id", "城市"}], "get_all": [{"a"}]}[call["name"]]
+            assert set(call["arguments"]) in keys
+
+
+def test_the_mask_wins_over_a_processor_that_bans_all_that_it_allows(model, tokenizer):
+    options = scripted(tokenizer, [prompt() + LS], ["More"], do_sample=True)
+    options["logits_processor"].append(MarkupMask(tokenizer, TOOLS))
+    assert model.generate(**options)[0, -1] == tokenizer.eos_token_id
+
+
 @pytest.mark.parametrize("search", ["assistant", "lookup", "beams"])
 def test_a_budget_holds_when_tokens_are_taken_back(model, tokenizer, search):
     options = {
@@ -304,7 +442,7 @@ def test_a_budget_holds_when_tokens_are_taken_back(model, tokenizer, search):
 
 
 def test_the_example_in_the_docs(model, tokenizer, monkeypatch, capsys):
-    page = (ROOT / "docs" / "engines.md").read_text(encoding="utf-8")
+    page = (ROOT / "docs" / "transformers.md").read_text(encoding="utf-8")
     [example] = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
     reply = "Ask.</think>One moment." + block(invoke("forecast", parameter("city", "Tartu"))) + EOS
     steered = copy.deepcopy(model)
