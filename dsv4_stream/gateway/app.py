@@ -88,7 +88,8 @@ class Gateway:
             await self.service.backend.setup()
         except (ApiError, asyncio.TimeoutError) as error:
             # Without the backend's own words, since this route needs no key.
-            raise ApiError(503, "not_ready", str(error) or "the backend is silent") from None
+            cause = str(error) or "the backend is silent, or its tokenizer is still loading"
+            raise ApiError(503, "not_ready", cause) from None
         return web.json_response({"status": "ready"})
 
 

@@ -72,7 +72,7 @@ class TurnRunner:
         steering = self.turn.steering
         while chunks := await stream.read():
             await emit(self._feed(chunks))
-            if steering.ending is not None:
+            if steering.has_ended():
                 break
         else:
             raise ApiError(502, "backend_error", "the backend's stream ended before the completion")

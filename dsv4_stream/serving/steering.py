@@ -106,6 +106,10 @@ class Steering:
     def tokens_left(self) -> int:
         return self._max_tokens - self.meter.sampled
 
+    def has_ended(self) -> bool:
+        # A method, since mypyc keeps `ending` narrowed across a call that changes it.
+        return self.ending is not None
+
     def begin(self) -> None:
         self.ending = None if self.tokens_left() > 0 else "length"
         self.wants_no_more = self._has_ids = False
@@ -137,7 +141,7 @@ class Steering:
                     events += self._take(token, 1)
             else:
                 events += self._take(text, count)
-            if chunk.ending is not None and self.ending is None:
+            if chunk.ending is not None and not self.has_ended():
                 # A stop string that the parser let pass was in reasoning or in an argument.
                 is_own = chunk.ending == "matched" and bool(self.stop)
                 is_cut = chunk.ending == "length"
@@ -146,7 +150,7 @@ class Steering:
 
     def finish(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
         """The events end in `Finish`, unless another completion is wanted. Raises `ReplyError`."""
-        if self.ending is None:
+        if not self.has_ended():
             self.ending = reason or ("unknown" if self.tokens_left() > 0 else "length")
         if self.ending == "stop":
             self._held += self._review(self.reader.finish("stop"))
@@ -167,7 +171,7 @@ class Steering:
 
     def _take(self, token: int | str, count: int) -> list[AnyEvent]:
         meter = self.meter
-        if self.ending is not None:  # it was sampled past the end, and is not used
+        if self.has_ended():  # it was sampled past the end, and is not used
             self.wants_no_more = self.wants_no_more or token != ""
             if self.ending == "again" or not self.wants_no_more:
                 meter.sampled += count
@@ -177,11 +181,13 @@ class Steering:
             return []
         meter.sampled += count
         events = self._review(self.reader.read(token))
-        if self.ending is None and self.reader.parser.done:
+        if self.has_ended():
+            return events
+        if self.reader.parser.done:
             self.ending = "stop"
-        elif self.ending is None and isinstance(token, int) and self.tokens_left() <= 0:
+        elif isinstance(token, int) and self.tokens_left() <= 0:
             self.ending = "length"  # a count of text is not exact enough for this
-        if meter.sampled >= self._budget_end and self.ending is None:
+        elif meter.sampled >= self._budget_end:
             events += self._spend_budget()
         return events
 

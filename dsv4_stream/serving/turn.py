@@ -170,7 +170,7 @@ class Completion:
     @property
     def done(self) -> bool:
         """Stop sampling, and call `finish`."""
-        return self.is_finished or self._steering.ending is not None
+        return self.is_finished or self._steering.has_ended()
 
     def feed_ids(self, ids: Iterable[SupportsIndex]) -> list[AnyEvent]:
         """Read sampled ids. Those that come once `done` is true are not used.

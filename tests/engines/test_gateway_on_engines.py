@@ -6,7 +6,7 @@ import openai
 import pytest
 from real_tokenizer import encode
 from scripted.play import CONTEXT_LENGTH, MODEL, Reply
-from servers import accumulate, ask, both_ways, gateway, send, summarize
+from servers import accumulate, ask, both_ways, gateway, send, summarize, wait_until
 from support import TOOLS, block, invoke, parameter, tokenizer_path
 
 QUESTION = {
@@ -126,7 +126,7 @@ def test_cached_tokens_survive_a_stop_string(engine, served, thought):
 
 def test_the_dialect_and_the_tokenizer_need_no_flag(vllm):
     with gateway("--backend", vllm.url) as served:
-        assert send(served, None, "/ready", "GET")[1].status == 200
+        wait_until(lambda: send(served, None, "/ready", "GET")[1].status == 200, 120)
         assert "writing v4 prompts for vllm, as ids" in served.log()
 
 
