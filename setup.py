@@ -10,6 +10,7 @@ import tempfile
 from pathlib import Path
 
 from setuptools import Distribution, Extension, setup
+from setuptools.errors import CCompilerError
 
 # What runs for each token of a reply, or for each message of a request.
 COMPILED_MODULES = [
@@ -65,6 +66,12 @@ MYPY_OPTIONS = [
     "--follow-imports=silent",
     f"--cache-dir={os.devnull}",
 ]
+# For a compiler that takes them. Lower -O levels build sooner, but cost up to a tenth of the speed.
+TUNING_FLAGS = [
+    "-flto=auto",  # spreads mypyc's one large C file over all cores
+    "-fno-plt",  # most of the run time is calls into Python
+    "-w",  # mypyc makes warnings errors, and each new compiler has new ones
+]
 
 
 def is_set(variable: str) -> bool:
@@ -74,21 +81,24 @@ def is_set(variable: str) -> bool:
 def build(extensions: list[Extension], folder: str) -> None:
     """Compile into the place where `setup`, given this folder, will find the work done."""
     distribution = Distribution({"ext_modules": extensions})
-    distribution.get_command_obj("build").build_base = folder
+    command = distribution.get_command_obj("build")
+    command.build_base, command.parallel = folder, os.cpu_count()
     distribution.run_command("build_ext")
 
 
-def probe_compiler(folder: str) -> None:
-    """Fail at once if there is no C compiler or no Python.h, before mypyc's slow work."""
-    source = Path(folder, "probe.c")
+def probe_compiler(folder: str, flags: list[str]) -> None:
+    """Raise unless a C compiler with these flags can build an empty extension."""
+    place = tempfile.mkdtemp(dir=folder)
+    source = Path(place, "probe.c")
     source.write_text("#include <Python.h>\nPyMODINIT_FUNC PyInit_probe(void) { return NULL; }\n")
-    build([Extension("probe", [str(source)])], os.path.join(folder, "probe"))
+    probe = Extension("probe", [str(source)], extra_compile_args=flags, extra_link_args=flags)
+    build([probe], place)
 
 
 def compile_modules(folder: str) -> list[Extension]:
     from mypyc.build import mypycify
 
-    probe_compiler(folder)
+    probe_compiler(folder, [])  # before mypyc's slow work
     paths = [
         path.as_posix()
         for pattern in COMPILED_MODULES
@@ -103,7 +113,11 @@ def compile_modules(folder: str) -> list[Extension]:
         debug_level="0",
     )
     if sys.platform == "linux":
-        extensions[0].extra_compile_args.append("-fno-plt")  # most of the time is calls into Python
+        with contextlib.suppress(CCompilerError):
+            probe_compiler(folder, TUNING_FLAGS)
+            library = extensions[0]  # the others only load it
+            library.extra_compile_args = [*library.extra_compile_args, *TUNING_FLAGS]
+            library.extra_link_args = TUNING_FLAGS
     build(extensions, folder)
     return extensions
 
