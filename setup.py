@@ -71,6 +71,7 @@ TUNING_FLAGS = [
     "-flto=auto",  # spreads mypyc's one large C file over all cores
     "-fno-plt",  # most of the run time is calls into Python
     "-w",  # mypyc makes warnings errors, and each new compiler has new ones
+    "-Wno-misleading-indentation",  # GCC does this slow check even with -w
 ]
 
 
