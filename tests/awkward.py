@@ -30,5 +30,6 @@ AWKWARD = {
     "quoted openers": lambda n: INVOKE + OPENER + dsml('</§>\n<§param name="a" string="') * n + END,
     "markers": lambda n: dsml("§§tool_calls> ｜DS ") * n,
     "foreign calls": lambda n: '<tool_call>{"name": "\n' * n,
+    "names in a quoting value": lambda n: INVOKE + OPENER + dsml("§ ") + "filename," * 3 * n + END,
     "calls": lambda n: block(CALL * n),
 }

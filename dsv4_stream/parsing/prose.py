@@ -181,9 +181,12 @@ class Prose:
     def in_code(self) -> bool:
         return self.line.in_code() or (self.is_json and not self.line.is_blank())
 
+    def in_sentence(self) -> bool:
+        return self.last_text.endswith(" ") and not self.line.is_blank()
+
     def quotes(self, tag: str) -> bool:
-        """Whether a tag here is code. Before a bare marker, a `>` is rather a damaged bracket."""
-        return self.in_code() and (tag.startswith("<") or not self.last_text.endswith(">"))
+        """Whether a tag here is code. The sign before a bare marker is rather a damaged bracket."""
+        return self.in_code() and (tag.startswith("<") or not self.last_text.endswith((">", "`")))
 
     def may_open_block(self) -> bool:
         """Whether a wrapper here is where the format puts one."""

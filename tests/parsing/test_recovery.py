@@ -361,6 +361,33 @@ CASES = {
         "",
         [dsml(f"a\n<§[3]</§{EOS} b")],
     ),
+    **{
+        f"{text} speaks of a tag": (text, text, [])
+        for text in ('Or "</think>" too', "In <｜Assistant｜><think> it ends", f"The {EOS} ends it")
+    },
+    "another tag's closer after a value": (f"{OPEN}{COMMAND}ls</§invoke>\n{TIMEOUT}", "", ["ls"]),
+    "no closer after a closing quote": (f'{OPEN}{COMMAND}echo "a"{TIMEOUT}', "", ['echo "a"']),
+    "a closer and an opener in one, after an apostrophe": (
+        f'{OPEN}{COMMAND}it\'s</§parameter name="cwd" string="true">/</§parameter>\n</§invoke>',
+        "",
+        [],
+    ),
+    "the marker beside a parameter that is not listed": (
+        block(invoke("shell", parameter("command", 'grep § f(name="timeout")'), parameter("a", 1))),
+        "",
+        [dsml('grep § f(name="timeout")')],
+    ),
+    "the end of a call twice": (
+        block(invoke("finish"), dsml('="finish">\n</§invoke>\n')),
+        "",
+        [None],
+    ),
+    "a parameter that has lost its opener": (
+        f"{OPEN}{TIMEOUT}<§10</§parameter>\n{COMMAND}ls</§parameter>\n</§invoke>",
+        "",
+        [],
+    ),
+    "a fence in place of the bracket": (block(LS).replace("<", "```", 1), "\n\n```", ["ls"]),
     "a tilde fence": ("~~~" + block(RM) + "\n~~~", "~~~" + block(RM) + "\n~~~", []),
     "a short run closes no fence": (
         "````\n```" + block(RM) + "\n.",
@@ -494,3 +521,11 @@ def test_limits():
         Limits(tag=0)
     with pytest.raises(TypeError, match="whole numbers"):
         Limits(turn=1e6)
+
+
+@pytest.mark.parametrize("tools", [None, [tool("shell")]], ids=["unknown", "open"])
+@pytest.mark.parametrize(
+    "body", [f"{COMMAND}ls{TIMEOUT}", '<§parameter name="command" string="">12</§parameter>\n']
+)
+def test_where_no_schema_can_settle_a_slip_there_is_no_call(body, tools):
+    assert commands(parse(f"{OPEN}{body}</§invoke>\n</§tool_calls>", tools=tools)) == []

@@ -42,6 +42,11 @@ PROSE_TAG: Final = regex.compile(
 )
 
 
+def has_marker(tag: str) -> bool:
+    """The model's own, or a look-alike."""
+    return "DSML" in tag
+
+
 def looks_like_wrapper(tag: str) -> bool:
     """Whether it has the model's own marker, and opens something that has no name."""
     return tag.startswith(("<" + DSML, "<｜" + DSML)) and "name" not in tag

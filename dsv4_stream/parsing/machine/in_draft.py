@@ -66,8 +66,9 @@ def markup(turn: Turn, tag: Tag) -> State:
         draft.open_values = max(0, draft.open_values - 1)
     elif (follows_tag or draft.prose.line.is_blank()) and turn.rules.takes_calls():
         draft.open_values += 1 if _OPENS_VALUE.match(tag.text) else 0
+    is_mention = tag.text == ASSISTANT and draft.prose.in_sentence()
+    draft.last_tag, draft.since_tag = "" if is_mention else tag.text, ""
     draft.prose.see(tag.text)
-    draft.last_tag, draft.since_tag = tag.text, ""
     turn.hold(tag.source())
     if is_invented:
         return State.INVENTED_TURN
@@ -106,10 +107,11 @@ def let_go(turn: Turn, _tag: Tag) -> State:
 
 
 def eos(turn: Turn, tag: Tag) -> State:
-    """In code or a value it ends the turn only if nothing follows."""
+    """In code, a sentence or a value, it ends the turn only if nothing follows."""
     draft = _draft(turn)
     draft.prose.line.see(tag.lead)
-    is_data = draft.open_values > 0 or draft.prose.in_code() or "{" in draft.since_tag
+    in_value = draft.open_values > 0 or "{" in draft.since_tag
+    is_data = in_value or draft.prose.in_code() or draft.prose.in_sentence()
     return markup(turn, tag) if is_data else end_turn(turn, tag)
 
 

@@ -62,9 +62,9 @@ def markup(turn: Turn, tag: Tag) -> State:
 
 
 def eos(turn: Turn, tag: Tag) -> State:
-    """In code it ends the turn only if nothing follows."""
+    """In code or in a sentence, it ends the turn only if nothing follows."""
     turn.prose.line.see(tag.lead)
-    if turn.prose.in_code() and not turn.is_strict:
+    if (turn.prose.in_code() or turn.prose.in_sentence()) and not turn.is_strict:
         return in_draft.begin(turn, tag)
     _show_lead(turn, tag)
     return settling.end_turn(turn, "stop", len(tag.text))

@@ -20,7 +20,7 @@ from dsv4_stream.events import (
 from dsv4_stream.format.json_text import join_members
 from dsv4_stream.parsing.machine.turn import LiveCall, Turn
 from dsv4_stream.parsing.recovery.findings import Call, Ending, Note, ReasoningEnds, Shown
-from dsv4_stream.parsing.recovery.turns import recover
+from dsv4_stream.parsing.recovery.walk import recover
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 
 from dsv4_stream.faults import FaultKind
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.format.json_text import quote_value
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES
@@ -23,12 +24,15 @@ def add_value(source: Source, call: Call, opener: Tag, end: int) -> None:
     text, schema = source.text[start:end], rules.schema(call.name)
     types = set() if schema is None else schema.types(opener.name)
     is_string = types == _STRING or (types == _OPTIONAL_STRING and text.strip() != "null")
-    if opener.flag == DAMAGED_FLAG and not is_string and rules.tools is not None:
+    if opener.flag == DAMAGED_FLAG and not is_string:
         is_string = not types or "string" in types
         if is_string and literals.is_json(text, rules.max_depth):
             call.spoil(FaultKind.MISSING_STRING_ATTR)  # the model did say which, and both would fit
     if opener.flag == DAMAGED_FLAG and not text:
         call.spoil(FaultKind.MISSING_STRING_ATTR)  # the value may be in the attribute
+    is_repaired = opener.fault not in (None, FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
+    if is_repaired and opener.flag == "true" and types and "string" not in types:
+        call.spoil(FaultKind.DAMAGED_TAG)  # the flag may be part of the damage
     if opener.flag == "true" or (is_string and opener.flag != "false"):
         add(call, opener.name, Value(quote_value(text), start, end, True))
         return
@@ -37,11 +41,15 @@ def add_value(source: Source, call: Call, opener: Tag, end: int) -> None:
         untagged = _SECOND_TAGS.sub("", text)
         value = literals.read_json(untagged, rules.max_depth)
         value = value or literals.read_python(text, rules.max_depth)
-    if value != text and (opener.flag == "false" or value or text != text.strip()):
+    if value != text and (opener.flag == "false" or value):
         call.repairs.append(Note(FaultKind.BAD_JSON_VALUE, start, end))
-    if value is None and ("DSML" in text or _SECOND_TAGS.search(text)):
+    if value is None and (DSML in text or _SECOND_TAGS.search(text)):
         call.spoil(FaultKind.BAD_JSON_VALUE)
-    add(call, opener.name, Value(value or quote_value(text.strip()), start, end))
+    add(
+        call,
+        opener.name,
+        Value(value or quote_value(text.strip() if opener.flag else text), start, end),
+    )
 
 
 def add(call: Call, key: str, value: Value) -> None:

@@ -65,7 +65,8 @@ def _begins_call(source: Source, tag: Tag) -> bool:
 def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
     """A tag outside any call opens the block, closes it, or does no job."""
     opens = not block.is_open and not tag.is_closer and (tag.is_wrapper() or not block.calls)
-    closes = block.is_open and tag.is_closer and tag.is_wrapper()
+    is_whole = tag.text.endswith(">") or not source.is_cut_at(tag.end)
+    closes = block.is_open and tag.is_closer and tag.is_wrapper() and is_whole
     if opens or closes:
         block.expect_gap(source, tag, "\n\n" if opens else "\n")
         block.findings += tag.notes()
@@ -86,10 +87,12 @@ def _read_call(source: Source, block: Block, opener: Tag) -> None:
         block.add(Note(FaultKind.MISSING_WRAPPER, start, opener.start))
     block.is_open, block.is_closed = True, False
     call = _choose_reading(source, start, opener)
-    if block.calls and not call.name:
-        previous = block.calls[-1]
-        if opener.part is Part.PARAMETER or not previous.arguments:
-            previous.spoil(FaultKind.UNREADABLE_CALL)  # these may be its own arguments
+    previous = block.calls[-1] if block.calls else None
+    if previous and not call.name and (opener.part is Part.PARAMETER or not previous.arguments):
+        previous.spoil(FaultKind.UNREADABLE_CALL)  # these may be its own arguments
+    is_same = previous and (previous.name, previous.json()) == (call.name, call.json())
+    if is_same and opener.fault is FaultKind.DAMAGED_TAG:
+        call.spoil(FaultKind.REPETITION_LOOP)
     following = None if call.arguments or call.is_closed else next_tag(source, call.end)
     if following is not None and following.opens(Part.INVOKE) and following.name == call.name:
         block.add(Note(FaultKind.REPETITION_LOOP, start, call.end, "dropped"))
@@ -118,14 +121,10 @@ def _choose_reading(source: Source, start: int, opener: Tag) -> Call:
 def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
     """A model may leave a value, end its reasoning again and write a whole, faultless block."""
     first_closer = max(source.text.find("</" + DSML, call.open_value), 0)
-    if (
-        DSML in source.text[call.open_value : first_closer]
-        and call.flaw is FaultKind.MISSING_CLOSER
-    ):
+    value = source.text[call.open_value : first_closer]
+    if any(wrapper in value for wrapper in BY_WRAPPER):
         call.flaw = FaultKind.ABANDONED_VALUE
-    starts = [
-        each.end() for each in _FRESH_START.finditer(source.text, call.open_value, first_closer)
-    ]
+    starts = [call.open_value + found.end() for found in _FRESH_START.finditer(value)]
     if not starts:
         return
     fresh = read_block(source._replace(ending="more"), starts[-1], True)

@@ -1,7 +1,7 @@
 """The exact reading of a call: nothing is repaired, and a value may quote markup.
 
 Most slips have such a reading too, in which a value swallows them. So it counts only if no value
-looks as if it had.
+looks as if it had. In the examples `§` is the marker, and `⏎` a line break.
 """
 
 from __future__ import annotations
@@ -15,29 +15,36 @@ from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Source
 from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
 
-_CLOSER = re.compile(rf"</{DSML} ?parameter>")
-_FIRST_MARKUP = re.compile(rf"(?:</?)?{DSML}")
-_ANY_CLOSER = re.compile(rf"</{DSML}|<?{DSML} ?(?:parameter)?>")
-_TAG_STRAIGHT_AFTER = re.compile(
-    rf"(?:[^<>\n]{{0,32}}>|[ \w]{{0,24}}|[^\s>]{{0,24}})\s*(?:</?)?{DSML}"
+_MARKUP = re.compile(f"(?:</?)?{DSML}")
+_PARAMETER_TAG = re.compile(f"{DSML} ?param")
+_WHOLE_CLOSER = re.compile(f"</{DSML} ?parameter>")
+_WRAPPER_TAG = re.compile(rf"{DSML} ?\w*calls>")
+_OPENER_END = '(?:true|false)">'
+
+_ANY_CLOSER = re.compile(rf"</{DSML}|<?{DSML}(?= ?(?:parameter)?>)")  # `</§…`, `<§>`, `§parameter>`
+_REST_OF_CLOSER = r"(?:[^<>\n]{0,32}>|[ \w]{0,24}|[^\s>]{0,24})"
+# What follows the marker in `</§>⏎<§…`, `</§parameter name="b" string="true">` and `</§b">`.
+_THEN_A_TAG = re.compile(
+    rf'{_REST_OF_CLOSER}\s*{_MARKUP.pattern}|[^<>\n]{{0,80}}{_OPENER_END}|\w*">'
 )
-_ALONE_ON_ITS_LINE = re.compile(rf"</{DSML} ?(?:invoke|\w*calls)>(?:\n|\Z)")
-_IN_QUOTES = re.compile(r"""(["'])<[^<>"']*>\1""")
-_OPENER = re.compile(r'name\W{0,2}([^"<>=\s]+)(?:"|(?= string))|(?<![^"<>\s])([^"<>\s]*)" ?string=')
-_OPENER_ON_NEXT_LINE = re.compile(rf'{DSML}[^<>\n]*>\n[^\n`]{{0,80}}(?:true|false)">')
-_WRAPPER = re.compile(rf"{DSML} ?\w*calls>")
+_END_OF_A_CALL = re.compile(rf"</{DSML} ?(?:invoke|\w*calls)>(?:\n|\Z)")
+_OPENER_UNDER_A_TAG = re.compile(rf"{DSML}[^<>\n]*>\n[^\n`]{{0,80}}{_OPENER_END}")
+_SIGN_OF_OPENER = re.compile(f"(?<!/){_PARAMETER_TAG.pattern}|{_OPENER_END}")
+_LONGEST_OPENER = 120
 
 
 def read_call(source: Source, start: int, opener: Tag) -> Call | None:
-    """None unless the call is well formed, and beyond doubt."""
+    """None unless the call is well formed, quotes markup, and is beyond doubt."""
     text, call = source.text, Call(opener.name, start, opener.start, opener.end)
     tag: Tag | None = opener
     while tag is not None and tag.fault in (None, FaultKind.MIXED_DIALECT):
         call.repairs += tag.notes()
         call.end = tag.end
         if tag.part is Part.INVOKE and tag.is_closer:
-            call.quotes_markup = call.is_closed = True
-            return None if call.flaw or _is_in_doubt(source, call) else call
+            texts = (text[value.start : value.end] for value in call.arguments.values())
+            call.quotes_markup, call.is_closed = any(DSML in each for each in texts), True
+            is_in_doubt = any(_is_in_doubt(source, call, key) for key in call.arguments)
+            return call if call.quotes_markup and not (call.flaw or is_in_doubt) else None
         if tag.opens(Part.PARAMETER):
             end = values.end_at_own_closer(source, tag.end)
             if end < 0:
@@ -50,48 +57,68 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
     return None
 
 
-def _is_in_doubt(source: Source, call: Call) -> bool:
-    schema = source.rules.schema(call.name)
-    if schema is not None and not arguments.matches_tools(source.rules, call):
-        return True
-    lacking = [] if schema is None else [key for key in schema.names() if key not in call.arguments]
-    for key, place in call.arguments.items():
-        value = source.text[place.start : place.end]
-        if DSML in value and (
-            _ran_past_its_closer(value) or _swallowed_opener(value, key, lacking)
-        ):
-            return True
-    return False
-
-
-def _ran_past_its_closer(value: str) -> bool:
-    """Whether its first markup is a closer, however damaged, that is used and not mentioned."""
-    first = _FIRST_MARKUP.search(value)
-    closer = first and _ANY_CLOSER.match(value, first.start())
-    if not closer or is_in_code_span(value, closer.start()):
+def _is_in_doubt(source: Source, call: Call, key: str) -> bool:
+    value = source.text[call.arguments[key].start : call.arguments[key].end]
+    first, schema = _MARKUP.search(value), source.rules.schema(call.name)
+    if first is None:
         return False
-    before = value[: closer.start()].rpartition("\n")[2]
-    if _TAG_STRAIGHT_AFTER.match(value, closer.end() - closer[0].endswith(">")):
+    # A quoted parameter's tags may have paired with the call's own.
+    if schema and _PARAMETER_TAG.search(value) and not arguments.matches_tools(source.rules, call):
         return True
-    is_in_quotes = any(before.count(quote) % 2 for quote in "\"'")
-    is_in_quotes = is_in_quotes or bool(_IN_QUOTES.match(value, closer.start() - 1))
-    is_mention = is_in_quotes or before.endswith(" ") or value == "</" + DSML + "parameter"
-    return not (is_mention or _ALONE_ON_ITS_LINE.match(value, closer.start()))
+    lacking = (
+        [] if schema is None else [name for name in schema.names() if name not in call.arguments]
+    )
+    takes_any = schema is None or schema.is_open()
+    return (
+        _runs_past_its_closer(value, first.start())
+        or _ends_inside_a_quoted_call(value)
+        or _swallows_opener(value, key, lacking, takes_any)
+    )
 
 
-def _swallowed_opener(value: str, key: str, lacking: list[str]) -> bool:
-    """Whether it holds an opener, however damaged, that is rather its call's own."""
-    last_closer = max((found.start() for found in _CLOSER.finditer(value)), default=-1)
-    if _OPENER_ON_NEXT_LINE.search(value, max(last_closer, 0)):
+def _runs_past_its_closer(value: str, at: int) -> bool:
+    """Its first markup is a closer, however damaged, and no mention of one: `ls</§>⏎<§…`"""
+    closer = _ANY_CLOSER.match(value, at)
+    if closer is None or is_in_code_span(value, at):
+        return False
+    if _THEN_A_TAG.match(value, closer.end()):
         return True
-    is_closed_twice = last_closer >= 0 and _CLOSER.fullmatch(value, last_closer)
-    if is_closed_twice and len(_WRAPPER.findall(value)) % 2:
-        return True
-    openers = list(_OPENER.finditer(value))
-    for found in openers[:1] + openers[-1:]:
-        name = found[1] or found[2]
-        is_own = name in (key, "") and last_closer < 0 and is_only_markup(value[: found.start()], 0)
-        is_own = is_own or value.startswith('name="" string', found.start() - len('name="'))
-        if (name in lacking or is_own) and not is_in_code_span(value, found.start()):
+    before, after = value[:at].rpartition("\n")[2], value[at:].partition("\n")[0]
+    is_in_quotes = any(quote in before and quote in after for quote in "\"'")
+    is_all_of_it = at == 0 and ">" not in value
+    is_mention = is_in_quotes or is_all_of_it or before.endswith(" ")
+    return not (is_mention or _END_OF_A_CALL.match(value, at))
+
+
+def _ends_inside_a_quoted_call(value: str) -> bool:
+    """Its closer is rather that of a later parameter: `…<§invoke name="f">⏎<§param … "true">rm`"""
+    last_closer = max((found.start() for found in _WHOLE_CLOSER.finditer(value)), default=0)
+    is_closed_twice = _WHOLE_CLOSER.fullmatch(value, last_closer) is not None
+    is_block_open = len(_WRAPPER_TAG.findall(value)) % 2 == 1
+    return bool(_OPENER_UNDER_A_TAG.search(value, last_closer)) or (
+        is_closed_twice and is_block_open
+    )
+
+
+def _swallows_opener(value: str, key: str, lacking: list[str], takes_any: bool) -> bool:
+    """Its first or last opener, however damaged, is rather its call's: `ls<§parameter name="b"…`"""
+    signs = [found.start() for found in _SIGN_OF_OPENER.finditer(value)]
+    is_unpaired = _WHOLE_CLOSER.search(value) is None
+    for at in signs[:1] + signs[-1:]:
+        start = max(value.rfind("<", 0, at), value.rfind("\n", 0, at), at - _LONGEST_OPENER, 0)
+        opener, _, rest = value[start:].partition(">")
+        if is_in_code_span(value, at):
+            continue
+        is_doubled = is_unpaired and _names(opener, key) and is_only_markup(value[:start], 0)
+        is_glued = (
+            is_unpaired and DSML in opener and rest and not values.leads_to_mention(value[:start])
+        )
+        if is_doubled or (takes_any and is_glued) or any(_names(opener, name) for name in lacking):
+            return True
+        if 'name=""' in opener:
             return True
     return False
+
+
+def _names(opener: str, name: str) -> bool:
+    return re.search(rf'"{re.escape(name)}\b|\b{re.escape(name)}"', opener) is not None

@@ -8,9 +8,10 @@ import re
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.arguments import literals
+from dsv4_stream.parsing.lexing.patterns import has_marker
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
-from dsv4_stream.parsing.recovery.tags import Part, Tag, next_tag
+from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
 
 _END_OF_TEXT = re.compile(rf"</{DSML} ?parameter>|(?<=\n)(?=</{DSML} ?invoke>)|({DSML})")
 _DEEPEST_NESTING = 16
@@ -85,8 +86,8 @@ def _read_next(source: Source, call: Call) -> bool:
         _read_parameter(source, call, tag, 0)
     elif tag.part is Part.INVOKE and tag.is_bare():
         return _close(source, call, tag)
-    elif tag.part in (Part.UNKNOWN, Part.THINK) or _is_second_closer(call, tag):
-        call.is_closed = call.is_closed or (tag.part is Part.UNKNOWN and "DSML" in tag.text)
+    elif tag.part in (Part.UNKNOWN, Part.THINK) or _is_second_closer(source, call, tag):
+        call.is_closed = call.is_closed or (tag.part is Part.UNKNOWN and has_marker(tag.text))
         call.repairs.append(Note(tag.fault or FaultKind.BOTCHED_CLOSER, at, tag.end))
         call.end = tag.end
     elif tag.part is Part.PARAMETER:  # a closer too many: the one before it was quoted
@@ -97,11 +98,12 @@ def _read_next(source: Source, call: Call) -> bool:
     return True
 
 
-def _is_second_closer(call: Call, tag: Tag) -> bool:
+def _is_second_closer(source: Source, call: Call, tag: Tag) -> bool:
     """JSON shows by itself where it ends, so a second closer after it cannot be the true one."""
     last = next(reversed(call.arguments.values()), None)
-    follows_json = last is not None and not last.json.lstrip().startswith('"')
-    return follows_json and tag.part is Part.PARAMETER and tag.is_closer
+    if last is None or last.json.lstrip().startswith('"') or tag.part is not Part.PARAMETER:
+        return False
+    return tag.is_closer and is_only_markup(source.text[last.end : tag.start], 0)
 
 
 def _note_layout(source: Source, call: Call, tag: Tag) -> None:
@@ -148,7 +150,7 @@ def _read_parameter(source: Source, call: Call, opener: Tag, depth: int) -> None
         call.spoil(FaultKind.JSON_BODY)
     call.repairs += opener.notes()
     first = None if opener.flag == "true" else next_tag(source, opener.end)
-    if first is not None and first.opens(Part.PARAMETER) and "DSML" in first.text:
+    if first is not None and first.opens(Part.PARAMETER) and has_marker(first.text):
         _read_nested(source, call, opener, depth)
     elif end := values.end_at_first_markup(source, opener, call):
         arguments.add_value(source, call, opener, end.value)

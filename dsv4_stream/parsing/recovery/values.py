@@ -15,13 +15,14 @@ from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_ta
 _REAL_MARKUP = re.compile(rf"(?:<[/\\]?)?{REAL_MARKER}")
 _ANY_MARKUP = re.compile(rf"(?:<[/\\]?)?{MARKER}|</ ?parameter>(?=\s*(?:<|\Z))")
 _FALSE_START = re.compile(rf"</{DSML} ?(?:param(?:eter)?)?(?=</{DSML})")
-_BEFORE_A_MENTION = " \t\"'`"
 _LONGEST_SCRAP = 80
 _RESPELLINGS = (FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
 
-_END_OF_OPENER = re.compile(r'(?:[^<\n]{0,16}(?:true|false))?"+>')
-_START_OF_CLOSER = re.compile(r"</\s*[^\w\s]*\Z")
-_PART_OF_OPENER = re.compile(r'[^<\n]{0,32}["\']>|\W{0,3}(?:[>=]|string|(?:true|false).)')
+# What a doubled token leaves at a value's edge: `true">ls`, `ls</`.
+_DOUBLED_AT_START = re.compile(r'(?:[ "=]|string|true|false)*">')
+_DOUBLED_AT_END = re.compile(r"</\s*[^\w\s]*\Z")
+# What may be the rest of a tag that was not read in full: `="true ls`, `ls theparameter`.
+_PART_OF_OPENER = re.compile(r'[^<]{0,32}["\']>|\W{0,3}(?:[>=]|string|(?:true|false).)')
 _PART_OF_CLOSER = re.compile(r"(?:[<>/]|</.{0,24}|param.{0,32})\s*\Z", re.DOTALL)
 _UNMARKED_OPENER = re.compile(r'param\w* name=|" string="(?:true|false)"')
 
@@ -67,9 +68,15 @@ def end_at_first_markup(source: Source, opener: Tag, call: Call) -> End | None:
     return None if is_damaged and _UNMARKED_OPENER.search(value) else end
 
 
+def leads_to_mention(before: str) -> bool:
+    """Whether a tag after this much of a value is rather spoken of than used."""
+    last, line = before[-1:], before.rpartition("\n")[2]
+    return last in " \t" or (last in "\"'`" and line.count(last) % 2 == 1)
+
+
 def may_hide_slip(value: str) -> bool:
     """Some slips leave a block well formed. Beside other trouble, their traces are not trusted."""
-    return bool(_END_OF_OPENER.match(value) or _START_OF_CLOSER.search(value[-_LONGEST_SCRAP:]))
+    return bool(_DOUBLED_AT_START.match(value) or _DOUBLED_AT_END.search(value[-_LONGEST_SCRAP:]))
 
 
 def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
@@ -86,9 +93,14 @@ def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
     before = text[start : tag.start]
     if tag.is_bare() and tag.part in (Part.PARAMETER, Part.UNKNOWN):
         return _end_at_closer(source, before, tag)
+    following = next_tag(source, tag.end, call.name)
+    if tag.is_closer and following and not (before.endswith("\n") or leads_to_mention(before)):
+        is_invoke_end = following.part is Part.INVOKE and following.is_closer
+        if is_invoke_end or following.opens(Part.PARAMETER):  # so this one has the wrong word
+            return End(tag.start, tag.end, [Note(FaultKind.MISSPELT_CLOSER, tag.start, tag.end)])
     if tag.name and tag.part is Part.PARAMETER and tag.text[1] in "/\\":  # a closer too
         is_in_span = is_in_code_span(text[start : tag.end + _LONGEST_SCRAP], len(before))
-        is_mention = is_in_span or text[tag.start - 1] in _BEFORE_A_MENTION
+        is_mention = is_in_span or (before != "" and leads_to_mention(before))
         return None if is_mention else _missing(FaultKind.MISSING_CLOSER, tag.start)
     return _end_without_closer(source, before, tag, call)
 
@@ -105,7 +117,7 @@ def _end_at_closer(source: Source, value: str, closer: Tag) -> End | None:
     end = closer.end
     if _FALSE_START.match(source.text, closer.start):
         whole = next_tag(source, end)
-        if whole is None or value[-1:] in _BEFORE_A_MENTION:
+        if whole is None or leads_to_mention(value):
             return None
         end = whole.end
     elif closer.is_closer:
@@ -120,7 +132,7 @@ def _end_without_closer(source: Source, before: str, tag: Tag, call: Call) -> En
     value = before.removesuffix("\n").removesuffix("\r")
     is_glued, end = value == before, tag.start - len(before) + len(value)
     # Of several lines, the last line break may as well be the value's.
-    is_unsure = value[-1:] in _BEFORE_A_MENTION if is_glued else "\n" in value
+    is_unsure = leads_to_mention(value) if is_glued else "\n" in value
     if is_unsure or not value.strip() or _PART_OF_CLOSER.search(value[-_LONGEST_SCRAP:]):
         return None
     if tag.part is Part.PARAMETER:

@@ -11,7 +11,7 @@ import re
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT, DSML, EOS, THINK, THINK_END
 from dsv4_stream.parsing.lexing.lexer import start_of_lead
-from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, looks_like_wrapper
+from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, has_marker, looks_like_wrapper
 from dsv4_stream.parsing.lexing.tags import CONTROL_TAGS, Kind, may_follow_open_fence
 from dsv4_stream.parsing.prose import Line, Prose
 from dsv4_stream.parsing.recovery import arguments
@@ -31,7 +31,9 @@ from dsv4_stream.parsing.rules import Rules
 _SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))")
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
-_PARAMETER_TAG = re.compile(rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param)")
+_PARAMETER_TAG = re.compile(
+    rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param(?!\w*alls))"
+)
 
 
 def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> tuple[list[Finding], Prose]:
@@ -77,29 +79,33 @@ class Walk(Section):
         is_quoted = prose.quotes(tag) and not may_follow_open_fence(text[lead:end])
         if is_quoted and (kind is None or not self.has_calls):
             return self.show(lead, end)
+        if self._is_mention(end):
+            return self.show(lead, end)
         if kind is Kind.EOS:
             self.plain(lead, end - len(tag))
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
         if kind is Kind.NEXT_TURN and self._has_block:
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, lead)
-        if (
-            tag == ASSISTANT
-            and not prose.is_reasoning
-            and text.startswith((THINK, THINK_END), self._source.skip_space(end))
-        ):
+        begins_turn = text.startswith((THINK, THINK_END), self._source.skip_space(end))
+        if tag == ASSISTANT and begins_turn and not (prose.is_reasoning or prose.in_sentence()):
             return self._drop_the_rest(FaultKind.INVENTED_TURN, lead)
-        follows_word = prose.last_text.endswith(" ") and not prose.line.is_blank()
-        if follows_word and _SENTENCE_GOES_ON.match(text, end):
-            return self.show(lead, end)  # a mention
         if kind is not None:
             return self._control_tag(lead, tag, end)
         # A look-alike counts only if there are tools to check it against.
         if rules.takes_calls() and (DSML in tag or rules.tools is not None):
             if not tag.startswith("</") and self._may_begin_block(tag, end):
                 return self._block(lead, tag, end)
-            if tag.startswith("</") and "DSML" in tag and not prose.has_shown_opener:
+            if tag.startswith("</") and has_marker(tag) and not prose.has_shown_opener:
                 return self._stray_closer(lead, tag, end)
         return self.show_markup(lead, end)
+
+    def _is_mention(self, end: int) -> bool:
+        """`Strip the </think> tag`, `Use </think>, or not` and `"</think>"` speak of a tag."""
+        text, last = self._source.text, self.prose.last_text[-1:]
+        if self.has_calls or self.prose.line.is_blank():
+            return False
+        is_in_quotes = last in ('"', "'") and text.startswith(last, end)
+        return is_in_quotes or (last == " " and _SENTENCE_GOES_ON.match(text, end) is not None)
 
     def _drop_the_rest(self, kind: FaultKind, start: int) -> int:
         self.is_over = True
@@ -131,7 +137,7 @@ class Walk(Section):
         if self.prose.line.is_blank():
             return True
         if "name=" not in tag:
-            return "DSML" in tag
+            return has_marker(tag)
         if "param" in tag:
             return DSML in tag and self.prose.last_text[-1:] not in " >"
         return DSML in tag and _LINE_BREAK.match(self._source.text, end) is not None
@@ -177,7 +183,7 @@ class Walk(Section):
         is_cut, is_last = source.is_cut_at(end), source.ending_at(end) != "more"
         is_tag = tag.startswith("<") or (is_last and source.text.endswith(">", 0, end))
         is_stray = is_cut or (not prose.is_reasoning and (is_last or prose.line.is_blank()))
-        if not (is_tag and is_stray and "DSML" in tag) or prose.in_code():
+        if not (is_tag and is_stray and has_marker(tag)) or prose.in_code():
             return self.show_markup(lead, end)
         self._has_block = True
         return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, lead, end)
