@@ -525,7 +525,12 @@ def test_limits():
 
 @pytest.mark.parametrize("tools", [None, [tool("shell")]], ids=["unknown", "open"])
 @pytest.mark.parametrize(
-    "body", [f"{COMMAND}ls{TIMEOUT}", '<§parameter name="command" string="">12</§parameter>\n']
+    "body",
+    [
+        f"{COMMAND}ls{TIMEOUT}",
+        f"{COMMAND}a > b{TIMEOUT[1:]}",
+        '<§parameter name="command" string="">12</§parameter>\n',
+    ],
 )
 def test_where_no_schema_can_settle_a_slip_there_is_no_call(body, tools):
     assert commands(parse(f"{OPEN}{body}</§invoke>\n</§tool_calls>", tools=tools)) == []

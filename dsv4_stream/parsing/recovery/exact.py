@@ -105,7 +105,9 @@ def _swallows_opener(value: str, key: str, lacking: list[str], takes_any: bool) 
     signs = [found.start() for found in _SIGN_OF_OPENER.finditer(value)]
     is_unpaired = _WHOLE_CLOSER.search(value) is None
     for at in signs[:1] + signs[-1:]:
-        start = max(value.rfind("<", 0, at), value.rfind("\n", 0, at), at - _LONGEST_OPENER, 0)
+        before = value[max(at - _LONGEST_OPENER, 0) : at]
+        is_head = value.startswith(DSML, at)
+        start = at - (before.endswith("<") if is_head else len(re.split("(?=<)|[>\n]", before)[-1]))
         opener, _, rest = value[start:].partition(">")
         if is_in_code_span(value, at):
             continue
