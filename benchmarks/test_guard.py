@@ -1,6 +1,7 @@
 """The steps that a `MarkupGuard` saves, and what it costs beside xgrammar.
 
 A step is one forward pass. The turns are scripts, so no figure says anything of real weights.
+The long ones repeat a sample text, which flatters n-gram lookup.
 """
 
 from functools import cache
@@ -16,6 +17,7 @@ TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
     "agent turn after 1k of reasoning": lambda: sample("english.md", 1000) + agent_turn(),
 }
 QUESTION = [{"role": "user", "content": "Why is the import slow?"}]
+SIDES = ["dsv4_stream", "dsv4_stream, first turn", "parser alone", "xgrammar"]
 DRAFT_LENGTH, LONGEST_NGRAM = 10, 3
 
 
@@ -123,7 +125,7 @@ def test_build_beside_an_engine(measure, count, side):
     measure("guard, build", f"{count} tools", side, lambda: many_tools(count), build, 1)
 
 
-@pytest.mark.parametrize("side", ["dsv4_stream", "dsv4_stream, first turn", "xgrammar"])
+@pytest.mark.parametrize("side", SIDES)
 @pytest.mark.parametrize("count", [5, 20, 100])
 def test_step_beside_an_engine(measure, count, side):
     """For each token of the agent turn: find what may come, and read the token."""
@@ -143,10 +145,14 @@ def test_step_beside_an_engine(measure, count, side):
             guard.allowed_ids(parser)
             parser.feed_ids([each])
 
+    def with_parser(made):
+        for each in ids:
+            made[1].feed_ids([each])
+
     def with_xgrammar(matcher):
         for each in ids:
             matcher.fill_next_token_bitmask(mask)
             assert matcher.accept_token(each)
 
-    work = with_xgrammar if side == "xgrammar" else with_guard
+    work = {"xgrammar": with_xgrammar, "parser alone": with_parser}.get(side, with_guard)
     measure("guard, step", f"{count} tools", side, make, work, len(ids))

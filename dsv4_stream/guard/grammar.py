@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 from dsv4_stream.format.dialects import DSML, EOS
@@ -11,6 +12,7 @@ from dsv4_stream.parsing.arguments.schemas import Schema, Toolbox
 from dsv4_stream.parsing.lexing.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL, Spelling
 from dsv4_stream.parsing.states import State
 
+REMEMBERED = 4096  # answers in each cache
 _JSON_TYPES = ("integer", "number", "boolean", "array", "object", "null")
 
 
@@ -22,7 +24,7 @@ class Spot(NamedTuple):
     has_room: bool  # for another call, after any that is open
     allowed: frozenset[str] | None
     tool: str
-    given: frozenset[str]
+    given: tuple[str, ...]
 
 
 class Grammar:
@@ -30,6 +32,7 @@ class Grammar:
         self.spelling = spelling
         toolbox = Toolbox(tools, spelling.has_namespaces)
         self._schemas = {name: each for name in toolbox.names() if (each := toolbox.find(name))}
+        self._leads = lru_cache(REMEMBERED)(self._find_leads)
         for tool, schema in self._schemas.items():
             for name in (tool, *schema.required()):
                 if problem := spelling_problem(name):
@@ -48,13 +51,16 @@ class Grammar:
             elif after is None:
                 yield tag
             else:
-                yield from (tag + _through_marker(each) for each, _ in self._tags(after, ""))
+                yield from (tag + lead for lead in self._leads(after))
 
     def free_name(self, spot: Spot, begun: str) -> str | None:
         """What there is of a parameter's name, if one is under way and the tool takes any."""
         _, head, name = begun.partition(self.spelling.parameter_head)
         schema = self._schemas.get(spot.tool)
         return name if head and '"' not in name and schema and schema.takes_any_name() else None
+
+    def _find_leads(self, spot: Spot) -> set[str]:
+        return {_through_marker(tag) for tag, _ in self._tags(spot, "")}
 
     def _tags(self, spot: Spot, begun: str) -> Iterator[tuple[str, Spot | None]]:
         """Each tag that may come here, and where it leads if another tag follows it at once."""
@@ -76,12 +82,12 @@ class Grammar:
         elif schema is not None:
             yield from ((opener, None) for opener in self._openers(schema, spot.given, begun))
             if schema.is_satisfied_by(spot.given):
-                closed = Spot(State.TOOL_CALLS, True, spot.has_room, spot.allowed, "", frozenset())
+                closed = Spot(State.TOOL_CALLS, True, spot.has_room, spot.allowed, "", ())
                 yield spelling.invoke_end.text, closed
                 if not spot.given:
                     yield spelling.empty_invoke_end.text, closed
 
-    def _openers(self, schema: Schema, given: frozenset[str], begun: str) -> Iterator[str]:
+    def _openers(self, schema: Schema, given: tuple[str, ...], begun: str) -> Iterator[str]:
         head, names = self.spelling.parameter_head, [*schema.names(), *schema.required()]
         if schema.takes_any_name():
             yield head

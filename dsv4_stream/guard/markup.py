@@ -10,7 +10,7 @@ from typing import Any
 
 from dsv4_stream.format.dialects import DSML, EOS, DialectName, find_dialect
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.guard.grammar import Grammar, Spot
+from dsv4_stream.guard.grammar import REMEMBERED, Grammar, Spot
 from dsv4_stream.guard.tokens import index_of, spell, split_name
 from dsv4_stream.parsing.arguments.literals import is_json
 from dsv4_stream.parsing.lexing.tags import JSON_TAIL, SPELLINGS, STRING_TAIL
@@ -18,7 +18,7 @@ from dsv4_stream.parsing.machine.signals import Place
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.ids import PromptTokenizer
 
-_REMEMBERED = 4096  # answers of each kind
+_Key = tuple[Any, ...]  # the fields of a `Spot`, which takes longer to make than to look up
 _OWN_DEPTH = 8  # of the JSON in one token
 
 
@@ -50,8 +50,8 @@ class MarkupGuard:
         self._index = index_of(self._vocabulary)
         # With a cache of its own, so that timing shows nobody the names of another's tools.
         self._tokenizer = copy.copy(tokenizer)
-        self._allowed = lru_cache(_REMEMBERED)(self._find_allowed)
-        self._forced = lru_cache(_REMEMBERED)(self._find_forced)
+        self._allowed = lru_cache(REMEMBERED)(self._find_allowed)
+        self._forced = lru_cache(REMEMBERED)(self._find_forced)
 
     def allowed_ids(self, parser: StreamParser) -> list[int] | None:
         """Find the ids that keep the markup well formed and its names declared.
@@ -69,11 +69,9 @@ class MarkupGuard:
         place = parser.place()
         if place is None:
             return None
-        spot = self._spot(place)
-        name = self._grammar.free_name(spot, place.begun)
-        if name is not None:
-            return self._in_free_name(place, name) or None
-        return list(self._allowed(spot, place.begun, place.undecoded)) or None
+        allowed = self._allowed(self._spot(place), place.begun, place.undecoded)
+        ids = self._in_free_name(place, allowed) if isinstance(allowed, str) else list(allowed)
+        return ids or None
 
     def forced_ids(self, parser: StreamParser) -> list[int]:
         """Find the ids that come next whatever the model chooses, in their usual tokenization.
@@ -98,13 +96,12 @@ class MarkupGuard:
             parser.feed_ids(ids)
         return forced
 
-    def _spot(self, place: Place) -> Spot:
-        rules = place.rules
-        if rules.spelling.words != self._grammar.spelling.words:
+    def _spot(self, place: Place) -> _Key:
+        state, _, calls, tool, given, _, rules = place
+        if rules.spelling.wrapper != self._grammar.spelling.wrapper:
             raise ValueError("give the guard and the parser the same dialect")
-        has_room = rules.has_room_after(place.calls + bool(place.tool))
-        given = frozenset(place.given)
-        return Spot(place.state, place.calls > 0, has_room, rules.allowed, place.tool, given)
+        has_room = rules.has_room_after(calls + 1 if tool else calls)
+        return state, calls > 0, has_room, rules.allowed, tool, given
 
     def _sequels(self, spot: Spot, begun: str, undecoded: bytes) -> dict[str, bytes]:
         """Each text that may be under way, and the bytes of it that are still to come."""
@@ -114,10 +111,14 @@ class MarkupGuard:
             text: each[len(written) :] for text, each in spelt.items() if each.startswith(written)
         }
 
-    def _find_allowed(self, spot: Spot, begun: str, undecoded: bytes) -> tuple[int, ...]:
-        ids: set[int] = set()
-        for text, rest in self._sequels(spot, begun, undecoded).items():
-            ids.update(self._index.within(rest))
+    def _find_allowed(self, key: _Key, begun: str, undecoded: bytes) -> tuple[int, ...] | str:
+        """In a free name the ids are too many to keep, so this gives the name instead."""
+        spot = Spot(*key)
+        if (name := self._grammar.free_name(spot, begun)) is not None:
+            return name
+        sequels = self._sequels(spot, begun, undecoded)
+        ids = self._index.within(sequels.values())
+        for text, rest in sequels.items():
             for each, more in self._index.beyond(rest):
                 if self._may_follow(spot, text, more):
                     ids.add(each)
@@ -141,8 +142,9 @@ class MarkupGuard:
                 ids.append(each)
         return ids
 
-    def _find_forced(self, spot: Spot, begun: str, undecoded: bytes) -> tuple[int, ...]:
+    def _find_forced(self, key: _Key, begun: str, undecoded: bytes) -> tuple[int, ...]:
         """What the usual tokenizations of all the sequels begin with, up to the next marker."""
+        spot = Spot(*key)
         if self._grammar.free_name(spot, begun) is not None:
             return ()
         sequels = self._sequels(spot, begun, undecoded)

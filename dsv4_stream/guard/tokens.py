@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import re
-from bisect import bisect_left, bisect_right
-from collections.abc import Iterator
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from dsv4_stream.format.dialects import DSML, EOS
@@ -38,7 +38,6 @@ class TokenIndex:
         inside = sorted((token for token in ids if not _ENDS_A_NAME.search(token)), key=len)
         self._inside_names = [ids[token] for token in inside]
         self._sizes = [len(token) for token in inside]
-        self._longest = max(map(len, ids))
         # The tokens that end a name, each with what it adds to the name first.
         self.name_ends = {
             each: name
@@ -50,10 +49,14 @@ class TokenIndex:
             for control, stand_in in _STAND_INS.items()
         }
 
-    def within(self, text: bytes) -> list[int]:
-        """The tokens that `text` begins with."""
-        starts = (text[:end] for end in range(1, min(len(text), self._longest) + 1))
-        return [self._ids[start] for start in starts if start in self._ids]
+    def within(self, texts: Iterable[bytes]) -> set[int]:
+        """The tokens that any of `texts` begins with."""
+        starts: set[bytes] = set()
+        for text in texts:
+            while text and text not in starts:
+                starts.add(text)
+                text = text[:-1]
+        return {self._ids[start] for start in self._ids.keys() & starts}
 
     def beyond(self, text: bytes) -> Iterator[tuple[int, bytes]]:
         """The tokens that begin with `text` and go on, each with what it has more."""
@@ -65,7 +68,7 @@ class TokenIndex:
 
     def inside_names(self, room: int) -> list[int]:
         """The tokens of at most `room` bytes that a name may hold."""
-        return self._inside_names[: bisect_left(self._sizes, room + 1)]
+        return self._inside_names[: bisect_right(self._sizes, room)]
 
 
 _INDEXES: WeakKeyDictionary[Vocabulary, TokenIndex] = WeakKeyDictionary()

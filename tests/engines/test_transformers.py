@@ -263,7 +263,7 @@ def test_options_that_generate_refuses_reach_the_iterator(model, tokenizer):
 
 
 def test_closing_the_iterator_stops_the_generation(model, tokenizer):
-    options = scripted(tokenizer, [prompt()], [COUNTING], max_new_tokens=4000)
+    options = scripted(tokenizer, [prompt()], [COUNTING], max_new_tokens=2500)
     threads = set(threading.enumerate())  # those of earlier tests may end meanwhile
     events = generate_events(model, tokenizer, **options)
     next(events)
@@ -393,9 +393,12 @@ class Nudge:
         for row, ids in enumerate(input_ids[:, self.prompt_length :].tolist()):
             _, opener, value = self.tokenizer.decode(ids).rpartition('string="true">')
             if len(ids) < len(self.start):
-                scores[row, self.start[len(ids)]] += 100
+                wanted = self.start[len(ids)]
             elif opener and value and DSML not in value:
-                scores[row, self.tokenizer.encode(DSML if value.endswith("</") else "</")] += 100
+                [wanted] = self.tokenizer.encode(DSML if value.endswith("</") else "</")
+            else:
+                continue
+            scores[row], scores[row, wanted] = -torch.inf, 0
         return scores
 
 
@@ -415,10 +418,10 @@ def test_under_the_mask_a_random_model_writes_valid_calls(model, tokenizer, rows
     width = inputs.input_ids.shape[1]
     processors = [Nudge(tokenizer, width), MarkupMask(tokenizer, tools, max_calls=2)]
     torch.manual_seed(0)
-    ids = model.generate(**inputs, logits_processor=processors, max_new_tokens=400, **search)
-    for row in ids[:, width:]:
-        events = run(tokenizer.decode(row), finish=None, tools=tools)
-        assert (fault_kinds(events), events[-1]) == ([], Finish("tool_calls"))
+    ids = model.generate(**inputs, logits_processor=processors, max_new_tokens=250, **search)
+    for text in tokenizer.batch_decode(ids[:, width:]):
+        events = run(text, finish=None, tools=tools)
+        assert (fault_kinds(events), events[-1]) == ([], Finish("tool_calls")), text
         for call in outcome(events)["tool_calls"]:
             keys = {"get": [{"id"}, {"id", "城市"}], "get_all": [{"a"}]}[call["name"]]
             assert set(call["arguments"]) in keys
