@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import final
 
+from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.errors import PromptError
 from dsv4_stream.format.dialects import THINKING_MODES, Dialect
 
 
 @final
+@mypyc_attr(serializable=True)
 class Style:
     """How a conversation is written: as the reference does or, if `serving`, as a server must.
 
