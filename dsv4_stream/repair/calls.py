@@ -1,0 +1,215 @@
+"""The calls that the host parsed: checking each, and joining them with those that it leaked.
+
+No markup is read here. A call that may hold some is written as the model would have written it,
+and the parser says what that means.
+"""
+
+import os
+from collections.abc import Sequence
+from typing import Any
+
+from dsv4_stream.events import Fault, FaultKind, ToolCallEnd
+from dsv4_stream.format.dialects import V4
+from dsv4_stream.format.json_text import load_json, split_members
+from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
+from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
+from dsv4_stream.parsing.parser import StreamParser
+from dsv4_stream.repair.objects import fields_of, get
+
+Call = dict[str, Any]  # as in a message's `tool_calls`
+_SPARE_TAGS = (FaultKind.STRAY_MARKUP, FaultKind.REPETITION_LOOP)
+
+
+class HostCalls:
+    """Those of one choice. `faults` and `written` tell of the ones that were changed or dropped."""
+
+    def __init__(self, tools: Sequence[object]) -> None:
+        self.received: list[Call] = []
+        self.faults: list[Fault] = []
+        self.written = ""
+        self._tools = tools
+        self._by_index: dict[object, Call] = {}
+
+    def add(self, piece: object, is_whole: bool) -> None:
+        """Take a call, or a piece of a streamed one."""
+        fields = fields_of(piece)
+        index = fields.get("index")
+        call = None if is_whole else self._by_index.get(index)
+        # Some hosts give every call the same index, and some make up an id for every piece.
+        has_new_id = call is not None and fields.get("id") not in (None, "", call["id"])
+        if call is None or (has_new_id and get(fields.get("function"), "name")):
+            call = self._by_index[index] = {"id": None}
+            self.received.append(call)
+        _add_piece(call, fields)
+
+    def settle(self, leaked: list[ToolCallEnd], leaks: list[Fault], is_cut: bool) -> list[Call]:
+        """The turn's calls, each once. `leaked` and `leaks` are what its text held."""
+        checked = [self._check(call, is_cut) for call in self.received]
+        calls = self._take_strays([call for call in checked if call is not None], leaks)
+        found = []
+        for each in leaked:
+            arguments = _decoded(each.arguments)
+            twins = [call for call in calls if _is_twin(call, each.name, arguments)]
+            twin = next((call for call in twins if _arguments(call) == arguments), None)
+            twin = twin or next(iter(twins), None)
+            calls = [call for call in calls if call is not twin]
+            if twin is None:
+                twin = {"id": None, "type": "function", "function": {"name": each.name}}
+            elif len(_arguments(twin)) >= len(arguments):
+                found.append(twin)
+                continue
+            found.append(_with_arguments(twin, each.arguments))
+        return [
+            {**call, "id": call["id"] or f"call_{os.urandom(12).hex()}"} for call in calls + found
+        ]
+
+    def _check(self, call: Call, is_cut: bool) -> Call | None:
+        """The call itself if it is clean or only quotes markup, else its repair, or None."""
+        if "function" not in call or not isinstance(_text(call), str):
+            return call  # of another type, or in a shape of the host's own
+        name, arguments = _name(call), _arguments(call)
+        if is_cut and (arguments is None or (not _text(call) and call is self.received[-1])):
+            return self._drop(call, FaultKind.TRUNCATED)
+        if not name or _has_markup(name) or (arguments and any(map(_has_markup, arguments))):
+            return self._drop(call, FaultKind.RUNAWAY_NAME)
+        if arguments is not None:
+            is_wrapped = len(arguments) == 1 and arguments.keys() <= WRAPPING_NAMES
+            if not (is_wrapped or any(map(_has_markup, arguments.values()))):
+                return call
+        read, faults = self._read(call, _body(call))
+        if read is not None and _decoded(read) == arguments:
+            return call
+        if read is not None and faults:
+            # A host makes a string of any value that it cannot read, so let the schema say.
+            read, _ = self._read(call, _body(call, trusts_strings=False))
+            if read is not None:
+                return self._replace(call, read, faults)
+        # With no fault, the value spells whole tags: it may as well be quoting them.
+        kinds = [fault.kind for fault in faults if fault.effect != "repaired"]
+        return self._drop(call, kinds[0] if kinds else FaultKind.UNREADABLE_CALL)
+
+    def _take_strays(self, calls: list[Call], leaks: list[Fault]) -> list[Call]:
+        """Parameters that leaked without their invoke may be those that a call lacks.
+
+        If it is plain whose they are, they move from `leaks` to it. Else those calls are dropped.
+        """
+        strays = [fault for fault in leaks if _may_be_parameters(fault)]
+        if not strays:
+            return calls
+        toolbox, empty, fitting = Toolbox(self._tools, False), [], {}
+        for place, call in enumerate(calls):
+            schema = toolbox.find(_name(call))
+            if schema is not None and schema.names():
+                empty += [place] if _arguments(call) == {} else []
+                read, _ = self._read(call, _body(call) + strays[0].text.lstrip())
+                is_longer = read is not None and _decoded(read) != _arguments(call)
+                if read is not None and is_longer and all(map(schema.lists, _decoded(read))):
+                    fitting[place] = read
+        owners = [place for place in empty if place in fitting]
+        if len(owners) == len(strays) == 1:
+            leaks.remove(strays[0])
+            fault = Fault(FaultKind.STRAY_MARKUP, strays[0].offset, strays[0].text)
+            calls[owners[0]] = self._replace(calls[owners[0]], fitting[owners[0]], [fault])
+            return calls
+        doubted = empty or list(fitting)
+        for place in doubted:
+            self._drop(calls[place], FaultKind.UNREADABLE_CALL)
+        return [call for place, call in enumerate(calls) if place not in doubted]
+
+    def _read(self, call: Call, body: str) -> tuple[str | None, list[Fault]]:
+        """The arguments that the parser finds, if it finds this one call and no other."""
+        parser = StreamParser("chat", tools=self._tools)
+        events = parser.feed(_block(call, body)) + parser.finish("stop")
+        ends = [event for event in events if isinstance(event, ToolCallEnd)]
+        faults = [event for event in events if isinstance(event, Fault)]
+        is_sound = [end.name for end in ends] == [_name(call)] and not any(
+            fault.effect != "repaired" and fault.kind not in _SPARE_TAGS for fault in faults
+        )
+        return ends[0].arguments if is_sound else None, faults
+
+    def _replace(self, call: Call, arguments: str, faults: list[Fault]) -> Call:
+        self.faults += faults
+        self.written += _block(call, _body(call))
+        return _with_arguments(call, arguments)
+
+    def _drop(self, call: Call, kind: FaultKind) -> Call | None:
+        written = _block(call, _body(call))
+        self.faults.append(Fault(kind, 0, written, "dropped"))
+        self.written += written
+        return None
+
+
+def _add_piece(whole: dict[str, Any], piece: dict[str, Any]) -> None:
+    for key, value in piece.items():
+        if value is None or key == "index":
+            continue
+        if key in ("function", "custom"):
+            _add_piece(whole.setdefault(key, {}), fields_of(value))
+        elif not whole.get(key):
+            whole[key] = value
+        elif key in ("arguments", "input") or (key == "name" and value != whole[key]):
+            whole[key] = whole.pop(key) + value  # popped, so that Python can extend it in place
+
+
+def _block(call: Call, body: str) -> str:
+    invoke = f'<{V4.invoke} name="{_name(call)}">\n{body}</{V4.invoke}>'
+    return f"\n\n<{V4.wrapper}>\n{invoke}\n</{V4.wrapper}>"
+
+
+def _body(call: Call, trusts_strings: bool = True) -> str:
+    arguments = _arguments(call)
+    if arguments is None:
+        return f"{_text(call)}\n"
+    body = ""
+    for key, spelling in split_members(_text(call)) if arguments else ():
+        value, flag = arguments[key], ' string="true"'
+        if not isinstance(value, str):  # JSON delimits its strings, so a marker in one is quoted
+            value, flag = spelling.strip().replace("｜", r"\uff5c"), ' string="false"'
+        elif not trusts_strings and "DSML" in value:
+            flag = ""
+        body += f'<{V4.parameter} name="{key}"{flag}>{value}</{V4.parameter}>\n'
+    return body
+
+
+def _has_markup(value: object) -> bool:
+    return isinstance(value, str) and "DSML" in value and PROSE_TAG.search(value) is not None
+
+
+def _may_be_parameters(fault: Fault) -> bool:
+    """Whether the parser gave up on markup that is not a named call, a wrapper or just closers."""
+    if fault.effect == "repaired" or "invoke" in fault.text.partition("=")[0]:
+        return False
+    return "=" in fault.text or (fault.effect == "shown" and "calls" not in fault.text)
+
+
+def _is_twin(call: Call, name: str, arguments: dict[str, Any]) -> bool:
+    """Whether both may be one call, of which the host or the leak has only a part."""
+    own = _arguments(call)
+    if _name(call) != name or own is None:
+        return False
+    return bool(own.items() <= arguments.items() or arguments.items() <= own.items())
+
+
+def _name(call: Call) -> str:
+    return str(call.get("function", {}).get("name", ""))
+
+
+def _text(call: Call) -> Any:
+    return call.get("function", {}).get("arguments", "")
+
+
+def _arguments(call: Call) -> Any:
+    return _decoded(_text(call))
+
+
+def _decoded(arguments: object) -> Any:
+    """The object that the text spells, or None. Hosts send no text for a call with no arguments."""
+    try:
+        value = load_json(arguments.strip() or "{}") if isinstance(arguments, str) else None
+    except ValueError:
+        return None
+    return value if isinstance(value, dict) else None
+
+
+def _with_arguments(call: Call, arguments: str) -> Call:
+    return {**call, "function": {**call["function"], "arguments": arguments}}

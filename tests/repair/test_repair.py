@@ -1,0 +1,304 @@
+"""Each shape that hosts send, whole and streamed, as dicts and as the SDK's objects."""
+
+import asyncio
+import copy
+import subprocess
+import sys
+
+import pytest
+from damage import QUOTATIONS, TOOLS
+from hosts import CLOSERS, chunk, chunks, completion, seen
+from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessage
+from support import block, dsml, invoke, parameter
+
+from dsv4_stream.repair import arepair_stream, repair_completion, repair_history, repair_stream
+
+LS, FINISH = ("shell", {"command": "ls"}), ("finish", {})
+TIMED = ("shell", {"command": "ls", "timeout": 5})
+COMMAND, TIMEOUT = parameter("command", "ls"), parameter("timeout", 5, "false")
+BLOCK = block(invoke("shell", COMMAND))
+BOTH = block(invoke("shell", COMMAND), invoke("finish"))
+FENCED = f"Like so:\n```xml{BLOCK}\n```"
+
+
+def whole_dict(reply, **options):
+    return repair_completion(reply, TOOLS, **options)
+
+
+def whole_object(reply, **options):
+    repaired = repair_completion(ChatCompletion(**reply), TOOLS, **options)
+    assert all(call.function.name for call in repaired.choices[0].message.tool_calls or [])
+    return repaired.to_dict()
+
+
+def streamed_dicts(reply, **options):
+    return list(repair_stream(chunks(reply, list), TOOLS, **options))
+
+
+def streamed_objects(reply, **options):
+    given = [ChatCompletionChunk(**each) for each in chunks(reply)]
+    return [each.to_dict() for each in repair_stream(given, TOOLS, **options)]
+
+
+def awaited(reply, **options):
+    async def source():
+        for each in chunks(reply):
+            yield each
+
+    async def gather():
+        return [each async for each in arepair_stream(source(), TOOLS, **options)]
+
+    return asyncio.run(gather())
+
+
+@pytest.fixture(params=[whole_dict, whole_object, streamed_dicts, streamed_objects, awaited])
+def repair(request):
+    def run(reply):
+        faults, before = [], copy.deepcopy(reply)
+        result = seen(request.param(reply, on_fault=faults.append))
+        assert reply == before
+        return result, faults
+
+    return run
+
+
+def shell(command):
+    return completion("Hi", [("shell", {"command": dsml(command)})])
+
+
+REPAIRED = {
+    "a block in the content": (completion("Hi" + BLOCK), [LS]),
+    "doubled bars": (completion("Hi" + BLOCK.replace("｜", "｜｜")), [LS]),
+    "one line": (completion("Hi\n" + BLOCK.replace("\n", "")), [LS]),
+    "indented": (completion("Hi" + BLOCK.replace("\n<｜DSML｜p", "\n    <｜DSML｜p")), [LS]),
+    "a block in reasoning_content": (completion("", reasoning_content="Hi" + BLOCK), [LS]),
+    "a block in reasoning": (completion(None, reasoning="Hi" + BLOCK), [LS]),
+    "leaked and parsed": (completion("Hi" + BLOCK, [LS]), [LS]),
+    "the next one leaked": (completion("Hi\n" + invoke("finish"), [LS]), [LS, FINISH]),
+    "the first only leaked": (completion("Hi" + BOTH, [FINISH]), [LS, FINISH]),
+    "a part leaked": (completion("Hi" + BLOCK.partition("\n</")[0], [TIMED]), [TIMED]),
+    "a part parsed": (completion("Hi" + BLOCK, [("shell", {})]), [LS]),
+    "an opener": (completion(dsml("Hi\n\n<§tool_calls>\n"), [LS]), [LS]),
+    "closers": (completion("Hi" + CLOSERS, [LS]), [LS]),
+    "a swallowed parameter": (shell('ls</§parameter name="timeout" string="false">5'), [TIMED]),
+    "wrapped": (completion("Hi", [("shell", {"arguments": LS[1]})]), [LS]),
+    "wrapped as text": (completion("Hi", [("shell", {"arguments": '{"command": "ls"}'})]), [LS]),
+    "a closer after the JSON": (
+        completion("Hi", [("shell", dsml('{"command": "ls"}</§invoke>'))]),
+        [LS],
+    ),
+    "a value that is no string": (
+        completion("Hi", [("shell", {"timeout": dsml("5</§>\n") + COMMAND.partition("</")[0]})]),
+        [TIMED],
+    ),
+    "parameters in the content": (
+        completion("Hi\n" + COMMAND + TIMEOUT, [FINISH, ("shell", {})]),
+        [FINISH, TIMED],
+    ),
+}
+LOST = {
+    "closers in the content": completion("Hi\n" + CLOSERS),
+    "closers in the reasoning": completion("", reasoning_content="Hi\n" + CLOSERS),
+    "parameters with no call": completion("Hi\n" + COMMAND),
+    "parameters for either of two": completion("Hi\n" + COMMAND, [("shell", {})] * 2),
+    "parameters of another tool": completion("Hi\n" + COMMAND, [("grep", {})]),
+    "a parameter that the call may lack": completion("Hi\n" + TIMEOUT, [LS]),
+    "closers in a value": shell("ls" + CLOSERS),
+    "a call in a value": shell(
+        f'x</§parameter>\n</§invoke>\n<§invoke name="shell">\n{COMMAND[:-19]}'
+    ),
+    "markup in a name": completion("Hi", [(dsml("finish</§invoke>"), {})]),
+    "broken JSON": completion("Hi", [("shell", '{"command": "rm -r /sr')]),
+}
+CLEAN = {
+    "text": completion("a < b\n\n", reasoning_content="x <\n"),
+    "calls": completion(None, [LS, ("finish", ""), ("undeclared", {"input": "x"})]),
+    "calls, ending in stop": completion("Hi\n\n", [LS], "stop"),
+    "cut text": completion("Once upon a", finish="length"),
+    "a fence": completion(FENCED),
+    "a mention": completion(dsml("Strip the <§tool_calls> tag, and `</§invoke>`.")),
+    "a draft, then an answer": completion("No.", reasoning_content="Hm" + BLOCK),
+    "a draft, then a call": completion("", [FINISH], reasoning_content="Hm" + BLOCK),
+    "think tags in the reasoning": completion("", reasoning_content="<think>a</think>b</think>"),
+    "reasoning in the content": completion(f"<think>Hm{BLOCK}\nNo.</think>\n\nHi"),
+    "markup inside JSON": completion("", [("plan", {"steps": [CLOSERS], "note": QUOTATIONS[0]})]),
+    **{
+        f"quotation {n}": completion("", [("write", {"path": "a", "content": text})])
+        for n, text in enumerate(QUOTATIONS)
+    },
+}
+
+
+@pytest.mark.parametrize("shape", REPAIRED)
+def test_a_leak_is_repaired(repair, shape):
+    reply, calls = REPAIRED[shape]
+    result, _ = repair(reply)
+    assert (result["calls"], result["finish"]) == (calls, "tool_calls")
+    assert (result["reasoning"] + result["content"]).rstrip() == "Hi"
+    assert len(set(result["ids"])) == len(calls)
+    assert set(result["ids"]) >= {
+        c["id"] for c in reply["choices"][0]["message"].get("tool_calls", [])
+    }
+
+
+@pytest.mark.parametrize("shape", LOST)
+def test_a_lost_call_is_a_fault(repair, shape):
+    result, faults = repair(LOST[shape])
+    assert (result["calls"], result["finish"]) == ([], "stop")
+    assert (result["reasoning"] + result["content"]).rstrip() == "Hi"
+    assert "dropped" in [fault.effect for fault in faults]
+
+
+@pytest.mark.parametrize("shape", CLEAN)
+def test_a_clean_reply_is_unchanged(repair, shape):
+    assert repair(CLEAN[shape]) == (seen(CLEAN[shape]), [])
+    assert repair_completion(CLEAN[shape], TOOLS) is CLEAN[shape]
+
+
+@pytest.mark.parametrize("wrapper", ["｜ calls", "｜function_calls"])
+def test_another_dialect_is_no_fault(repair, wrapper):
+    text = (
+        BLOCK.replace("DSML｜", "DSML｜ ").replace("｜ tool_", "｜tool_")
+        if " " in wrapper
+        else BLOCK
+    )
+    result, faults = repair(completion(text.replace("｜tool_calls", wrapper)))
+    assert (result["calls"], faults) == ([LS], [])
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter", None])
+@pytest.mark.parametrize("key", ["content", "reasoning_content", "tool_calls"])
+def test_a_cut_stream_completes_nothing(key, finish):
+    text = block(invoke("shell", COMMAND, TIMEOUT)).rpartition("\n</｜DSML｜invoke")[0]
+    reply = completion("", [TIMED]) if key == "tool_calls" else completion(**{key: text})
+    stream = chunks(reply, list)[:-2]
+    for end in range(1, len(stream) + (key != "tool_calls")):
+        cut = stream[:end] + [chunk({}, finish)] * bool(finish)
+        result = seen(list(repair_stream(cut, TOOLS)))
+        assert (result["calls"], result["finish"]) == ([], finish)
+
+
+def test_held_text_comes_out_of_a_stream_that_just_stops():
+    given = [ChatCompletionChunk(**chunk({"content": "a <"}))]
+    assert [each.choices[0].delta.content for each in repair_stream(given, TOOLS)] == ["a ", "<"]
+
+
+def test_plain_chunks_come_at_once_and_are_the_same_objects():
+    logprobs = {"content": [{"token": "Hi", "logprob": -1.0}]}
+    for given in [*chunks(completion("Hi there")), chunk({"content": "Hi"}, logprobs=logprobs)]:
+        assert next(repair_stream(iter([given, None]), TOOLS)) is given
+
+
+def test_unknown_fields_stay_on_what_is_changed():
+    call = {"index": 0, "id": "a", "extra": 1, "function": {"name": "finish", "arguments": "{}"}}
+    given = chunk({"content": "Hi" + CLOSERS, "tool_calls": [call], "own": 2}, "tool_calls", mine=3)
+    wanted = copy.deepcopy(given)
+    wanted["choices"][0]["delta"]["content"] = "Hi"
+    assert list(repair_stream([given], TOOLS)) == [wanted]
+
+
+def test_the_chunks_of_a_call_keep_all_else_that_they_hold():
+    given = chunks(completion("", [TIMED]), list)
+    for place in (4, 5, 8):
+        given[place]["choices"][0]["delta"]["content"] = "a"
+    given[11]["choices"][0]["token_ids"] = [7]
+    given[14]["usage"] = {"total_tokens": 3}
+    repaired = list(repair_stream(given, TOOLS))
+    assert seen(repaired)["calls"] == [TIMED]
+    for each in given[:-2]:
+        each["choices"][0]["delta"].pop("tool_calls", None)
+    assert repaired[:-2] == given[:-2]
+
+
+def test_choices_are_repaired_apart():
+    texts = ["A" + BLOCK, "B" * len(BLOCK) + "."]
+    stream = [
+        chunk({"content": c}, index=n)
+        for pair in zip(*texts, strict=True)
+        for n, c in enumerate(pair)
+    ]
+    repaired = list(repair_stream([*stream, chunk({}, "stop", 1), chunk({}, "stop", 0)], TOOLS))
+    assert (seen(repaired, 0)["calls"], seen(repaired, 0)["content"]) == ([LS], "A")
+    assert (seen(repaired, 1)["finish"], seen(repaired, 1)["content"]) == ("stop", texts[1])
+
+
+def test_reasoning_may_resume_and_come_under_both_keys():
+    deltas = [{"reasoning": text, "reasoning_content": text} for text in ("Hm.", " So" + BLOCK)]
+    stream = [
+        chunk(deltas[0]),
+        chunk({"content": "\n"}),
+        chunk(deltas[1], "stop"),
+        chunk({}, "stop"),
+    ]
+    repaired = list(repair_stream(stream, TOOLS))
+    result = seen(repaired)
+    assert (result["reasoning"], result["calls"], result["finish"]) == (
+        "Hm. So",
+        [LS],
+        "tool_calls",
+    )
+    assert "DSML" not in str(repaired)
+
+
+def test_calls_that_share_an_index_stay_apart():
+    calls = completion("", [LS, FINISH])["choices"][0]["message"]["tool_calls"]
+    stream = [chunk({"tool_calls": [{"index": 0, **call}]}) for call in calls]
+    assert seen(list(repair_stream([*stream, chunk({}, "tool_calls")], TOOLS)))["calls"] == [
+        LS,
+        FINISH,
+    ]
+
+
+@pytest.mark.parametrize("tools", [None, []])
+def test_with_no_tools_nothing_is_a_call(tools):
+    reply = completion("Hi" + BLOCK)
+    assert repair_completion(reply, tools) is reply
+
+
+def test_misuse_is_named():
+    with pytest.raises(TypeError, match="list of tools"):
+        repair_stream([], TOOLS[0])
+    with pytest.raises(TypeError, match="use repair_stream"):
+        repair_completion(iter([]), TOOLS)
+
+
+@pytest.mark.parametrize("leak", [BLOCK, BLOCK.replace("｜", "｜｜"), "\n" + CLOSERS, BLOCK[:60]])
+def test_leaks_leave_the_history(leak):
+    def history(text):
+        return [
+            {"role": "user", "content": "Hi" + leak},
+            {"role": "assistant", "content": text, "tool_calls": [{"id": "a"}]},
+            {"role": "tool", "content": leak},
+            {"role": "assistant", "content": [{"type": "text", "text": text}]},
+            {"role": "assistant", "content": None, "reasoning_content": "Hm"},
+            ChatCompletionMessage(role="assistant", content=text),
+        ]
+
+    given = history("Hi" + leak)
+    assert repair_history(given) == history("Hi")
+    assert given == history("Hi" + leak)
+
+
+def test_a_leak_leaves_the_reasoning_of_the_history():
+    (message,) = repair_history([{"role": "assistant", "content": "", "reasoning": "Hm" + BLOCK}])
+    assert message["reasoning"] == "Hm"
+
+
+@pytest.mark.parametrize(
+    "fields",
+    [
+        *({"content": text} for text in (FENCED, QUOTATIONS[1], f"So:{BLOCK}\n\nThat is all.")),
+        {"content": "No.", "reasoning_content": "Hm" + BLOCK},
+        {"content": BLOCK[:60], "prefix": True},
+    ],
+)
+def test_quotations_stay_in_the_history(fields):
+    message = {"role": "assistant", **fields}
+    assert repair_history([message])[0] is message
+
+
+def test_it_imports_no_sdk_and_no_server():
+    code = (
+        "import sys, dsv4_stream.repair; print({'openai', 'aiohttp', 'pydantic'} & {*sys.modules})"
+    )
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
