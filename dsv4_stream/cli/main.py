@@ -9,7 +9,7 @@ from typing import NoReturn
 
 import dsv4_stream
 from dsv4_stream._support.builds import BUILD_NAME
-from dsv4_stream.cli import demo, encode, listening, parse, serve
+from dsv4_stream.cli import demo, encode, listening, parse, proxy, serve
 from dsv4_stream.cli.files import InputError
 from dsv4_stream.cli.terminal import complain, inert
 from dsv4_stream.errors import PromptError
@@ -69,6 +69,7 @@ def _describe_options() -> argparse.ArgumentParser:
     _describe_parse(add("parse", parse.run, "parse a raw completion as it arrives"))
     _describe_encode(add("encode", encode.run, "write the prompt for a conversation"))
     _describe_serve(add("serve", serve.run, "serve the chat APIs in front of a raw backend"))
+    proxy.add_options(add("proxy", proxy.run, "repair the replies of a hosted chat endpoint"))
     return parser
 
 

@@ -1,0 +1,34 @@
+"""`dsv4-stream proxy`: check the options, and start the proxy."""
+
+from __future__ import annotations
+
+import argparse
+from typing import TYPE_CHECKING
+
+from dsv4_stream.cli import listening
+
+if TYPE_CHECKING:
+    from dsv4_stream.gateway.site import Service, Site
+
+
+def add_options(parser: argparse.ArgumentParser) -> None:
+    """Add the options that `run` reads."""
+    add = parser.add_argument
+    add("--upstream", action=listening.Once, required=True, metavar="URL", help="the base URL")
+    add("--retries", type=int, default=1, metavar="N", help="if a call is lost; default: 1")
+    listening.describe_options(parser, port=8401)
+
+
+def run(options: argparse.Namespace) -> int:
+    """Serve until a signal to stop."""
+    listening.check_numbers(options, 0, "retries")
+    url = listening.base_url("--upstream", options.upstream, "clients send their own key")
+
+    def make_proxy(site: Site) -> Service:
+        # Late, since the other commands run without the `server` extra.
+        from dsv4_stream.gateway.proxy import Proxy
+        from dsv4_stream.gateway.upstream import Upstream
+
+        return Proxy(site, Upstream(url, options.timeout), options.retries)
+
+    return listening.run(options, make_proxy, api_key=None)

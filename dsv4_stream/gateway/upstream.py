@@ -1,0 +1,90 @@
+"""The hosted endpoint behind the proxy: what is passed on each way, and its stream of events."""
+
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
+
+import aiohttp
+from aiohttp import web
+from yarl import URL
+
+from dsv4_stream.gateway.backends.failures import explain
+from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.gateway.log import request_id
+
+_CONNECT_SECONDS = 10
+_IDLE_SECONDS = 2  # less than servers allow, so that no connection is reused as it closes
+_LONGEST_EVENT = 64 << 20
+# Headers that begin so are of one connection, of a body's framing, or of a browser and this server.
+_NOT_PASSED_ON = (
+    *("connection", "keep-alive", "proxy-", "trailer", "transfer-encoding", "upgrade", "expect"),
+    *("host", "content-length", "content-encoding", "accept-encoding", "x-request-id", "alt-svc"),
+    *("cookie", "set-cookie", "origin", "referer", "access-control-"),
+)
+
+
+class Upstream:
+    """`url` is the API's base URL, and `timeout` the seconds that it may be silent."""
+
+    _session: aiohttp.ClientSession
+
+    def __init__(self, url: str, timeout: float) -> None:
+        self._url = str(URL(url))
+        self._timeout = timeout
+
+    @asynccontextmanager
+    async def running(self) -> AsyncIterator[None]:
+        """Hold the connections."""
+        connect = min(self._timeout, _CONNECT_SECONDS)
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+            timeout=aiohttp.ClientTimeout(sock_connect=connect, sock_read=self._timeout),
+        ) as self._session:
+            yield
+
+    @asynccontextmanager
+    async def ask(self, request: web.Request, body: bytes) -> AsyncIterator[aiohttp.ClientResponse]:
+        """Send a client's request on, with this body. A failure to talk is an `ApiError`."""
+        if ".." in request.path.split("/"):  # it would lead out of the base URL
+            raise web.HTTPNotFound
+        path = request.rel_url.raw_path_qs
+        url = URL(
+            self._url + (path[len("/v1") :] if path.startswith("/v1/") else path), encoded=True
+        )
+        headers = {**passed_on(request.headers), "X-Request-Id": request_id.get()}
+        response = None
+        try:
+            async with self._session.request(
+                request.method, url, headers=headers, data=body or None, allow_redirects=False
+            ) as response:
+                yield response
+        except aiohttp.ClientError as failure:
+            if response is not None and isinstance(failure, aiohttp.ClientConnectionResetError):
+                raise  # from a write to the client, who has left
+            raise explain(failure, self._timeout) from None
+
+
+def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
+    """The headers that are meant for the other end."""
+    named = {key.lower(): value for key, value in headers.items()}
+    return {key: value for key, value in named.items() if not key.startswith(_NOT_PASSED_ON)}
+
+
+async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
+    """Each server-sent event, with the blank line that ends it."""
+    lines: list[bytes] = []
+    unfinished, size = bytearray(), 0
+    async for data in response.content.iter_any():
+        unfinished += data
+        size += len(data)
+        if size > _LONGEST_EVENT:
+            raise ApiError(502, "backend_error", "the backend sent an event without end")
+        if b"\n" in data:
+            *whole, unfinished = unfinished.split(b"\n")
+            for line in whole:
+                lines.append(bytes(line.removesuffix(b"\r")))
+                if not lines[-1]:
+                    yield b"\n".join(lines) + b"\n"
+                    lines, size = [], 0
+    if lines or unfinished:
+        yield b"\n".join([*lines, unfinished]).rstrip() + b"\n\n"
