@@ -77,7 +77,7 @@ class HostCalls:
             if not (is_wrapped or any(map(_has_markup, arguments.values()))):
                 return call
         read, faults = self._read(call, _body(call))
-        if read is not None and _decoded(read) == arguments:
+        if read is not None and _decoded(read) == arguments and self._may_quote(call):
             return call
         if read is not None and faults:
             # A host makes a string of any value that it cannot read, so let the schema say.
@@ -87,6 +87,14 @@ class HostCalls:
         # With no fault, the value spells whole tags: it may as well be quoting them.
         kinds = [fault.kind for fault in faults if fault.effect != "repaired"]
         return self._drop(call, kinds[0] if kinds else FaultKind.UNREADABLE_CALL)
+
+    def _may_quote(self, call: Call) -> bool:
+        """Whether each value that holds markup is one that may be a string."""
+        schema = Toolbox(self._tools, False).find(_name(call))
+        marked = [key for key, value in _arguments(call).items() if _has_markup(value)]
+        return schema is None or all(
+            "string" in (schema.types(key) or {"string"}) for key in marked
+        )
 
     def _take_strays(self, calls: list[Call], leaks: list[Fault]) -> list[Call]:
         """Parameters that leaked without their invoke may be those that a call lacks.

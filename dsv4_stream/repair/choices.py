@@ -57,10 +57,9 @@ class Choice:
         changes: dict[str, Any] = {}
         thought = reasoning = content = ""
         said, pieces = part.get("content"), part.get("tool_calls")
-        if part.get("reasoning_content") or part.get("reasoning"):
-            if keys := [key for key in REASONING_KEYS if _is_text(part.get(key))]:
-                self.reasoning_keys, thought = keys, part[keys[0]]
-                reasoning = self.reasoning.feed(thought)
+        if keys := [key for key in REASONING_KEYS if key in part and _is_text(part[key])]:
+            self.reasoning_keys, thought = keys, part[keys[0]]
+            reasoning = self.reasoning.feed(thought)
         said = said if isinstance(said, str) else ""
         if said:
             content = self.content.feed(said)

@@ -79,6 +79,8 @@ REPAIRED = {
     "a part leaked": (completion("Hi" + BLOCK.partition("\n</")[0], [TIMED]), [TIMED]),
     "a part parsed": (completion("Hi" + BLOCK, [("shell", {})]), [LS]),
     "an opener": (completion(dsml("Hi\n\n<§tool_calls>\n"), [LS]), [LS]),
+    "an opener in mid-line": (completion(dsml("Hi<§tool_calls>"), [LS]), [LS]),
+    "parameters in mid-line": (completion("Hi" + COMMAND, [("shell", {})]), [LS]),
     "closers": (completion("Hi" + CLOSERS, [LS]), [LS]),
     "a swallowed parameter": (shell('ls</§parameter name="timeout" string="false">5'), [TIMED]),
     "wrapped": (completion("Hi", [("shell", {"arguments": LS[1]})]), [LS]),
@@ -106,6 +108,9 @@ LOST = {
     "closers in a value": shell("ls" + CLOSERS),
     "a call in a value": shell(
         f'x</§parameter>\n</§invoke>\n<§invoke name="shell">\n{COMMAND[:-19]}'
+    ),
+    "markup after a number": completion(
+        "Hi", [("shell", {**LS[1], "timeout": dsml("5 §parameter>")})]
     ),
     "markup in a name": completion("Hi", [(dsml("finish</§invoke>"), {})]),
     "broken JSON": completion("Hi", [("shell", '{"command": "rm -r /sr')]),
