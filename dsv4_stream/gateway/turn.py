@@ -71,7 +71,13 @@ class TurnRunner:
     async def _follow(self, stream: Stream, emit: Emit) -> None:
         steering = self.turn.steering
         while chunks := await stream.read():
-            await emit(self._feed(chunks))
+            if self._unchecked:
+                self._check_prompt(chunks[-1])
+            try:
+                events = steering.feed(chunks)
+            except ValueError as error:  # an id that the tokenizer lacks
+                raise ApiError(502, "backend_error", str(error)) from None
+            await emit(events)
             if steering.has_ended():
                 break
         else:
@@ -80,24 +86,22 @@ class TurnRunner:
             await within(_SECONDS_FOR_USAGE, self._read_usage(stream))
 
     async def _read_usage(self, stream: Stream) -> None:
-        while not self.turn.steering.wants_no_more:
-            chunks = []
-            with suppress(ApiError):  # the completion is whole, so this cannot concern the client
+        steering = self.turn.steering
+        while not steering.wants_no_more:
+            try:
                 chunks = await stream.read()
+                steering.feed(chunks)
+            except (ApiError, ValueError):
+                return  # the completion is whole, so this does not concern the client
             if not chunks:
                 return
-            self._feed(chunks)
+            self._check_prompt(chunks[-1])
 
-    def _feed(self, chunks: list[Chunk]) -> list[AnyEvent]:
-        last = chunks[-1]
+    def _check_prompt(self, chunk: Chunk) -> None:
         # A backend that does not count may say 0, but then it does so of the completion too.
-        if self._unchecked and last.prompt_tokens is not None and last.completion_tokens:
-            self._unchecked.check_count(last.prompt_tokens)
+        if self._unchecked and chunk.prompt_tokens is not None and chunk.completion_tokens:
+            self._unchecked.check_count(chunk.prompt_tokens)
             self._unchecked = None
-        try:
-            return self.turn.steering.feed(chunks)
-        except ValueError as error:  # an id that the tokenizer lacks
-            raise ApiError(502, "backend_error", str(error)) from None
 
     def _report(self) -> None:
         steering, usage = self.turn.steering, self.turn.usage
