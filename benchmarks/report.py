@@ -14,7 +14,7 @@ def read_run(path):
     times, counts = {}, []
     for entry in json.loads(path.read_bytes())["benchmarks"] if path.exists() else []:
         info = entry["extra_info"]
-        if "units" in info:
+        if "units" in info and not info.keys() & {"steps", "ratio"}:
             key = info["path"], info["workload"], info["side"]
             time = entry["stats"]["min"] * 1e9 / info["units"]
             times[key] = min(time, times.get(key, time))
@@ -83,7 +83,7 @@ def print_report(compiled, pure, engines):
         [
             [path, workload, side, peer, shown]
             for path, workload, side in engines
-            for peer in ("recipe", "renderers")
+            for peer in ("recipe", "renderers", "xgrammar")
             if side != peer and (shown := cell(engines, path, workload, side, peer))
         ],
     )

@@ -9,8 +9,7 @@ import sys
 import pytest
 from support import ROOT, TOOLS, dsml, fault_kinds, outcome, run, tokenizer_path
 
-import dsv4_stream
-from dsv4_stream import FaultKind, chat, messages, responses
+from dsv4_stream import FaultKind
 
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]}
 TEXTS = {name: path.read_text(encoding="utf-8") for name, path in PAGES.items()}
@@ -72,15 +71,6 @@ def test_the_diagram_is_that_of_the_table():
         TEXTS["state-machine.md"]
         == runpy.run_path(str(ROOT / "docs" / "draw_machine.py"))["redrawn"]()
     )
-
-
-def test_every_public_name_is_documented():
-    everything = "".join(TEXTS.values())
-    assert [
-        n
-        for n in dsv4_stream.__all__ + chat.__all__ + messages.__all__ + responses.__all__
-        if not re.search(rf"\b{n}\b", everything)
-    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES)

@@ -18,7 +18,12 @@ ENCODE = (
     "reasoning_effort=None, *, dialect='v4', tools=None, keep_json_spelling=False"
 )
 PARSE = "text, thinking_mode, *, dialect='v4', strict=True, tools=None"
-REQUEST = {"parse": "body, dialect='v4'", "parser": "self, **options", "writer": "self, **options"}
+REQUEST = {
+    "turn": "self, tokenizer, **options",
+    "parse": "body, dialect='v4'",
+    "parser": "self, **options",
+    "writer": "self, **options",
+}
 WRITER = {
     **dict.fromkeys(["sse", "chunks", "completion"], "self, events"),
     "keep_alive": "self",
@@ -44,7 +49,7 @@ SIGNATURES = {
         "collect": "events, dialect='v4'",
         "parse_message_from_completion_text": PARSE,
         "StreamParser": "thinking_mode, *, dialect='v4', tools=None, strict=False, stop=(), "
-        "vocabulary=None, limits=dsv4_stream.Limits(), max_calls=None, "
+        "vocabulary=None, limits=dsv4_stream.Limits(), max_calls=None, allowed_tools=None, "
         "record_spans=False, stream_json=False",
         "StreamParser.after": "prompt, **options",
         "StreamParser.feed": "self, text",
@@ -53,6 +58,11 @@ SIGNATURES = {
         "StreamParser.finish": "self, reason=None",
         "StreamParser.fork": "self",
         "StreamParser.spans": "self",
+        "StreamParser.span_of": "self, fault",
+        "StreamParser.end_reasoning": "self",
+        "MarkupGuard": "tokenizer, tools, dialect='v4'",
+        **methods("MarkupGuard", dict.fromkeys(["allowed_ids", "forced_ids"], "self, parser")),
+        "Vocabulary.from_tokenizer": "tokenizer",
         **dict.fromkeys(["iter_events", "aiter_events"], "parser, chunks, reason=None"),
         "encode_messages": ENCODE,
         "encode_segments": ENCODE,
@@ -80,6 +90,11 @@ SIGNATURES = {
         **methods("ResponsesRequest", REQUEST),
         "ResponseWriter": "model, *, id=None, created=None, whole_calls=True, as_summary=False",
         **methods("ResponseWriter", {**WRITER, "response": "self, events"}),
+    },
+    "repair": {
+        **dict.fromkeys(["repair_stream", "arepair_stream"], "chunks, tools, *, on_fault=None"),
+        "repair_completion": "completion, tools, *, on_fault=None",
+        "repair_history": "messages",
     },
     "encoding_dsv4": {
         "decode_dsml_to_arguments": "tool_name, tool_args",
@@ -133,12 +148,14 @@ bos_token dsml_token eos_token latest_reminder_msg_template response_format_temp
 system_msg_template thinking_end_token thinking_start_token thinking_template tool_call_template
 tool_calls_block_name tool_calls_template tool_output_template user_msg_template"""
 FLAGS = {
-    "": "--version demo parse encode serve",
+    "": "--version demo parse encode serve proxy",
     "parse": "--thinking-mode --mode --dialect --format --tools --finish --strict --jsonl",
-    "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos",
+    "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos --request",
+    "proxy": "--upstream --retries --host --port --allow-origin --record-faults",
     "serve": "--backend --replay --dialect --host --port --model --tokenizer --profile "
     "--max-tokens --timeout --keep-alive --shutdown-timeout --reasoning-key --live-arguments "
-    "--engine --workers --max-streams --thinking-budget --retries --prompt-cache",
+    "--engine --workers --max-streams --thinking-budget --retries --prompt-cache "
+    "--allow-origin --record-faults --reasoning-memory",
 }
 NAMES = [(module, name) for module, names in SIGNATURES.items() for name in names]
 

@@ -19,6 +19,7 @@ class HistoryReader:
     """Reads one conversation."""
 
     def __init__(self, catalog: ToolCatalog) -> None:
+        self.is_claude_code = False
         self._catalog = catalog
         self._transcript = Transcript()
 
@@ -26,8 +27,9 @@ class HistoryReader:
         self, system: Content, turns: list[InputMessage]
     ) -> tuple[list[Message], Message | None]:
         """The history, and the prefill if the last turn is the assistant's."""
-        texts = [_BILLING_LINE.sub("", self._text(block)) for block in _blocks(system)]
-        if instructions := _paragraphs(texts):
+        texts = [self._text(block) for block in _blocks(system)]
+        self.is_claude_code = any(_BILLING_LINE.match(text) for text in texts)
+        if instructions := _paragraphs([_BILLING_LINE.sub("", text) for text in texts]):
             self._transcript.add(Message("system", instructions))
         last_user = max((i for i, turn in enumerate(turns) if turn.role == "user"), default=-1)
         for index, turn in enumerate(turns):

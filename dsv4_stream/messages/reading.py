@@ -12,7 +12,8 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(MessagesBody, raw)
     catalog = ToolCatalog(dialect, body.tools or [])
     catalog.left_out += ["mcp_servers"] if body.mcp_servers else []
-    messages, prefill = HistoryReader(catalog).read(body.system, body.messages)
+    history = HistoryReader(catalog)
+    messages, prefill = history.read(body.system, body.messages)
     last = f"messages[{len(body.messages) - 1}]"
     places = {
         "effort": "output_config.effort",
@@ -28,6 +29,8 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         if turn.output_config.effort is not None:
             effort = turn.output_config.effort
             places["effort"] = f"messages[{index}].output_config.effort"
+    if history.is_claude_code and body.thinking is None:
+        effort = None  # it turns thinking off by leaving the field out, and still sends its effort
     return Request(
         messages,
         prefill,

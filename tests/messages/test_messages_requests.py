@@ -244,3 +244,11 @@ def test_blocks_nested_without_end_are_refused(depth):
     nested = '[{"type": "search_result", "content": ' * depth + '"x"' + "}]" * depth
     with pytest.raises(RequestError):
         MessagesRequest.parse(f'{{"messages": [{{"role": "user", "content": {nested}}}]}}')
+
+
+@pytest.mark.parametrize(
+    ("system", "thinks"), [("Be brief.", True), ("x-anthropic-billing-header: a\nBe brief.", False)]
+)
+def test_an_effort_alone_thinks_unless_claude_code_sends_it(system, thinks):
+    asked = request(system=system, output_config={"effort": "high"})
+    assert asked.prompt.endswith("<think>") == thinks
