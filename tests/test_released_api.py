@@ -150,7 +150,8 @@ tool_calls_block_name tool_calls_template tool_output_template user_msg_template
 FLAGS = {
     "": "--version demo parse encode serve proxy",
     "parse": "--thinking-mode --mode --dialect --format --tools --finish --strict --jsonl",
-    "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos --request",
+    "encode": "--thinking-mode --mode --dialect --reasoning-effort --keep-thinking --no-bos "
+    "--request",
     "proxy": "--upstream --retries --host --port --allow-origin --record-faults",
     "serve": "--backend --replay --dialect --host --port --model --tokenizer --profile "
     "--max-tokens --timeout --keep-alive --shutdown-timeout --reasoning-key --live-arguments "
