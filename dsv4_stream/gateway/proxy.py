@@ -68,7 +68,7 @@ class Proxy:
                 async for data in response.content.iter_any():
                     await reply.write(data)
                 return await reply.end()
-            if first.is_streamed(response):
+            if first.is_stream(response):
                 reply.will_stream(ChunkWriter(""))
                 await reply.begin(headers)
             ending = []  # what may yet change: a whole reply, or a stream from a lost call on
@@ -98,11 +98,12 @@ class Proxy:
             again = Try(first.asked, self.site)
             with suppress(ApiError):
                 async with self.upstream.ask(request, body) as response:
-                    if response.status == 200:
+                    if response.status == 200 and again.is_stream(response) == first.is_streamed:
                         async for _item in again.read(response):
                             pass
             usage = add_usage(usage, again.usage)
-            if not (again.choice and again.choice.finish_reason):
+            choice = again.choice
+            if not (choice and choice.finish_reason and (choice.ending == "stop" or choice.calls)):
                 log.warning("asking again for a lost call failed; the earlier reply stands")
                 break
             last = again
@@ -115,6 +116,7 @@ class Try:
     def __init__(self, asked: dict[str, Any], site: Site) -> None:
         self.asked = asked
         self.usage: Any = None
+        self.is_streamed = False
         self.item: Item = b"", None  # the latest that `read` gave
         self.choice: Choice | None = None  # if there is just one
         self._recorder = site.recorder
@@ -123,7 +125,7 @@ class Try:
             tools if isinstance(tools, list) and asked.get("tool_choice") != "none" else []
         )
 
-    def is_streamed(self, response: ClientResponse) -> bool:
+    def is_stream(self, response: ClientResponse) -> bool:
         """Whether `response` is a stream. A host may ignore that one was asked for."""
         return bool(self.asked.get("stream")) and response.content_type != "application/json"
 
@@ -133,7 +135,7 @@ class Try:
 
     async def read(self, response: ClientResponse) -> AsyncIterator[Item]:
         """Each event, or the whole reply, repaired."""
-        is_streamed = self.is_streamed(response)
+        is_streamed = self.is_streamed = self.is_stream(response)
         repairer = Repairer(self._tools, None, "delta" if is_streamed else "message")
         if is_streamed:
             async for event in events(response):

@@ -5,19 +5,22 @@ and the parser says what that means.
 """
 
 import os
+import re
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from dsv4_stream.events import Fault, FaultKind, ToolCallEnd
-from dsv4_stream.format.dialects import V4
+from dsv4_stream.format.dialects import DSML, V4
 from dsv4_stream.format.json_text import load_json, split_members
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
-from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
+from dsv4_stream.parsing.lexing.patterns import PROSE_TAG, REAL_MARKER
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.repair.objects import fields_of, get
 
 Call = dict[str, Any]  # as in a message's `tool_calls`
 _SPARE_TAGS = (FaultKind.STRAY_MARKUP, FaultKind.REPETITION_LOOP)
+_ANY_DIALECTS_MARKER = re.compile(f"{REAL_MARKER}(?: (?=parameter|invoke))?")
 
 
 class HostCalls:
@@ -46,19 +49,14 @@ class HostCalls:
         """The turn's calls, each once. `leaked` and `leaks` are what its text held."""
         checked = [self._check(call, is_cut) for call in self.received]
         calls = self._take_strays([call for call in checked if call is not None], leaks)
-        found = []
-        for each in leaked:
-            arguments = _decoded(each.arguments)
-            twins = [call for call in calls if _is_twin(call, each.name, arguments)]
-            twin = next((call for call in twins if _arguments(call) == arguments), None)
-            twin = twin or next(iter(twins), None)
-            calls = [call for call in calls if call is not twin]
-            if twin is None:
-                twin = {"id": None, "type": "function", "function": {"name": each.name}}
-            elif len(_arguments(twin)) >= len(arguments):
-                found.append(twin)
-                continue
-            found.append(_with_arguments(twin, each.arguments))
+        twins: dict[int, Call] = {}
+        for is_twin in (_is_same, _is_part):  # so that a part never takes the twin of a whole
+            for place, each in enumerate(leaked):
+                twin = next((call for call in calls if is_twin(call, each)), None)
+                if twin is not None and place not in twins:
+                    twins[place] = twin
+                    calls = [call for call in calls if call is not twin]
+        found = [_join(twins.get(place), each) for place, each in enumerate(leaked)]
         return [
             {**call, "id": call["id"] or f"call_{os.urandom(12).hex()}"} for call in calls + found
         ]
@@ -77,13 +75,16 @@ class HostCalls:
             if not (is_wrapped or any(map(_has_markup, arguments.values()))):
                 return call
         read, faults = self._read(call, _body(call))
-        if read is not None and _decoded(read) == arguments and self._may_quote(call):
+        respelt = arguments and {key: _respelt(value) for key, value in arguments.items()}
+        if read is not None and _decoded(read) == respelt and self._may_quote(call):
             return call
         if read is not None and faults:
             # A host makes a string of any value that it cannot read, so let the schema say.
             read, _ = self._read(call, _body(call, trusts_strings=False))
             if read is not None:
-                return self._replace(call, read, faults)
+                repaired = self._replace(call, read, faults)
+                is_unwrapped = arguments and arguments.keys().isdisjoint(_decoded(read))
+                return self._check(repaired, False) if is_unwrapped else repaired
         # With no fault, the value spells whole tags: it may as well be quoting them.
         kinds = [fault.kind for fault in faults if fault.effect != "repaired"]
         return self._drop(call, kinds[0] if kinds else FaultKind.UNREADABLE_CALL)
@@ -170,13 +171,18 @@ def _body(call: Call, trusts_strings: bool = True) -> str:
         return f"{_text(call)}\n"
     body = ""
     for key, spelling in split_members(_text(call)) if arguments else ():
-        value, flag = arguments[key], ' string="true"'
+        value, flag = _respelt(arguments[key]), ' string="true"'
         if not isinstance(value, str):  # JSON delimits its strings, so a marker in one is quoted
             value, flag = spelling.strip().replace("｜", r"\uff5c"), ' string="false"'
         elif not trusts_strings and "DSML" in value:
             flag = ""
         body += f'<{V4.parameter} name="{key}"{flag}>{value}</{V4.parameter}>\n'
     return body
+
+
+def _respelt(value: Any) -> Any:
+    """A string with its markers as `_block` spells them. Others would all pass for quotations."""
+    return _ANY_DIALECTS_MARKER.sub(DSML, value) if isinstance(value, str) else value
 
 
 def _has_markup(value: object) -> bool:
@@ -190,12 +196,36 @@ def _may_be_parameters(fault: Fault) -> bool:
     return "=" in fault.text or (fault.effect == "shown" and "calls" not in fault.text)
 
 
-def _is_twin(call: Call, name: str, arguments: dict[str, Any]) -> bool:
+def _is_same(call: Call, leaked: ToolCallEnd) -> bool:
+    return _name(call) == leaked.name and _arguments(call) == _decoded(leaked.arguments)
+
+
+def _is_part(call: Call, leaked: ToolCallEnd) -> bool:
     """Whether both may be one call, of which the host or the leak has only a part."""
-    own = _arguments(call)
-    if _name(call) != name or own is None:
+    if _name(call) != leaked.name or _arguments(call) is None:
         return False
-    return bool(own.items() <= arguments.items() or arguments.items() <= own.items())
+    own, other = _loosely(_arguments(call)).items(), _loosely(_decoded(leaked.arguments)).items()
+    return own <= other or other <= own
+
+
+def _loosely(arguments: dict[str, Any]) -> dict[str, Any]:
+    """The values, but for what hosts do to them: they trim strings, and mistake types."""
+    values = dict(arguments)
+    for key, value in arguments.items():
+        if isinstance(value, str):
+            values[key] = value.strip()
+            with suppress(ValueError):
+                values[key] = load_json(value, allow_nan=False)
+    return values
+
+
+def _join(twin: Call | None, leaked: ToolCallEnd) -> Call:
+    """The host's call if it has all that leaked, else the leak, under any id that the host gave."""
+    if twin is None:
+        twin = {"id": None, "type": "function", "function": {"name": leaked.name}}
+    elif _is_same(twin, leaked) or len(_arguments(twin)) > len(_decoded(leaked.arguments)):
+        return twin
+    return _with_arguments(twin, leaked.arguments)
 
 
 def _name(call: Call) -> str:

@@ -28,7 +28,10 @@ def changed(holder: _T, changes: dict[str, Any]) -> _T:
         kept = {**given, **changes}.items()
         given = {name: value for name, value in kept if value is not None or name not in changes}
     elif changes.get("tool_calls"):  # only the SDK knows its class for a call
-        calls = type(given)(role="assistant", tool_calls=changes["tool_calls"]).tool_calls
+        try:
+            calls = type(given)(role="assistant", tool_calls=changes["tool_calls"]).tool_calls
+        except ValueError:  # the SDK itself takes a host's odd call unchecked
+            calls = type(given).model_construct(tool_calls=changes["tool_calls"]).tool_calls
         given = given.model_copy(update={**changes, "tool_calls": calls})
     else:
         given = given.model_copy(update=changes)

@@ -76,9 +76,7 @@ class Repairer:
         self._part = part
         self._blank: Any = None  # the last chunk given out
         self._around_piece: object = None  # if it had only a piece of a call, all its other fields
-        self._latest: dict[
-            object, tuple[Any, Any]
-        ] = {}  # each choice as it last came, in its chunk
+        self._latest: dict[object, tuple[Any, Any]] = {}  # each choice's last chunk, and itself
 
     def repair(self, chunk: _T) -> _T:
         """The chunk to send in place of this one: itself, if that is right."""

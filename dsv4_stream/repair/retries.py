@@ -23,7 +23,8 @@ def end_with(ending: dict[str, Any], first: Choice, second: Choice) -> dict[str,
         if new.startswith(old):
             more = new.removeprefix(old)
         else:  # other words before a call say the same again, but an answer is news
-            is_news = key == "content" and not second.calls and not old.startswith(new)
+            is_answer = not (second.calls or second.has_lost_its_call())
+            is_news = key == "content" and is_answer and not old.startswith(new)
             more = "\n\n" + new if is_news else ""
         if more.strip():
             delta[key] = (delta.get(key) or "") + more

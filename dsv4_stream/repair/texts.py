@@ -12,13 +12,14 @@ from dsv4_stream.events import (
     ReasoningEnd,
     ToolCallEnd,
 )
-from dsv4_stream.format.dialects import BOS, THINK, THINK_END, ThinkingMode
+from dsv4_stream.format.dialects import BOS, EOS, THINK, THINK_END, ThinkingMode
 from dsv4_stream.parsing import typed
 from dsv4_stream.parsing.parser import StreamParser
 
 REASONING_KEYS = ("reasoning_content", "reasoning")
 # The host knows the dialect, and has taken the tag that ends the reasoning.
 _NO_FAULTS = (FaultKind.MIXED_DIALECT, FaultKind.UNCLOSED_REASONING)
+_QUOTED_EOS = typed.mask(EOS)
 
 
 class Text:
@@ -34,19 +35,25 @@ class Text:
         self._is_reasoning = is_reasoning
         self._parser: StreamParser | None = None
         self._has_masked = False
+        self._held = ""  # the last character of an EOS, which is a quotation if more text follows
 
     def feed(self, piece: str) -> str:
         """Read the next piece, which is not empty."""
         if self._parser is None:
             mode: ThinkingMode = "thinking" if self._is_reasoning else "chat"
             self._parser = StreamParser(mode, tools=self._tools)
-        fed = piece
-        if self._is_reasoning and ">" in piece:  # the host says where it ends, and no tag in it
+        fed, held, self._held = piece, self._held, ""
+        if ">" in piece:  # the host says where a field ends, and no tag in it does
             before = "".join(self.received[-len(BOS) :])[-len(BOS) :]
-            fed = typed.mask(piece, before, spares_marker=True)
+            if self._is_reasoning:
+                fed = typed.mask(piece, before, spares_marker=True)
+            else:
+                fed = (before + piece).replace(EOS, _QUOTED_EOS)[len(before) :]
             self._has_masked |= fed != piece
+            if not self._is_reasoning and (before + piece).endswith(EOS):
+                fed, self._held = fed[:-1], fed[-1]
         self.received.append(piece)
-        return self._take(self._parser.feed(fed))
+        return self._take(self._parser.feed(held + fed))
 
     def end_as_draft(self) -> str:
         """An answer follows this reasoning, so nothing in it is a call. It may yet resume."""
@@ -58,7 +65,10 @@ class Text:
 
     def finish(self, reason: EndReason | None) -> str:
         """The turn is over."""
-        return "" if self._parser is None else self._take(self._parser.finish(reason))
+        if self._parser is None:
+            return ""
+        events = self._parser.feed(EOS[-1]) if self._held else []
+        return self._take(events + self._parser.finish(reason))
 
     def _take(self, events: list[AnyEvent]) -> str:
         shown = ""

@@ -105,6 +105,27 @@ def test_a_second_try_may_answer_in_words(proxy, backend, again, content):
     assert (result["content"], result["calls"], result["finish"]) == (content, [], "stop")
 
 
+@both_ways
+@pytest.mark.parametrize("finish", ["length", "error"])
+def test_a_second_try_that_is_cut_off_is_not_used(proxy, backend, stream, finish):
+    serve(backend, GONE, completion("I wi", finish=finish))
+    result, usage = ask(proxy, stream)
+    assert (result["content"], result["finish"]) == ("Let me look.", "stop")
+    assert usage["total_tokens"] == 36
+
+
+def test_the_words_before_a_call_that_is_lost_twice_come_once(proxy, backend):
+    serve(backend, GONE, completion("I will look.\n" + CLOSERS))
+    assert ask(proxy, True)[0]["content"] == "Let me look."
+
+
+def test_a_second_try_in_another_form_is_not_used(proxy, backend):
+    whole = 200, [json.dumps(GONE).encode()], [("Content-Type", "application/json")]
+    serve(backend, whole, completion(BLOCK))
+    _, response = send(proxy, STREAMED, "/v1/chat/completions")
+    assert seen(json.load(response))["content"] == "Let me look."
+
+
 def test_a_repeated_finish_reason_repeats_no_call(proxy, backend):
     twice = [*chunks(GONE)[:-1], {**chunk({"content": ""}, "stop"), "usage": USAGE}]
     serve(backend, sse(twice), completion("", [LS]))

@@ -9,7 +9,7 @@ import pytest
 from damage import QUOTATIONS, TOOLS
 from hosts import CLOSERS, chunk, chunks, completion, seen
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessage
-from support import block, dsml, invoke, parameter
+from support import EOS, block, dsml, invoke, parameter
 
 from dsv4_stream.repair import arepair_stream, repair_completion, repair_history, repair_stream
 
@@ -78,6 +78,24 @@ REPAIRED = {
     "the first only leaked": (completion("Hi" + BOTH, [FINISH]), [LS, FINISH]),
     "a part leaked": (completion("Hi" + BLOCK.partition("\n</")[0], [TIMED]), [TIMED]),
     "a part parsed": (completion("Hi" + BLOCK, [("shell", {})]), [LS]),
+    "parsed with another type": (
+        completion(
+            "Hi" + block(invoke("shell", COMMAND, TIMEOUT)),
+            [("shell", TIMED[1] | {"timeout": "5"})],
+        ),
+        [TIMED],
+    ),
+    "parsed and trimmed": (
+        completion("Hi" + BLOCK.replace(">ls", ">ls\n"), [LS]),
+        [("shell", {"command": "ls\n"})],
+    ),
+    "a call that is a part of the parsed one": (
+        completion(
+            "Hi" + block(invoke("shell", COMMAND), invoke("shell", COMMAND, TIMEOUT)), [TIMED]
+        ),
+        [LS, TIMED],
+    ),
+    "EOS for the last closer": (completion("Hi" + BLOCK.rpartition("\n")[0] + EOS), [LS]),
     "an opener": (completion(dsml("Hi\n\n<§tool_calls>\n"), [LS]), [LS]),
     "an opener in mid-line": (completion(dsml("Hi<§tool_calls>"), [LS]), [LS]),
     "parameters in mid-line": (completion("Hi" + COMMAND, [("shell", {})]), [LS]),
@@ -106,6 +124,11 @@ LOST = {
     "parameters of another tool": completion("Hi\n" + COMMAND, [("grep", {})]),
     "a parameter that the call may lack": completion("Hi\n" + TIMEOUT, [LS]),
     "closers in a value": shell("ls" + CLOSERS),
+    "a closer with doubled bars in a value": shell("ls</｜§｜parameter>"),
+    "a closer of V4.1 in a value": shell("ls</｜§｜ parameter>"),
+    "a closer in a wrapped value": completion(
+        "Hi", [("shell", {"arguments": {"command": dsml("ls</§parameter>")}})]
+    ),
     "a call in a value": shell(
         f'x</§parameter>\n</§invoke>\n<§invoke name="shell">\n{COMMAND[:-19]}'
     ),
@@ -121,6 +144,8 @@ CLEAN = {
     "calls, ending in stop": completion("Hi\n\n", [LS], "stop"),
     "cut text": completion("Once upon a", finish="length"),
     "a fence": completion(FENCED),
+    "EOS, and more text": completion(f"It ends in **{EOS}**, or:\n{EOS}{EOS}\nThat is all."),
+    "a quotation with doubled bars": shell("grep '<｜§｜ invoke' log"),
     "a mention": completion(dsml("Strip the <§tool_calls> tag, and `</§invoke>`.")),
     "a draft, then an answer": completion("No.", reasoning_content="Hm" + BLOCK),
     "a draft, then a call": completion("", [FINISH], reasoning_content="Hm" + BLOCK),
@@ -243,6 +268,14 @@ def test_reasoning_may_resume_and_come_under_both_keys():
         "tool_calls",
     )
     assert "DSML" not in str(repaired)
+
+
+@pytest.mark.parametrize("odd", [{"type": ""}, {"function": {"name": "finish", "arguments": {}}}])
+def test_a_call_that_the_sdk_takes_unchecked_is_passed_on(odd):
+    call = {"index": 0, "id": "a", "function": {"name": "finish", "arguments": "{}"}, **odd}
+    given = ChatCompletionChunk.construct(**chunk({"tool_calls": [call]}, "tool_calls"))
+    (repaired,) = repair_stream([given], TOOLS)
+    assert repaired.choices[0].delta.tool_calls == given.choices[0].delta.tool_calls
 
 
 def test_calls_that_share_an_index_stay_apart():
