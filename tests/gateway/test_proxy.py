@@ -209,15 +209,17 @@ def test_a_held_call_is_kept_alive(proxy, backend):
     assert b'"finish_reason":"tool_calls"' in response.read()
 
 
-def test_a_client_that_leaves_cancels_the_request(proxy, backend):
+@pytest.mark.parametrize("earlier", [[], [GONE]], ids=["first try", "second try"])
+def test_a_client_that_leaves_cancels_the_request(proxy, backend, earlier):
     def endless():
         while True:
             time.sleep(0.005)
             yield sse([chunk({"content": "more "})])[0]
 
-    serve(backend, endless())
+    serve(backend, *earlier, endless())
     before = metrics(proxy)
     connection, response = send(proxy, STREAMED)
+    wait_until(lambda: len(backend.requests) > len(earlier))
     response.close()
     connection.close()
     assert backend.hung_up.wait(20)
