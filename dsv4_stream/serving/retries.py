@@ -24,7 +24,7 @@ def may_rewrite_calls(plan: Plan) -> bool:
     return bool(plan.tools) and not (prefill and DSML in prefill.content)
 
 
-def first_lost_call(plan: Plan, events: list[AnyEvent], names: list[str]) -> tuple[int, str] | None:
+def first_lost_call(events: list[AnyEvent], names: list[str]) -> tuple[int, str] | None:
     """Its offset, and its name or `""`. `names` are those of the turn's calls, by index."""
     ends = [event for event in events if isinstance(event, ToolCallEnd)]
     for fault in events:
@@ -32,8 +32,7 @@ def first_lost_call(plan: Plan, events: list[AnyEvent], names: list[str]) -> tup
             continue
         index, kind = fault.index, fault.kind
         if index is None:
-            # A call to a tool that is not allowed is no loss, unless the request demands a call.
-            if kind in _OF_NAMELESS_CALLS or (kind is FaultKind.UNVOUCHED_CALL and plan.opener):
+            if kind in _OF_NAMELESS_CALLS:  # a call to a tool that is not allowed is no loss
                 return fault.offset, ""
             continue
         # A model that abandons a value may have tried again by itself.

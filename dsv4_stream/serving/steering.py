@@ -9,6 +9,7 @@ choose. The client sees one turn.
     reasoning ends, and a call is forced     the opener
     reasoning ends, and there is a grammar   nothing, under that grammar
     a call is lost, or breaks its schema     the text, the calls before it, and its opener
+    a forced call does not come              the text and the opener
     the answer breaks its format             nothing, if the client has seen none of it
 
 For each completion the caller calls `begin`, then `feed` until there is an `ending`, then `finish`.
@@ -151,6 +152,8 @@ class Steering:
     def finish(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
         """The events end in `Finish`, unless another completion is wanted. Raises `ReplyError`."""
         if not self.has_ended():
+            if self.reader.transcript.ends_in_eos():  # as text, it could be a quote until now
+                reason = "stop"
             self.ending = reason or ("unknown" if self.tokens_left() > 0 else "length")
         if self.ending == "stop":
             self._held += self._review(self.reader.finish("stop"))
@@ -248,9 +251,12 @@ class Steering:
         if may_retry and retries.may_rewrite_calls(self._plan):
             # For each call that needs a try: how many stand before it, and its name.
             flawed = [(at, calls[at].name) for at, problem in enumerate(problems) if problem]
-            if lost := retries.first_lost_call(self._plan, self._held, self.reader.names):
+            if lost := retries.first_lost_call(self._held, self.reader.names):
                 offset, name = lost
                 flawed.insert(0, (self.reader.calls_before(offset), name))
+            if self._plan.opener and not calls:  # the model has backed out of a forced call
+                is_named = self._plan.request.tool_choice.mode == "named"
+                flawed.append((0, self._plan.tools[0].shown.name if is_named else ""))
             if flawed:
                 self._retry_call(calls, *min(flawed, key=lambda each: each[0]))
                 return

@@ -3,6 +3,7 @@
 from itertools import groupby
 from typing import NamedTuple, final
 
+from dsv4_stream.format.dialects import EOS
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.chunks import sampled_segments
@@ -34,6 +35,9 @@ class Transcript:
 
     def text(self) -> str:
         return "".join([part.segment.text for part in self.parts()])
+
+    def ends_in_eos(self) -> bool:
+        return [part.segment for part in self.parts()[-1:]] == [Segment(EOS, True)]
 
     def between(self, start: int, end: int) -> list[Part]:
         found: list[Part] = []

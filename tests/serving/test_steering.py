@@ -472,3 +472,18 @@ def test_the_writer_gets_the_usage(prompt_tokenizer):
     usage = writer.completion(events)["usage"]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(completion.ids), 4)
     assert usage["prompt_cache_hit_tokens"] == 64
+
+
+@sizes
+def test_an_eos_in_text_needs_no_reason(size):
+    script = ["Hm." + EOS, block(BROKEN) + EOS, REST_OF_LS + EOS]
+    turn = steer(*script, size=size, ending=None)
+    assert (turn.reasoning_content, turn.tool_calls) == ("Hm.", [LS])
+    assert turn.legs[2].added == "Hm.</think>" + OPEN_BLOCK + OPEN_SHELL
+
+
+@pytest.mark.parametrize("way_out", ["", CLOSE_BLOCK, "Sorry, no."])
+@pytest.mark.parametrize(("choice", "rest"), [("required", 'shell">\n'), (NAMED, "")])
+def test_a_forced_call_that_does_not_come_is_tried_again(way_out, choice, rest):
+    turn = steer("Hm.</think>", way_out, rest + REST_OF_LS, tool_choice=choice)
+    assert (turn.tool_calls, turn.finish_reason) == ([LS], "tool_calls")
