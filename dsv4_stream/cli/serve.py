@@ -42,7 +42,7 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
 
     rules = Rules(
         options.thinking_budget,
-        retries=0 if options.live_arguments else options.retries,
+        retries=options.retries,
         default_max_tokens=options.max_tokens,
         can_go_on=options.replay is None,
     )

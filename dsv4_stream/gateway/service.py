@@ -105,7 +105,8 @@ class Service:
         if (grammar := answer_grammar(plan)) and grammar.kind not in setup.grammars:
             what = "response_format" if grammar.kind == "schema" else "the format of calls"
             warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
-        rules = self.rules._replace(grammars=setup.grammars)
+        retries = 0 if self.live_arguments and plan.stream else self.rules.retries
+        rules = self.rules._replace(grammars=setup.grammars, retries=retries)
         return reasoner.rules(plan.request, rules) if self.is_reasoner else rules
 
 

@@ -71,6 +71,7 @@ class Steering:
         self.meter = Meter(tokenizer, request.sampling.get("cache_salt"), plan.is_reasoning)
         self.logprobs = None if request.logprobs is None else LogprobSorter(vocabulary)
         self.tries = 0  # after the first
+        self.most_tries = rules.retries if rules.can_go_on else 0
         self.is_over = False
         # Of this completion. After "again" comes another.
         self.ending: Literal["stop", "length", "unknown", "again"] | None = None
@@ -244,7 +245,7 @@ class Steering:
 
     def _judge(self) -> None:
         """The parser has finished. Let its last events stand, try again, or raise."""
-        has_try = self.tries < self._rules.retries and self._rules.can_go_on
+        has_try = self.tries < self.most_tries
         may_retry = has_try and self.ending == "stop" and self.tokens_left() > 0
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
         problems = [self._checks.of_call(call) for call in calls]

@@ -119,7 +119,12 @@ class Turn(Generic[_Request]):
     def writer(
         self: Turn[_Writes[_Options, _Writer]], *args: _Options.args, **options: _Options.kwargs
     ) -> _Writer:
-        """Make the request's writer, with the same options. Its `usage` is filled in."""
+        """Make the request's writer, with the same options. Its `usage` is filled in.
+
+        With `whole_calls=False`, a streamed turn has no second tries: a call would come twice.
+        """
+        if options.get("whole_calls") is False and cast(Plan, self.request).stream:
+            self.steering.most_tries = 0
         writer = self.request.writer(*args, **options)
         self._writers.append(writer)
         self.update_writers()

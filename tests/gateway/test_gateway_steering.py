@@ -44,8 +44,14 @@ def frugal(backend):
 @pytest.mark.parametrize("which", ["frugal", "live"])
 def test_retries_can_be_off(request, backend, which):
     backend.say(BROKEN)
-    reply = ask(request.getfixturevalue(which), tools=TOOLS, thinking_token_budget=100)
-    assert (reply["tool_calls"], len(backend.requests)) == ([], 1)
+    reply = ask(request.getfixturevalue(which), True, tools=TOOLS, thinking_token_budget=100)
+    assert (reply["finish_reason"], len(backend.requests)) == ("stop", 1)
+
+
+def test_live_arguments_cost_an_unstreamed_reply_no_try(live, backend):
+    backend.say(BROKEN)
+    ask(live, tools=TOOLS)
+    assert len(backend.requests) == 2
 
 
 def test_a_request_overrides_the_default_budget(frugal, backend):

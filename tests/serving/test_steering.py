@@ -487,3 +487,13 @@ def test_an_eos_in_text_needs_no_reason(size):
 def test_a_forced_call_that_does_not_come_is_tried_again(way_out, choice, rest):
     turn = steer("Hm.</think>", way_out, rest + REST_OF_LS, tool_choice=choice)
     assert (turn.tool_calls, turn.finish_reason) == ([LS], "tool_calls")
+
+
+@pytest.mark.parametrize(("stream", "completions"), [(True, 1), (False, 2)])
+def test_a_call_that_was_streamed_live_does_not_come_again(stream, completions):
+    turn, script = new_turn(stream=stream), ["</think>" + block(FORECAST, BROKEN), REST_OF_LS]
+    writer, sent = turn.writer(whole_calls=False), b""
+    for completion in turn:
+        sent += writer.sse(completion.feed(script.pop(0)) + completion.finish("stop"))
+    assert len(script) == 2 - completions
+    assert not stream or sent.count(b"Rome") == 1
