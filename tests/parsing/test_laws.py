@@ -268,10 +268,9 @@ def test_going_on_from_a_prefix_agrees_with_the_whole(data, dialect, tools):
 @given(st.lists(st.sampled_from(FRAGMENTS) | plain_text, max_size=12).map("".join), cuts)
 def test_a_file_about_dsml_is_written_byte_for_byte(text, cuts):
     example = block(invoke("shell", parameter("command", "rm -r build")))
-    # Only a parameter tag without its partner can make the end of a value ambiguous.
-    content = (
-        "See " + example + "\nThe end.\n" + re.sub("param|name|string|true|false", "", dsml(text))
-    )
+    # Only a parameter tag without its partner, or a last `</`, makes the end of a value unclear.
+    more = re.sub("param|name|string|true|false", "", dsml(text))
+    content = f"See {example}\nAnd more:\n{more} The end"
     turn = block(invoke("write_file", parameter("path", "a.md"), parameter("content", content)))
     events = run(cut_at(turn, cuts), tools=TOOLS)
     assert "".join(e.text for e in events if isinstance(e, ParameterDelta)) == "a.md" + content

@@ -3,7 +3,7 @@
 from textwrap import indent
 
 import pytest
-from hypothesis import given
+from hypothesis import example, given
 from hypothesis import strategies as st
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
 from support import EOS, TOOLS, block, dsml, invoke, outcome, parameter, run, tool
@@ -437,6 +437,7 @@ MENTIONS = [
 
 
 @given(st.lists(st.sampled_from(MENTIONS), max_size=5).map("".join))
+@example("See `</§parameter>`. See `§`. See `</§tool_calls>`. ")
 def test_a_page_about_the_format_is_data(page):
     text = block(invoke("shell", parameter("command", page)), LS)
     assert commands(run(text, "chat", "stop", tools=TOOLS)) == [dsml(page), "ls"]
@@ -453,6 +454,14 @@ def test_a_page_about_the_format_is_data(page):
 )
 def test_a_call_that_a_dropped_value_quotes_does_not_run(page):
     assert commands(parse(block(invoke("shell", parameter("command", page))))) in ([], [dsml(page)])
+
+
+@pytest.mark.parametrize("closer", ["</§invoke>", "</§tool_calls>"])
+def test_a_closer_glued_to_a_value_is_not_part_of_it(closer):
+    assert commands(parse(block(invoke("shell", parameter("command", "ls" + closer))))) in (
+        [],
+        ["ls"],
+    )
 
 
 def test_a_code_span_may_have_two_backticks():

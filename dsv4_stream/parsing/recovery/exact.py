@@ -87,7 +87,8 @@ def _runs_past_its_closer(value: str, at: int) -> bool:
     is_in_quotes = any(quote in before and quote in after for quote in "\"'")
     is_all_of_it = at == 0 and ">" not in value
     is_mention = is_in_quotes or is_all_of_it or before.endswith(" ")
-    return not (is_mention or _END_OF_A_CALL.match(value, at))
+    is_line_of_a_call = not before and _END_OF_A_CALL.match(value, at)
+    return not (is_mention or is_line_of_a_call)
 
 
 def _ends_inside_a_quoted_call(value: str) -> bool:

@@ -91,15 +91,15 @@ def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
     if not tag.text.startswith("<"):
         return None  # whatever took the place of the bracket cannot be told from the value
     before = text[start : tag.start]
+    is_in_span = is_in_code_span(text[start : tag.end + _LONGEST_SCRAP], len(before))
     if tag.is_bare() and tag.part in (Part.PARAMETER, Part.UNKNOWN):
-        return _end_at_closer(source, before, tag)
+        return None if is_in_span else _end_at_closer(source, before, tag)
     following = next_tag(source, tag.end, call.name)
     if tag.is_closer and following and not (before.endswith("\n") or leads_to_mention(before)):
         is_invoke_end = following.part is Part.INVOKE and following.is_closer
         if is_invoke_end or following.opens(Part.PARAMETER):  # so this one has the wrong word
             return End(tag.start, tag.end, [Note(FaultKind.MISSPELT_CLOSER, tag.start, tag.end)])
     if tag.name and tag.part is Part.PARAMETER and tag.text[1] in "/\\":  # a closer too
-        is_in_span = is_in_code_span(text[start : tag.end + _LONGEST_SCRAP], len(before))
         is_mention = is_in_span or (before != "" and leads_to_mention(before))
         return None if is_mention else _missing(FaultKind.MISSING_CLOSER, tag.start)
     return _end_without_closer(source, before, tag, call)
