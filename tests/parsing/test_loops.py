@@ -107,7 +107,10 @@ def test_ids_in_groups_give_what_they_give_alone(turn, size, tools, stop, vocabu
     mode, text = turn
     ids, options = encode(f"A few plain words first. {text}"), {"tools": tools, "stop": stop}
     grouped, alone = (StreamParser(mode, vocabulary=vocabulary, **options) for _ in range(2))
-    signals = attrgetter("reasoning_tokens", "answer_tokens", "done", "in_markup")
+    # In a damaged tag, `in_markup` may take until the tag's end to notice.
+    is_damaged = any(isinstance(event, Fault) for event in run(text, mode, **options))
+    names = ["reasoning_tokens", "answer_tokens", "done"]
+    signals = attrgetter(*names) if is_damaged else attrgetter(*names, "in_markup")
     for start in range(0, len(ids), size):
         group = ids[start : start + size]
         expected = [event for each in group for event in alone.feed_ids([each])]
@@ -257,3 +260,13 @@ def test_a_type_checker_sees_a_forgotten_event_and_a_misspelt_mode(tmp_path):
     forgotten, misspelt = [line for line in found.splitlines() if "error:" in line]
     assert 'incompatible type "ToolCallAbort"' in forgotten
     assert "'thinkng'" in misspelt
+
+
+def test_a_closer_that_goes_wrong_is_no_longer_markup():
+    parser = StreamParser("chat")
+    parser.feed(block(invoke("shell", parameter("command", "ls\0"))).partition("\0")[0])
+    signs = []
+    for token in ("</", dsml("§"), "inv"):
+        parser.feed(token)
+        signs.append(parser.in_markup)
+    assert signs == [False, True, False]

@@ -33,7 +33,7 @@ def place(turn: Turn, undecoded: bytes) -> Place | None:
         if "<" + DSML not in begun or not (prose.may_open_block() and turn.rules.takes_calls()):
             return None
     elif state is State.PARAMETER:
-        if not begun.startswith("</" + DSML):
+        if not _begins_closer(turn, begun):
             return None
     elif state not in (State.TOOL_CALLS, State.INVOKE, State.AFTER_CALLS) or turn.draft:
         return None
@@ -50,12 +50,16 @@ def in_markup(turn: Turn) -> bool:
     if state is State.TOOL_CALLS or state is State.INVOKE:
         return True
     if state is State.PARAMETER:
-        return begun.startswith("</" + DSML)
+        return _begins_closer(turn, begun)
     if state is State.DRAFT and draft is not None:
         is_between_tags = not (draft.open_values or draft.since_tag.strip())
         is_closed = draft.last_tag.startswith("</") and "calls" in draft.last_tag
         return DSML in begun or (is_between_tags and DSML in draft.last_tag and not is_closed)
     return DSML in begun and not (turn.is_over() or turn.prose.in_code())
+
+
+def _begins_closer(turn: Turn, begun: str) -> bool:
+    return DSML in begun and turn.lexer.spelling.parameter_end.text.startswith(begun)
 
 
 def open_marks(turn: Turn) -> list[Span]:
