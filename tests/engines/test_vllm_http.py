@@ -51,11 +51,23 @@ def ending(text):
     return "stop" if text.endswith(EOS) else "length"
 
 
+def whole_reply(post, context, text, **options):
+    output = engine_output(encode(text), ending(text))
+    body = {**context, "chat_request": REQUEST | options, "generate_response": output}
+    [choice] = post("derender", body)["choices"]
+    return choice
+
+
+@pytest.mark.parametrize(("name", "count"), [("call", 1), ("bare-call-in-reasoning", 0)])
+def test_with_eos_hidden_a_whole_reply_counts_as_cut(name, count, post, context):
+    message = whole_reply(post, context, REPLIES[name][0])["message"]
+    assert len(message.get("tool_calls") or []) == count
+
+
 @pytest.mark.parametrize("name", REPLIES)
 def test_whole_reply(name, post, context):
     text, content, calls, finish_reason = REPLIES[name]
-    output = engine_output(encode(text), ending(text))
-    [choice] = post("derender", {**context, "generate_response": output})["choices"]
+    choice = whole_reply(post, context, text, include_stop_str_in_output=True)
     message = choice["message"]
     functions = [call["function"] for call in message.get("tool_calls") or []]
     assert (message["reasoning"], message["content"] or "") == ("Easy.", content)
