@@ -182,7 +182,8 @@ def own_files():
     texts = [
         path.read_text(encoding="utf-8")
         for path in sorted(paths)
-        if path.suffix in (".py", ".md", ".jsonl", ".html") and "node_modules" not in path.parts
+        if path.suffix in (".py", ".md", ".jsonl", ".html")
+        and not {"node_modules", ".venv"} & set(path.relative_to(ROOT).parts)
     ]
     return list(dict.fromkeys([*texts, *map(dsml, texts)]))
 
