@@ -74,7 +74,7 @@ class Vocabulary:
             ValueError: If it is something else.
         """
         try:
-            vocabulary = vocabulary_from_json(json.loads(Path(path).read_bytes()))
+            vocabulary = _from_json(json.loads(Path(path).read_bytes()))
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             problem = f"{path} is not the tokenizer.json of a byte-level BPE tokenizer"
             raise ValueError(f"{problem} ({type(error).__name__}: {error})") from error
@@ -97,11 +97,10 @@ class Vocabulary:
         try:
             loaded = getattr(tokenizer, "backend_tokenizer", tokenizer)
             if hasattr(loaded, "to_str"):
-                return vocabulary_from_json(json.loads(loaded.to_str()))
+                return _from_json(json.loads(loaded.to_str()))
             added = loaded.added_tokens.items()  # tokenizers 1.0, after `compile()`
-            listed = [{"id": each, "content": token.content} for each, token in added]
-            model = {"vocab": loaded.get_vocab()}
-            return vocabulary_from_json({"added_tokens": listed, "model": model})
+            controls = {each: token.content for each, token in added}
+            return vocabulary_from_spellings(loaded.get_vocab(), controls)
         except (ValueError, KeyError, TypeError, AttributeError) as error:
             problem = f"this {type(tokenizer).__name__} is not a loaded byte-level BPE tokenizer"
             raise ValueError(f"{problem}; for a path, use Vocabulary.from_file") from error
@@ -152,15 +151,20 @@ def checked(vocabulary: object) -> Vocabulary:
     return vocabulary
 
 
-def vocabulary_from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:
+def _from_json(tokenizer: Mapping[str, Any]) -> Vocabulary:
+    controls = {token["id"]: token["content"] for token in tokenizer["added_tokens"]}
+    return vocabulary_from_spellings(tokenizer["model"]["vocab"], controls)
+
+
+def vocabulary_from_spellings(ids: Mapping[str, int], controls: Mapping[int, str]) -> Vocabulary:
     # Byte-level BPE spells each unprintable byte with a character from U+0100 on.
     printable = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
     unprintable = sorted(set(range(0x100)) - set(printable))
     to_latin_1 = {0x100 + index: byte for index, byte in enumerate(unprintable)}
-    added = {token["id"]: token["content"].encode() for token in tokenizer["added_tokens"]}
+    added = {token_id: text.encode() for token_id, text in controls.items()}
     ordinary = {
         token_id: spelling.translate(to_latin_1).encode("latin-1")
-        for spelling, token_id in tokenizer["model"]["vocab"].items()
+        for spelling, token_id in ids.items()
         if token_id not in added
     }
     return Vocabulary(ordinary | added, added)

@@ -8,11 +8,10 @@ from aiohttp import web
 from yarl import URL
 
 from dsv4_stream.gateway.backends.failures import explain
+from dsv4_stream.gateway.backends.session import new_session
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.log import request_id
 
-_CONNECT_SECONDS = 10
-_IDLE_SECONDS = 2  # less than servers allow, so that no connection is reused as it closes
 _LONGEST_EVENT = 64 << 20
 # Headers that begin so are of one connection, of a body's framing, or of a browser and this server.
 _NOT_PASSED_ON = (
@@ -34,12 +33,7 @@ class Upstream:
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         """Hold the connections."""
-        connect = min(self._timeout, _CONNECT_SECONDS)
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=connect, sock_read=self._timeout),
-        ) as self._session:
+        async with new_session(self._timeout, read_timeout=self._timeout) as self._session:
             yield
 
     @asynccontextmanager

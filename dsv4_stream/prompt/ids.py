@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Any, overload
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.format.dialects import ThinkingMode
 from dsv4_stream.format.segments import Segment
-from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_json
+from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_spellings
 from dsv4_stream.prompt.bridge import History, stand_in_history, without
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
@@ -102,9 +102,8 @@ class PromptTokenizer:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """The `Vocabulary` of the same tokenizer, for a parser. It is built at first use."""
-        added = [{"id": each, "content": text} for text, (each,) in self._controls.items()]
-        model = {"vocab": self._plain.get_vocab()}
-        vocabulary = vocabulary_from_json({"added_tokens": added, "model": model})
+        controls = {each: text for text, (each,) in self._controls.items()}
+        vocabulary = vocabulary_from_spellings(self._plain.get_vocab(), controls)
         vocabulary.table.path = self._path  # where another process finds it for a pickled parser
         return vocabulary
 

@@ -31,6 +31,7 @@ class HostCalls:
         self.faults: list[Fault] = []
         self.written = ""
         self._tools = tools
+        self._toolbox = Toolbox(tools, False)
         self._by_index: dict[object, Call] = {}
 
     def add(self, piece: object, is_whole: bool) -> None:
@@ -91,7 +92,7 @@ class HostCalls:
 
     def _may_quote(self, call: Call) -> bool:
         """Whether each value that holds markup is one that may be a string."""
-        schema = Toolbox(self._tools, False).find(_name(call))
+        schema = self._toolbox.find(_name(call))
         marked = [key for key, value in _arguments(call).items() if _has_markup(value)]
         return schema is None or all(
             "string" in (schema.types(key) or {"string"}) for key in marked
@@ -105,9 +106,9 @@ class HostCalls:
         strays = [fault for fault in leaks if _may_be_parameters(fault)]
         if not strays:
             return calls
-        toolbox, empty, fitting = Toolbox(self._tools, False), [], {}
+        empty, fitting = [], {}
         for place, call in enumerate(calls):
-            schema = toolbox.find(_name(call))
+            schema = self._toolbox.find(_name(call))
             if schema is not None and schema.names():
                 empty += [place] if _arguments(call) == {} else []
                 read, _ = self._read(call, _body(call) + strays[0].text.lstrip())

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Final, Literal, final
+from typing import Final, final
 
 from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
+    EndReason,
     Fault,
     FaultKind,
     ReasoningDelta,
@@ -69,7 +70,7 @@ class Reader:
         self.transcript.add([_THINK_END])
         return self._tidied(self.parser.end_reasoning())
 
-    def finish(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
+    def finish(self, reason: EndReason | None) -> list[AnyEvent]:
         return self._tidied(self.parser.finish(reason))
 
     def note(self, event: AnyEvent) -> None:
@@ -102,12 +103,12 @@ class Reader:
         events = self._reread(offset).finish("length")
         return sum([isinstance(event, ToolCallEnd) for event in events])
 
-    def reports(self, finish: Literal["stop", "length"]) -> list[tuple[list[FaultKind], Record]]:
+    def reports(self, finish: EndReason) -> list[tuple[list[FaultKind], Record]]:
         """The kinds of fault in each try that had any, and its text."""
         self._report(finish)
         return self._reports
 
-    def _report(self, finish: Literal["stop", "length"]) -> None:
+    def _report(self, finish: EndReason) -> None:
         if self._faults:
             plan = self._plan
             text = self.transcript.text()

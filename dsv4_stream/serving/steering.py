@@ -23,6 +23,7 @@ from typing import Final, Literal, NamedTuple, final
 from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
+    EndReason,
     Fault,
     FaultKind,
     Finish,
@@ -150,7 +151,7 @@ class Steering:
                 self.ending = "again" if is_own else "length" if is_cut else "stop"
         return self._release(events)
 
-    def finish(self, reason: Literal["stop", "length"] | None) -> list[AnyEvent]:
+    def finish(self, reason: EndReason | None) -> list[AnyEvent]:
         """The events end in `Finish`, unless another completion is wanted. Raises `ReplyError`."""
         if not self.has_ended():
             if self.reader.transcript.ends_in_eos():  # as text, it could be a quote until now

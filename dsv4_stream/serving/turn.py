@@ -6,7 +6,6 @@ from collections.abc import Collection, Iterable, Iterator
 from typing import (
     Any,
     Generic,
-    Literal,
     ParamSpec,
     Protocol,
     SupportsIndex,
@@ -18,7 +17,7 @@ from typing import (
 from typing_extensions import Self, Unpack
 
 from dsv4_stream._support.arrays import as_list
-from dsv4_stream.events import AnyEvent
+from dsv4_stream.events import AnyEvent, EndReason
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.chunks import Chunk
@@ -196,7 +195,7 @@ class Completion:
         return self._feed(Chunk(text))
 
     def finish(
-        self, reason: Literal["stop", "length"] | None = None, *, cached_tokens: int | None = None
+        self, reason: EndReason | None = None, *, cached_tokens: int | None = None
     ) -> list[AnyEvent]:
         """End this completion.
 

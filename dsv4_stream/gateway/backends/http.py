@@ -16,6 +16,7 @@ from dsv4_stream.gateway.backends.engines import Engine
 from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
 from dsv4_stream.gateway.backends.frames import FrameReader
 from dsv4_stream.gateway.backends.interface import Order, Setup, Stream
+from dsv4_stream.gateway.backends.session import new_session
 from dsv4_stream.gateway.backends.stream import CompletionStream
 from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError, ContextExceededError
@@ -24,9 +25,6 @@ from dsv4_stream.gateway.log import request_id, warn_once
 _T = TypeVar("_T")
 
 _LONGEST_ERROR = 1 << 16
-_CONNECT_SECONDS = 10
-# Below the 5 seconds after which engines close an idle connection, so none is reused as it closes.
-_IDLE_SECONDS = 2
 _CATALOG_SECONDS = 30
 # In a rush, clients that are about to be refused hold all the files for a moment.
 _PAUSES_FOR_A_FILE = (0.1, 0.2, 0.4, 0.8)
@@ -47,12 +45,8 @@ class HttpBackend:
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
-        async with aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-            headers={"Authorization": f"Bearer {self._key}"} if self._key else None,
-            cookie_jar=aiohttp.DummyCookieJar(),
-            timeout=aiohttp.ClientTimeout(sock_connect=min(self._timeout, _CONNECT_SECONDS)),
-        ) as self._session:
+        headers = {"Authorization": f"Bearer {self._key}"} if self._key else None
+        async with new_session(self._timeout, headers=headers) as self._session:
             self._start_listing()
             try:
                 yield

@@ -149,6 +149,5 @@ def _distrust_edges(source: Source, block: Block) -> None:
         c.quotes_markup or c.flaw not in (None, FaultKind.TRUNCATED) for c in block.calls
     ):
         for call in block.calls:
-            texts = (source.text[value.start : value.end] for value in call.arguments.values())
-            if any(map(values.may_hide_slip, texts)):
+            if any(map(values.may_hide_slip, call.texts(source).values())):
                 call.spoil(FaultKind.DAMAGED_TAG)

@@ -41,9 +41,9 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
         call.repairs += tag.notes()
         call.end = tag.end
         if tag.part is Part.INVOKE and tag.is_closer:
-            texts = (text[value.start : value.end] for value in call.arguments.values())
-            call.quotes_markup, call.is_closed = any(DSML in each for each in texts), True
-            is_in_doubt = any(_is_in_doubt(source, call, key) for key in call.arguments)
+            texts = call.texts(source)
+            call.quotes_markup, call.is_closed = any(DSML in each for each in texts.values()), True
+            is_in_doubt = any(_is_in_doubt(source, call, key, texts[key]) for key in texts)
             return call if call.quotes_markup and not (call.flaw or is_in_doubt) else None
         if tag.opens(Part.PARAMETER):
             end = values.end_at_own_closer(source, tag.end)
@@ -57,8 +57,7 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
     return None
 
 
-def _is_in_doubt(source: Source, call: Call, key: str) -> bool:
-    value = source.text[call.arguments[key].start : call.arguments[key].end]
+def _is_in_doubt(source: Source, call: Call, key: str, value: str) -> bool:
     first, schema = _MARKUP.search(value), source.rules.schema(call.name)
     if first is None:
         return False

@@ -83,6 +83,10 @@ class Call:
     def give_up(self, source: Source, open_value: int) -> None:
         self.open_value, self.end = open_value, len(source.text)
 
+    def texts(self, source: Source) -> dict[str, str]:
+        """Each value as the model wrote it."""
+        return {key: source.text[value.start : value.end] for key, value in self.arguments.items()}
+
     def json(self) -> str:
         return join_members({key: value.json for key, value in self.arguments.items()})
 
