@@ -96,7 +96,7 @@ PIP_THERE = $(@D)/bin/python -m pip
 
 $(VENV)/pure: $(SOURCES) $(VENV)/created
 	rm -rf $@
-	DSV4_STREAM_PURE=1 $(INSTALL) --no-deps --target $@ .
+	DSV4_STREAM_MUST_COMPILE= DSV4_STREAM_PURE=1 $(INSTALL) --no-deps --target $@ .
 
 $(VENV)/group-%: pyproject.toml $(VENV)/created
 	$(INSTALL) --group $*
