@@ -21,7 +21,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.dialects import DSML, THINK_END
 from dsv4_stream.parsing import typed
-from dsv4_stream.parsing.lexing.lexer import start_of_bracket
+from dsv4_stream.parsing.lexing.lexer import start_of_bracket, start_of_lead
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine import in_block, in_prose, settling, table
 from dsv4_stream.parsing.machine.turn import Turn
@@ -31,13 +31,14 @@ from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter
 
 # What a plain token is, where the machine would do no more than wrap it in a delta or keep it.
-# Prose comes last, which `feed` relies on.
+# The last three are prose in the middle of a line, which `feed` relies on.
 _FOR_THE_MACHINE: Final = 0
 _PART_OF_A_TAG: Final = 1
 _PART_OF_A_VALUE: Final = 2
-_CONTENT_WITH_STOPS: Final = 3
-_CONTENT: Final = 4
-_REASONING: Final = 5
+_START_OF_A_LINE: Final = 3
+_CONTENT_WITH_STOPS: Final = 4
+_CONTENT: Final = 5
+_REASONING: Final = 6
 
 _WRAPPER_START: Final = "<" + DSML
 # Before Python 3.12, a member of an enum is slow to find.
@@ -61,7 +62,7 @@ class Feeder:
         self._limit = limit
         self._recorder: SpanRecorder | None = None
         self._shortcut = _FOR_THE_MACHINE
-        self._room = 0  # characters that a tag may grow by before the machine must have a look
+        self._longest_tag = 0  # that can be waited for before the machine must have a look
         self._has_masked = False  # see `typed`
         self._is_finished = False
         self._ids_fed = 0
@@ -94,11 +95,11 @@ class Feeder:
                 delta = _new(ReasoningDelta if shortcut == _REASONING else ContentDelta)
                 delta.text = text
                 return [delta]
-        elif shortcut == _PART_OF_A_TAG:
-            if ">" not in text and len(text) <= self._room:
-                self._room -= len(text)
+            return self._pass_prose(text)
+        if shortcut == _PART_OF_A_TAG:
+            if ">" not in text and len(begun := lexer.text + text) <= self._longest_tag:
                 lexer.received += len(text)
-                lexer.pieces.append(text)
+                lexer.text = begun
                 return []
         elif shortcut == _PART_OF_A_VALUE:
             if "｜" not in text:
@@ -106,10 +107,39 @@ class Feeder:
             if text == DSML and lexer.text == "</":
                 self._await_tag(len(lexer.spelling.parameter_end.text) - 1)
                 return self.feed(text)
+        elif shortcut == _START_OF_A_LINE:
+            return self._pass_prose(text)
         return self._feed_machine(text)
 
     def _await_tag(self, longest: int) -> None:
-        self._shortcut, self._room = _PART_OF_A_TAG, longest - len(self._lexer.text)
+        self._shortcut, self._longest_tag = _PART_OF_A_TAG, longest
+
+    def _pass_prose(self, text: str) -> list[AnyEvent]:
+        """With no `<` or bar in sight, only the last line breaks can be the start of a tag."""
+        if "<" in text or "｜" in text:
+            return self._feed_machine(text)
+        lexer, prose = self._lexer, self._turn.prose
+        lexer.received += len(text)
+        text = lexer.text + text
+        end = start_of_lead(text, 0, len(text))
+        text, lexer.text = text[:end], text[end:]
+        if text:
+            prose.see(text)
+        self._await_prose()
+        if not text:
+            return []
+        if prose.is_reasoning:
+            return [ReasoningDelta(text)]
+        return [ContentDelta(text)] if self._stop_filter is None else self._sift(text)
+
+    def _await_prose(self) -> None:
+        prose = self._turn.prose
+        if self._lexer.text or not prose.line.is_under_way():
+            self._shortcut = _START_OF_A_LINE
+        elif prose.is_reasoning:
+            self._shortcut = _REASONING
+        else:
+            self._shortcut = _CONTENT if self._stop_filter is None else _CONTENT_WITH_STOPS
 
     def _pass_value(self, text: str) -> list[AnyEvent]:
         """With no bar in sight, only a last `<` or `</` can be the start of the closer."""
@@ -187,12 +217,8 @@ class Feeder:
             self._shortcut = _FOR_THE_MACHINE if "｜" in begun else _PART_OF_A_VALUE
         elif begun.endswith(_WRAPPER_START):
             self._await_tag(len(begun) + len("tool_calls"))
-        elif begun or turn.takes_marks or not turn.prose.line.is_under_way():
-            return
-        elif state is _THINKING:
-            self._shortcut = _REASONING
-        elif state is _IN_CONTENT:
-            self._shortcut = _CONTENT if self._stop_filter is None else _CONTENT_WITH_STOPS
+        elif (state is _THINKING or state is _IN_CONTENT) and not (begun or turn.takes_marks):
+            self._await_prose()
 
     def _end_reasoning(self) -> list[AnyEvent]:
         turn, lexer = self._turn, self._lexer

@@ -263,7 +263,7 @@ class StreamParser(Feeder):
         twin._begin(self._turn.copy(), stop_filter, self._limit)
         twin._recorder = None if self._recorder is None else self._recorder.copy()
         twin._shortcut, twin._has_masked = self._shortcut, self._has_masked
-        twin._room, twin._is_finished = self._room, self._is_finished
+        twin._longest_tag, twin._is_finished = self._longest_tag, self._is_finished
         twin._ids_fed, twin._reasoning_ids = self._ids_fed, self._reasoning_ids
         twin._tokens, twin._undecoded = self._tokens, self._undecoded
         return twin
@@ -308,7 +308,7 @@ class StreamParser(Feeder):
         text = self._decode(tokens.bytes_of(token_id))
         self._count_id(len(text))
         if not tokens.is_control(token_id):
-            masked = typed.mask(text, self._lexer.held())
+            masked = typed.mask(text, self._lexer.text)
             self._has_masked = self._has_masked or masked != text
             return self._feed_machine(masked)
         return self._feed_eos(text) if text.endswith(EOS) else self.feed(text)

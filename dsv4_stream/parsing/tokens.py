@@ -60,5 +60,5 @@ class Tokens:
 def _may_spell_tag(text: str, lexer: Lexer) -> bool:
     if ">" not in text:
         return False
-    joined = lexer.held() + text
+    joined = lexer.text + text
     return "think>" in joined or "｜>" in joined

@@ -40,30 +40,19 @@ class Lexer:
         self.max_tag = max_tag
         self.received = 0
         self.text = ""  # between two feeds, just what is held back
-        self.pieces: list[str] = []  # more that is held, and not yet joined to `text`
         self.position = 0
         self.is_last = False  # no more text will come, so nothing in prose is waited for
         self._bracket = -1  # of the next `<`, so that no stretch is searched twice
 
     def copy(self) -> Lexer:
         twin: Lexer = Lexer(self.spelling, self.max_tag)
-        twin.received, twin.text = self.received, self.held()
+        twin.received, twin.text = self.received, self.text
         return twin
 
     def add(self, text: str) -> None:
         self.received += len(text)
-        if self.pieces:
-            self.pieces.append(text)
-            self.held()
-        else:
-            self.text += text
+        self.text += text
         self._bracket = -1
-
-    def held(self) -> str:
-        if self.pieces:
-            self.text += "".join(self.pieces)
-            self.pieces.clear()
-        return self.text
 
     def offset(self) -> int:
         """Where in the turn the next lexeme begins."""

@@ -26,7 +26,7 @@ class Place(NamedTuple):
 
 def place(turn: Turn, undecoded: bytes) -> Place | None:
     """None in the reasoning, in prose and values where no marker has begun a tag, and in doubt."""
-    state, begun, call = turn.state, turn.lexer.held(), turn.call
+    state, begun, call = turn.state, turn.lexer.text, turn.call
     if state is State.CONTENT:
         prose = turn.prose.copy()
         prose.line.see(begun.partition("<")[0])
@@ -46,7 +46,7 @@ def place(turn: Turn, undecoded: bytes) -> Place | None:
 
 
 def in_markup(turn: Turn) -> bool:
-    state, begun, draft = turn.state, turn.lexer.held(), turn.draft
+    state, begun, draft = turn.state, turn.lexer.text, turn.draft
     if state is State.TOOL_CALLS or state is State.INVOKE:
         return True
     if state is State.PARAMETER:
@@ -67,7 +67,7 @@ def open_marks(turn: Turn) -> list[Span]:
     if turn.state is State.EOS:
         return []
     marks: list[Span] = []
-    settled = turn.lexer.received - len(turn.lexer.held())
+    settled = turn.lexer.received - len(turn.lexer.text)
     for call in turn.live_calls():
         marks += marks_of(call, call.end if call.end > call.start else turn.lexer.received)
     if turn.call.key:
