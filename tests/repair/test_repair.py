@@ -8,7 +8,12 @@ import sys
 import pytest
 from damage import QUOTATIONS, TOOLS
 from hosts import CLOSERS, chunk, chunks, completion, seen
-from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessage
+from openai.types.chat import (
+    ChatCompletion,
+    ChatCompletionChunk,
+    ChatCompletionFunctionTool,
+    ChatCompletionMessage,
+)
 from support import EOS, block, dsml, invoke, parameter
 
 from dsv4_stream.repair import arepair_stream, repair_completion, repair_history, repair_stream
@@ -291,6 +296,11 @@ def test_calls_that_share_an_index_stay_apart():
 def test_with_no_tools_nothing_is_a_call(tools):
     reply = completion("Hi" + BLOCK)
     assert repair_completion(reply, tools) is reply
+
+
+def test_tools_may_be_the_objects_of_the_sdk():
+    tools = [ChatCompletionFunctionTool(**each) for each in TOOLS]
+    assert seen(repair_completion(completion("", reasoning="Hi" + BLOCK), tools))["calls"] == [LS]
 
 
 def test_misuse_is_named():
