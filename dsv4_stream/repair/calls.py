@@ -12,15 +12,19 @@ from typing import Any
 
 from dsv4_stream.events import Fault, FaultKind, ToolCallEnd
 from dsv4_stream.format.dialects import DSML, V4
-from dsv4_stream.format.json_text import load_json, split_members
+from dsv4_stream.format.json_text import join_members, load_json, split_members, to_json
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
-from dsv4_stream.parsing.lexing.patterns import PROSE_TAG, REAL_MARKER
+from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, REAL_MARKER
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.repair.objects import fields_of, get
 
 Call = dict[str, Any]  # as in a message's `tool_calls`
 _SPARE_TAGS = (FaultKind.STRAY_MARKUP, FaultKind.REPETITION_LOOP)
-_ANY_DIALECTS_MARKER = re.compile(f"{REAL_MARKER}(?: (?=parameter|invoke))?")
+_GAP = "(?: (?=parameter|invoke))?"  # V4.1 has one after the marker
+_OWN_MARKER = re.compile(REAL_MARKER + _GAP)
+_ANY_MARKER = re.compile(f"(?:(?:(?<=<)|(?<=</)){MARKER}|{REAL_MARKER}){_GAP}")
+_VALUE_END = f"</{V4.parameter}>\n"
+_CALL_END = f"</{V4.invoke}>\n</{V4.wrapper}>"
 
 
 class HostCalls:
@@ -75,28 +79,32 @@ class HostCalls:
             is_wrapped = len(arguments) == 1 and arguments.keys() <= WRAPPING_NAMES
             if not (is_wrapped or any(map(_has_markup, arguments.values()))):
                 return call
-        read, faults = self._read(call, _body(call))
-        respelt = arguments and {key: _respelt(value) for key, value in arguments.items()}
-        if read is not None and _decoded(read) == respelt and self._may_quote(call):
+        # A look-alike may be the model's own text, so it can stop a call but is never repaired.
+        own = _respelt(call, _OWN_MARKER)
+        read, faults = self._read(_block(own), call)
+        if read is not None and _decoded(read) == _arguments(own) and self._only_quotes(call):
             return call
         if read is not None and faults:
             # A host makes a string of any value that it cannot read, so let the schema say.
-            read, _ = self._read(call, _body(call, trusts_strings=False))
-            if read is not None:
-                repaired = self._replace(call, read, faults)
-                is_unwrapped = arguments and arguments.keys().isdisjoint(_decoded(read))
-                return self._check(repaired, False) if is_unwrapped else repaired
+            read, _ = self._read(_block(own, trusts_strings=False), call)
+            if read is not None and _decoded(read) != _arguments(own):
+                return self._check(self._replace(call, read, faults), False)
         # With no fault, the value spells whole tags: it may as well be quoting them.
         kinds = [fault.kind for fault in faults if fault.effect != "repaired"]
         return self._drop(call, kinds[0] if kinds else FaultKind.UNREADABLE_CALL)
 
-    def _may_quote(self, call: Call) -> bool:
-        """Whether each value that holds markup is one that may be a string."""
+    def _only_quotes(self, call: Call) -> bool:
+        """Whether all markup in its values, however it is spelt, can be nothing but text."""
         schema = self._toolbox.find(_name(call))
         marked = [key for key, value in _arguments(call).items() if _has_markup(value)]
-        return schema is None or all(
-            "string" in (schema.types(key) or {"string"}) for key in marked
-        )
+        if schema and any("string" not in (schema.types(key) or {"string"}) for key in marked):
+            return False
+        respelt = _respelt(call, _ANY_MARKER)
+        # The host may have seen no closer, and run the last value on to the turn's last tag.
+        run_on = _unclosed(respelt).removesuffix(_VALUE_END)
+        if marked and run_on.rstrip().endswith(">") and self._read(run_on, call)[0] is not None:
+            return False
+        return _decoded(self._read(_block(respelt), call)[0]) == _arguments(respelt)
 
     def _take_strays(self, calls: list[Call], leaks: list[Fault]) -> list[Call]:
         """Parameters that leaked without their invoke may be those that a call lacks.
@@ -111,7 +119,7 @@ class HostCalls:
             schema = self._toolbox.find(_name(call))
             if schema is not None and schema.names():
                 empty += [place] if _arguments(call) == {} else []
-                read, _ = self._read(call, _body(call) + strays[0].text.lstrip())
+                read, _ = self._read(_unclosed(call) + strays[0].text.lstrip() + _CALL_END, call)
                 is_longer = read is not None and _decoded(read) != _arguments(call)
                 if read is not None and is_longer and all(map(schema.lists, _decoded(read))):
                     fitting[place] = read
@@ -126,10 +134,10 @@ class HostCalls:
             self._drop(calls[place], FaultKind.UNREADABLE_CALL)
         return [call for place, call in enumerate(calls) if place not in doubted]
 
-    def _read(self, call: Call, body: str) -> tuple[str | None, list[Fault]]:
+    def _read(self, text: str, call: Call) -> tuple[str | None, list[Fault]]:
         """The arguments that the parser finds, if it finds this one call and no other."""
         parser = StreamParser("chat", tools=self._tools)
-        events = parser.feed(_block(call, body)) + parser.finish("stop")
+        events = parser.feed(text) + parser.finish("stop")
         ends = [event for event in events if isinstance(event, ToolCallEnd)]
         faults = [event for event in events if isinstance(event, Fault)]
         is_sound = [end.name for end in ends] == [_name(call)] and not any(
@@ -139,11 +147,11 @@ class HostCalls:
 
     def _replace(self, call: Call, arguments: str, faults: list[Fault]) -> Call:
         self.faults += faults
-        self.written += _block(call, _body(call))
+        self.written += _block(call)
         return _with_arguments(call, arguments)
 
     def _drop(self, call: Call, kind: FaultKind) -> Call | None:
-        written = _block(call, _body(call))
+        written = _block(call)
         self.faults.append(Fault(kind, 0, written, "dropped"))
         self.written += written
         return None
@@ -161,29 +169,35 @@ def _add_piece(whole: dict[str, Any], piece: dict[str, Any]) -> None:
             whole[key] = whole.pop(key) + value  # popped, so that Python can extend it in place
 
 
-def _block(call: Call, body: str) -> str:
-    invoke = f'<{V4.invoke} name="{_name(call)}">\n{body}</{V4.invoke}>'
-    return f"\n\n<{V4.wrapper}>\n{invoke}\n</{V4.wrapper}>"
+def _block(call: Call, trusts_strings: bool = True) -> str:
+    return _unclosed(call, trusts_strings) + _CALL_END
 
 
-def _body(call: Call, trusts_strings: bool = True) -> str:
+def _unclosed(call: Call, trusts_strings: bool = True) -> str:
+    """The call as the model would have written it, up to the closer of its invoke."""
+    text = f'\n\n<{V4.wrapper}>\n<{V4.invoke} name="{_name(call)}">\n'
     arguments = _arguments(call)
     if arguments is None:
-        return f"{_text(call)}\n"
-    body = ""
+        return f"{text}{_text(call)}\n"
     for key, spelling in split_members(_text(call)) if arguments else ():
-        value, flag = _respelt(arguments[key]), ' string="true"'
+        value, flag = arguments[key], ' string="true"'
         if not isinstance(value, str):  # JSON delimits its strings, so a marker in one is quoted
             value, flag = spelling.strip().replace("｜", r"\uff5c"), ' string="false"'
         elif not trusts_strings and "DSML" in value:
             flag = ""
-        body += f'<{V4.parameter} name="{key}"{flag}>{value}</{V4.parameter}>\n'
-    return body
+        text += f'<{V4.parameter} name="{key}"{flag}>{value}{_VALUE_END}'
+    return text
 
 
-def _respelt(value: Any) -> Any:
-    """A string with its markers as `_block` spells them. Others would all pass for quotations."""
-    return _ANY_DIALECTS_MARKER.sub(DSML, value) if isinstance(value, str) else value
+def _respelt(call: Call, marker: re.Pattern[str]) -> Call:
+    """With that marker in its strings as `_block` spells it. Any other passes for a quotation."""
+    if not (arguments := _arguments(call)):
+        return call
+    spellings = dict(split_members(_text(call)))
+    for key, value in arguments.items():
+        if isinstance(value, str):
+            spellings[key] = to_json(marker.sub(DSML, value))
+    return _with_arguments(call, join_members(spellings))
 
 
 def _has_markup(value: object) -> bool:

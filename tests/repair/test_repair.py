@@ -108,6 +108,10 @@ REPAIRED = {
     "a swallowed parameter": (shell('ls</§parameter name="timeout" string="false">5'), [TIMED]),
     "wrapped": (completion("Hi", [("shell", {"arguments": LS[1]})]), [LS]),
     "wrapped as text": (completion("Hi", [("shell", {"arguments": '{"command": "ls"}'})]), [LS]),
+    "wrapped, and quoting a look-alike": (
+        completion("Hi", [("shell", {"arguments": '{"command": "grep \'</|DSML|invoke>\' a"}'})]),
+        [("shell", {"command": "grep '</|DSML|invoke>' a"})],
+    ),
     "a closer after the JSON": (
         completion("Hi", [("shell", dsml('{"command": "ls"}</§invoke>'))]),
         [LS],
@@ -131,6 +135,13 @@ LOST = {
     "closers in a value": shell("ls" + CLOSERS),
     "a closer with doubled bars in a value": shell("ls</｜§｜parameter>"),
     "a closer of V4.1 in a value": shell("ls</｜§｜ parameter>"),
+    "a closer with ASCII bars in a value": shell("ls</|DSML|parameter>"),
+    "closers with spaced bars in a value": shell("ls" + CLOSERS.replace("｜", " | ")),
+    "a look-alike of a parameter in a value": shell("ls" + TIMEOUT.replace("｜", "|")),
+    "a look-alike in a wrapped value": completion(
+        "Hi", [("shell", {"arguments": {"command": "ls</|DSML|parameter>"}})]
+    ),
+    "a value that runs on to the invoke's closer": shell("ls\n</§invoke>"),
     "a closer in a wrapped value": completion(
         "Hi", [("shell", {"arguments": {"command": dsml("ls</§parameter>")}})]
     ),
@@ -151,6 +162,8 @@ CLEAN = {
     "a fence": completion(FENCED),
     "EOS, and more text": completion(f"It ends in **{EOS}**, or:\n{EOS}{EOS}\nThat is all."),
     "a quotation with doubled bars": shell("grep '<｜§｜ invoke' log"),
+    "a quotation with ASCII bars": shell("grep '</|DSML|parameter>' log"),
+    "a table": shell("cat <<END\n| DSML | parameter |\n|DSML|<b>|\nEND"),
     "a mention": completion(dsml("Strip the <§tool_calls> tag, and `</§invoke>`.")),
     "a draft, then an answer": completion("No.", reasoning_content="Hm" + BLOCK),
     "a draft, then a call": completion("", [FINISH], reasoning_content="Hm" + BLOCK),
