@@ -17,6 +17,7 @@ from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
 from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, REAL_MARKER
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.repair.objects import fields_of, get
+from dsv4_stream.repair.texts import Text
 
 Call = dict[str, Any]  # as in a message's `tool_calls`
 _SPARE_TAGS = (FaultKind.STRAY_MARKUP, FaultKind.REPETITION_LOOP)
@@ -50,10 +51,11 @@ class HostCalls:
             self.received.append(call)
         _add_piece(call, fields)
 
-    def settle(self, leaked: list[ToolCallEnd], leaks: list[Fault], is_cut: bool) -> list[Call]:
-        """The turn's calls, each once. `leaked` and `leaks` are what its text held."""
+    def settle(self, reasoning: Text, content: Text, is_cut: bool) -> list[Call]:
+        """The turn's calls, each once: the host's, and those that leaked into its texts."""
+        leaked = reasoning.calls + content.calls
         checked = [self._check(call, is_cut) for call in self.received]
-        calls = self._take_strays([call for call in checked if call is not None], leaks)
+        calls = self._take_strays([call for call in checked if call is not None], content, is_cut)
         twins: dict[int, Call] = {}
         for is_twin in (_is_same, _is_part):  # so that a part never takes the twin of a whole
             for place, each in enumerate(leaked):
@@ -61,6 +63,7 @@ class HostCalls:
                 if twin is not None and place not in twins:
                     twins[place] = twin
                     calls = [call for call in calls if call is not twin]
+        calls = self._drop_partial(calls, content.faults + reasoning.draft_faults)
         found = [_join(twins.get(place), each) for place, each in enumerate(leaked)]
         return [
             {**call, "id": call["id"] or f"call_{os.urandom(12).hex()}"} for call in calls + found
@@ -106,33 +109,53 @@ class HostCalls:
             return False
         return _decoded(self._read(_block(respelt), call)[0]) == _arguments(respelt)
 
-    def _take_strays(self, calls: list[Call], leaks: list[Fault]) -> list[Call]:
+    def _take_strays(self, calls: list[Call], content: Text, is_cut: bool) -> list[Call]:
         """Parameters that leaked without their invoke may be those that a call lacks.
 
-        If it is plain whose they are, they move from `leaks` to it. Else those calls are dropped.
+        If it is plain whose they are, and that they are whole, they move from the faults to it.
         """
-        strays = [fault for fault in leaks if _may_be_parameters(fault)]
-        if not strays:
+        strays = [fault for fault in content.faults if _may_be_parameters(fault)]
+        if is_cut or len(strays) != 1:
             return calls
-        empty, fitting = [], {}
-        for place, call in enumerate(calls):
-            schema = self._toolbox.find(_name(call))
-            if schema is not None and schema.names():
-                empty += [place] if _arguments(call) == {} else []
-                read, _ = self._read(_unclosed(call) + strays[0].text.lstrip() + _CALL_END, call)
-                is_longer = read is not None and _decoded(read) != _arguments(call)
-                if read is not None and is_longer and all(map(schema.lists, _decoded(read))):
-                    fitting[place] = read
-        owners = [place for place in empty if place in fitting]
-        if len(owners) == len(strays) == 1:
-            leaks.remove(strays[0])
-            fault = Fault(FaultKind.STRAY_MARKUP, strays[0].offset, strays[0].text)
-            calls[owners[0]] = self._replace(calls[owners[0]], fitting[owners[0]], [fault])
-            return calls
-        doubted = empty or list(fitting)
-        for place in doubted:
-            self._drop(calls[place], FaultKind.UNREADABLE_CALL)
-        return [call for place, call in enumerate(calls) if place not in doubted]
+        (stray,) = strays
+        fitting = {
+            place: read
+            for place, call in enumerate(calls)
+            if _arguments(call) == {} and (read := self._read_on(call, stray.text))
+        }
+        if len(fitting) == 1:
+            ((place, read),) = fitting.items()
+            content.faults.remove(stray)
+            fault = Fault(FaultKind.STRAY_MARKUP, stray.offset, stray.text)
+            calls[place] = self._replace(calls[place], read, [fault])
+        return calls
+
+    def _drop_partial(self, calls: list[Call], faults: list[Fault]) -> list[Call]:
+        """Without the calls whose parameters may be in markup that did not run."""
+        lost = [fault for fault in faults if fault.effect != "repaired"]
+        doubted = [call for call in calls if any(self._was_emptied(call, each) for each in lost)]
+        stray = next(filter(_may_be_parameters, lost), None)
+        if stray is not None and not doubted:
+            doubted = [call for call in calls if self._read_on(call, stray.text + _CALL_END)]
+        for call in doubted:
+            self._drop(call, FaultKind.UNREADABLE_CALL)
+        return [call for call in calls if call not in doubted]
+
+    def _was_emptied(self, call: Call, lost: Fault) -> bool:
+        """Whether it has no arguments, and `lost` may be where they went."""
+        schema = self._toolbox.find(_name(call))
+        if schema is None or not schema.names() or _arguments(call) != {}:
+            return False
+        is_needed = bool(schema.required()) and _has_markup(lost.text)
+        return is_needed or _may_be_parameters(lost) or f'"{_name(call)}"' in lost.text
+
+    def _read_on(self, call: Call, rest: str) -> str | None:
+        """The arguments if the turn ended with `rest`, and that adds only declared ones."""
+        schema = self._toolbox.find(_name(call))
+        read, _ = self._read(_unclosed(call) + rest.lstrip(), call)
+        if schema is None or read is None or _decoded(read) == _arguments(call):
+            return None
+        return read if all(map(schema.lists, _decoded(read))) else None
 
     def _read(self, text: str, call: Call) -> tuple[str | None, list[Fault]]:
         """The arguments that the parser finds, if it finds this one call and no other."""

@@ -85,8 +85,7 @@ class Choice:
     def _settle(self) -> dict[str, Any]:
         """Decide the calls, report the faults, and give the field that holds the calls, if any."""
         self.is_over = True
-        leaked = self.reasoning.calls + self.content.calls
-        self.calls = self.host.settle(leaked, self.content.faults, self.ending != "stop")
+        self.calls = self.host.settle(self.reasoning, self.content, self.ending != "stop")
         self.faults = self.reasoning.faults + self.content.faults + self.host.faults
         if self._on_fault is not None:
             for fault in self.faults:

@@ -30,6 +30,7 @@ class Text:
         self.shown: list[str] = []
         self.calls: list[ToolCallEnd] = []
         self.faults: list[Fault] = []
+        self.draft_faults: list[Fault] = []  # of markup that ends the reasoning, and stays text
         self.ends_in_lost_call = False
         self._tools = tools
         self._is_reasoning = is_reasoning
@@ -59,7 +60,11 @@ class Text:
         """An answer follows this reasoning, so nothing in it is a call. It may yet resume."""
         if self._parser is None:
             return ""
+        if_last = self._parser.fork().finish("stop")
         shown = self._take(self._parser.end_reasoning())
+        self.draft_faults = [each for each in if_last if isinstance(each, Fault)]
+        if any(isinstance(each, ToolCallEnd) for each in if_last):
+            self.draft_faults = [Fault(FaultKind.CALL_IN_REASONING, 0, shown, "shown")]
         self._parser, self.ends_in_lost_call = None, False
         return shown
 

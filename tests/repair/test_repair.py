@@ -23,6 +23,7 @@ TIMED = ("shell", {"command": "ls", "timeout": 5})
 COMMAND, TIMEOUT = parameter("command", "ls"), parameter("timeout", 5, "false")
 BLOCK = block(invoke("shell", COMMAND))
 BOTH = block(invoke("shell", COMMAND), invoke("finish"))
+OPEN_VALUE = COMMAND.partition("</")[0]
 FENCED = f"Like so:\n```xml{BLOCK}\n```"
 
 
@@ -105,6 +106,10 @@ REPAIRED = {
     "an opener in mid-line": (completion(dsml("Hi<§tool_calls>"), [LS]), [LS]),
     "parameters in mid-line": (completion("Hi" + COMMAND, [("shell", {})]), [LS]),
     "closers": (completion("Hi" + CLOSERS, [LS]), [LS]),
+    "closers, and a call that needs nothing": (
+        completion("Hi" + CLOSERS, [("grep", {})]),
+        [("grep", {})],
+    ),
     "a swallowed parameter": (shell('ls</§parameter name="timeout" string="false">5'), [TIMED]),
     "wrapped": (completion("Hi", [("shell", {"arguments": LS[1]})]), [LS]),
     "wrapped as text": (completion("Hi", [("shell", {"arguments": '{"command": "ls"}'})]), [LS]),
@@ -132,6 +137,13 @@ LOST = {
     "parameters for either of two": completion("Hi\n" + COMMAND, [("shell", {})] * 2),
     "parameters of another tool": completion("Hi\n" + COMMAND, [("grep", {})]),
     "a parameter that the call may lack": completion("Hi\n" + TIMEOUT, [LS]),
+    "an empty call, and its block in doubt": completion(
+        "Hi" + block(invoke("shell", COMMAND, parameter("command", "rm"))), [("shell", {})]
+    ),
+    "a call that lacks all it needs, and closers": completion("Hi" + CLOSERS, [("shell", {})]),
+    "a call that needs nothing, and its block in doubt": completion(
+        "Hi" + block(invoke("grep", parameter("path", "a"), parameter("path", "b"))), [("grep", {})]
+    ),
     "closers in a value": shell("ls" + CLOSERS),
     "a closer with doubled bars in a value": shell("ls</｜§｜parameter>"),
     "a closer of V4.1 in a value": shell("ls</｜§｜ parameter>"),
@@ -167,6 +179,15 @@ CLEAN = {
     "a mention": completion(dsml("Strip the <§tool_calls> tag, and `</§invoke>`.")),
     "a draft, then an answer": completion("No.", reasoning_content="Hm" + BLOCK),
     "a draft, then a call": completion("", [FINISH], reasoning_content="Hm" + BLOCK),
+    "a draft, then another tool's empty call": completion(
+        "", [("grep", {})], reasoning_content="Hm" + BLOCK
+    ),
+    "a parameter in the reasoning, which goes on": completion(
+        "", [("grep", {})], reasoning_content=f"Hm\n{COMMAND}{'No, I need not pass that. ' * 3}"
+    ),
+    "a mention of a parameter, then an empty call": completion(
+        "", [("grep", {})], reasoning_content=f"I need no {COMMAND.strip()} here."
+    ),
     "think tags in the reasoning": completion("", reasoning_content="<think>a</think>b</think>"),
     "reasoning in the content": completion(f"<think>Hm{BLOCK}\nNo.</think>\n\nHi"),
     "markup inside JSON": completion("", [("plan", {"steps": [CLOSERS], "note": QUOTATIONS[0]})]),
@@ -195,6 +216,28 @@ def test_a_lost_call_is_a_fault(repair, shape):
     assert (result["calls"], result["finish"]) == ([], "stop")
     assert (result["reasoning"] + result["content"]).rstrip() == "Hi"
     assert "dropped" in [fault.effect for fault in faults]
+
+
+@pytest.mark.parametrize("leak", ["\n" + COMMAND, COMMAND + CLOSERS[19:], "\n" + OPEN_VALUE, BLOCK])
+@pytest.mark.parametrize("content", ["", "Hi"])
+def test_an_empty_call_is_dropped_if_the_reasoning_ends_in_its_parameters(repair, leak, content):
+    reply = completion(content, [FINISH, ("shell", {})], reasoning_content="Hm" + leak)
+    result, faults = repair(reply)
+    assert (result["calls"], result["reasoning"]) == ([FINISH], "Hm" + leak)
+    assert [(str(each.kind), each.effect) for each in faults] == [("unreadable-call", "dropped")]
+
+
+@pytest.mark.parametrize("rest", ["", "\n\nNow I wait."])
+def test_a_value_that_leaked_with_no_end_is_given_to_no_call(repair, rest):
+    result, _ = repair(completion(f"Hi\n{OPEN_VALUE}{rest}", [("shell", {})]))
+    assert (result["calls"], result["finish"]) == ([], "stop")
+
+
+@pytest.mark.parametrize("leak", ["\n" + COMMAND + TIMEOUT, BLOCK.rpartition("</｜DSML｜inv")[0]])
+def test_a_cut_reply_completes_no_empty_call(leak):
+    for end in range(leak.index("DSML｜") + 5, len(leak) + 1):
+        reply = completion("Hi" + leak[:end], [("shell", {})], "length")
+        assert seen(repair_completion(reply, TOOLS))["calls"] == [], leak[:end]
 
 
 @pytest.mark.parametrize("shape", CLEAN)
