@@ -11,7 +11,7 @@ from dsv4_stream.repair.texts import REASONING_KEYS, Text
 OnFault = Callable[[Fault], object]
 
 # With any other reason, such as "length" or "content_filter", the model was cut off.
-_STOPPED = ("stop", "tool_calls", "function_call", "eos", "eos_token", "end_turn")
+_STOPPED = ("stop", "tool_calls", "function_call", "tool_use", "eos", "eos_token", "end_turn")
 
 
 class Choice:
@@ -58,7 +58,8 @@ class Choice:
         thought = reasoning = content = ""
         said, pieces = part.get("content"), part.get("tool_calls")
         if keys := [key for key in REASONING_KEYS if key in part and _is_text(part[key])]:
-            self.reasoning_keys, thought = keys, part[keys[0]]
+            thought = part[keys[0]]
+            self.reasoning_keys = keys if part[keys[-1]] == thought else keys[:1]
             reasoning = self.reasoning.feed(thought)
         said = said if isinstance(said, str) else ""
         if said:

@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import Any, TypeVar
 
 from dsv4_stream.events import FaultKind
+from dsv4_stream.format.dialects import DSML
 from dsv4_stream.repair.objects import changed, get
 from dsv4_stream.repair.texts import REASONING_KEYS, Text
 
@@ -48,7 +49,7 @@ def _clean(given: Any, is_reasoning: bool, is_answered: bool) -> Any:
             part if text == get(part, "text") else changed(part, {"text": text})
             for part, text in zip(given, texts, strict=True)
         ]
-    if not (isinstance(given, str) and "DSML" in given):
+    if not (isinstance(given, str) and DSML in given):
         return given
     text = Text(None, is_reasoning)
     cleaned = text.feed(given)

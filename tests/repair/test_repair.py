@@ -269,6 +269,12 @@ def test_a_cut_stream_completes_nothing(key, finish):
         assert (result["calls"], result["finish"]) == ([], finish)
 
 
+@pytest.mark.parametrize("finish", ["tool_use", "end_turn", "eos"])
+def test_other_words_for_a_stop_are_no_cut(finish):
+    reply = completion("Hi", [("finish", "")], finish)
+    assert repair_completion(reply, TOOLS) is reply
+
+
 def test_held_text_comes_out_of_a_stream_that_just_stops():
     given = [ChatCompletionChunk(**chunk({"content": "a <"}))]
     assert [each.choices[0].delta.content for each in repair_stream(given, TOOLS)] == ["a ", "<"]
@@ -329,6 +335,12 @@ def test_reasoning_may_resume_and_come_under_both_keys():
         "tool_calls",
     )
     assert "DSML" not in str(repaired)
+
+
+def test_other_text_under_the_second_reasoning_key_stays():
+    reply = completion(reasoning_content="Hm" + BLOCK, reasoning="A summary.")
+    message = repair_completion(reply, TOOLS)["choices"][0]["message"]
+    assert (message["reasoning_content"], message["reasoning"]) == ("Hm", "A summary.")
 
 
 @pytest.mark.parametrize("odd", [{"type": ""}, {"function": {"name": "finish", "arguments": {}}}])
@@ -393,6 +405,7 @@ def test_a_leak_leaves_the_reasoning_of_the_history():
     [
         *({"content": text} for text in (FENCED, QUOTATIONS[1], f"So:{BLOCK}\n\nThat is all.")),
         {"content": "No.", "reasoning_content": "Hm" + BLOCK},
+        {"content": "DSML follows this header:\n<｜Assistant｜></think>\nThat is all."},
         {"content": BLOCK[:60], "prefix": True},
     ],
 )
