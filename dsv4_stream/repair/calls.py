@@ -107,7 +107,8 @@ class HostCalls:
         run_on = _unclosed(respelt).removesuffix(_VALUE_END)
         if marked and run_on.rstrip().endswith(">") and self._read(run_on, call)[0] is not None:
             return False
-        return _decoded(self._read(_block(respelt), call)[0]) == _arguments(respelt)
+        read, _ = self._read(_block(respelt), call)
+        return bool(_decoded(read) == _arguments(respelt))
 
     def _take_strays(self, calls: list[Call], content: Text, is_cut: bool) -> list[Call]:
         """Parameters that leaked without their invoke may be those that a call lacks.

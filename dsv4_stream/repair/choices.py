@@ -34,6 +34,8 @@ class Choice:
         """Whether the model ended its turn with a call, and no call is left."""
         texts = self.reasoning, self.content
         is_lost = any(text.ends_in_lost_call for text in texts) or bool(self.host.received)
+        # Reasoning keeps a call that cannot run, as text. With no answer, the turn ended in it.
+        is_lost |= not self._has_answer and any(f.effect == "shown" for f in self.reasoning.faults)
         return is_lost and self.ending == "stop" and not self.calls
 
     def repair(self, choice: Any, is_last: bool) -> Any:

@@ -95,6 +95,14 @@ def test_a_lost_call_is_asked_for_again(proxy, backend, stream, again):
     assert (metrics(proxy) - before)["retries_total"] == 1
 
 
+@both_ways
+@pytest.mark.parametrize("calls", [[], [("shell", {})]])
+def test_a_call_that_is_lost_in_the_reasoning_is_asked_for_again(proxy, backend, stream, calls):
+    lost = completion("", calls, reasoning_content="Hm\n" + parameter("command", "pwd"))
+    serve(backend, lost, completion(BLOCK))
+    assert ask(proxy, stream)[0]["calls"] == [LS]
+
+
 @pytest.mark.parametrize(
     ("again", "content"),
     [("Let me look. No need.", "Let me look. No need."), ("No.", "Let me look.\n\nNo.")],
@@ -150,6 +158,7 @@ def test_if_the_second_try_fails_too_the_text_stands(proxy, backend, stream, sec
         completion("Hi" + BLOCK[:70], finish="length"),
         completion(f"Hi{CLOSERS}\nHere is the answer."),
         completion("The answer.", reasoning_content="Hm" + CLOSERS),
+        completion("The answer.", reasoning_content="Hm\n" + parameter("command", "ls")),
     ],
 )
 def test_other_faults_cost_no_second_request(proxy, backend, stream, reply):
