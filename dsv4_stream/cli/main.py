@@ -73,10 +73,6 @@ def _describe_options() -> argparse.ArgumentParser:
     return parser
 
 
-def _add_dialect(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--dialect", choices=DIALECTS, default="v4", help="default: v4")
-
-
 def _add_input(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "file", nargs="?", default="-", metavar="FILE", help="default: standard input"
@@ -88,7 +84,7 @@ def _add_input(parser: argparse.ArgumentParser) -> None:
         default="thinking",
         help="default: thinking",
     )
-    _add_dialect(parser)
+    parser.add_argument("--dialect", choices=DIALECTS, default="v4", help="default: v4")
 
 
 def _describe_parse(parser: argparse.ArgumentParser) -> None:

@@ -14,7 +14,6 @@ from dsv4_stream.cli.view import View, describe_fault
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import AnyEvent, Fault, fields_of
 from dsv4_stream.format.dialects import EOS, DialectName
-from dsv4_stream.format.records import Record
 from dsv4_stream.parsing.message import collect
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
@@ -103,9 +102,12 @@ def _parse_log(options: argparse.Namespace, tools: list[Any] | None) -> int:
         if isinstance(record, InputError):
             tally.add_bad_line(str(record))
             continue
+        mode = record.thinking_mode or options.thinking_mode
         dialect = record.dialect or options.dialect
+        own_tools = tools if record.tools is None else record.tools
         try:
-            events = _parse_record(record, dialect, options, tools)
+            parser = StreamParser(mode, dialect=dialect, tools=own_tools, strict=options.strict)
+            events = parser.feed(record.text) + parser.finish(record.finish or options.finish)
         except FormatError as error:
             tally.add_bad_line(f"{place}: {error}")
             continue
@@ -115,15 +117,6 @@ def _parse_log(options: argparse.Namespace, tools: list[Any] | None) -> int:
         tally.add(events)
     tally.report()
     return 1 if tally.bad_lines else 0
-
-
-def _parse_record(
-    record: Record, dialect: DialectName, options: argparse.Namespace, tools: list[Any] | None
-) -> list[AnyEvent]:
-    mode = record.thinking_mode or options.thinking_mode
-    tools = tools if record.tools is None else record.tools
-    parser = StreamParser(mode, dialect=dialect, tools=tools, strict=options.strict)
-    return parser.feed(record.text) + parser.finish(record.finish or options.finish)
 
 
 class _Tally:
