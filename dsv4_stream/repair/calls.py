@@ -232,7 +232,8 @@ def _may_be_parameters(fault: Fault) -> bool:
     """Whether the parser gave up on markup that is not a named call, a wrapper or just closers."""
     if fault.effect == "repaired" or "invoke" in fault.text.partition("=")[0]:
         return False
-    return "=" in fault.text or (fault.effect == "shown" and "calls" not in fault.text)
+    is_unread = fault.effect == "shown" or fault.kind is FaultKind.TRUNCATED
+    return "=" in fault.text or (is_unread and "calls" not in fault.text)
 
 
 def _is_same(call: Call, leaked: ToolCallEnd) -> bool:

@@ -240,6 +240,11 @@ def test_a_cut_reply_completes_no_empty_call(leak):
         assert seen(repair_completion(reply, TOOLS))["calls"] == [], leak[:end]
 
 
+def test_a_cut_in_the_first_parameter_stops_even_a_call_that_needs_none():
+    reply = completion(dsml("Hi\n<§param"), [FINISH, ("grep", {})], "length")
+    assert seen(repair_completion(reply, TOOLS))["calls"] == [FINISH]
+
+
 @pytest.mark.parametrize("shape", CLEAN)
 def test_a_clean_reply_is_unchanged(repair, shape):
     assert repair(CLEAN[shape]) == (seen(CLEAN[shape]), [])
