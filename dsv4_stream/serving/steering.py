@@ -167,7 +167,7 @@ class Steering:
             self._steers_answer = self._may_close_reasoning = False
             last = self.reader.finish("length" if self.ending == "length" else None)
             self._held += self._review(last)
-            self._judge()
+            self._judge_cut()
         self.is_over = self.ending != "again"
         return self._release([])
 
@@ -245,12 +245,11 @@ class Steering:
         return events
 
     def _judge(self) -> None:
-        """The parser has finished. Let its last events stand, try again, or raise."""
+        """The model has ended the turn. Let its last events stand, try again, or raise."""
         has_try = self.tries < self.most_tries
-        may_retry = has_try and self.ending == "stop" and self.tokens_left() > 0
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
         problems = [self._checks.of_call(call) for call in calls]
-        if may_retry and retries.may_rewrite_calls(self._plan):
+        if has_try and retries.may_rewrite_calls(self._plan):
             # For each call that needs a try: how many stand before it, and its name.
             flawed = [(at, calls[at].name) for at, problem in enumerate(problems) if problem]
             if lost := retries.first_lost_call(self._held, self.reader.names):
@@ -264,13 +263,22 @@ class Steering:
                 return
         if not calls and (problem := self._problem_of_answer()):
             unseen = [event for event in self._held if isinstance(event, ContentDelta)]
-            if may_retry and len(unseen) == len(self.reader.content):
+            if has_try and len(unseen) == len(self.reader.content):
                 self._retry_answer()
                 return
             problems.append(problem)
         if any(problems):
             self.is_over = True
             raise ReplyError(next(filter(None, problems)))
+
+    def _judge_cut(self) -> None:
+        """A turn that the model did not end is no error: if it fails a check, it was cut short."""
+        calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
+        unfit = [call for call in calls if self._checks.of_call(call)]
+        if unfit or (not calls and self._problem_of_answer()):
+            self._held = [each for each in self._held[:-1] if each not in unfit]
+            self._held += [ToolCallAbort(call.index) for call in unfit]
+            self._held.append(Finish("length"))
 
     def _problem_of_answer(self) -> str | None:
         """One that the client had cut short, by a limit or a stop string, is not checked."""

@@ -497,3 +497,21 @@ def test_a_call_that_was_streamed_live_does_not_come_again(stream, completions):
         sent += writer.sse(completion.feed(script.pop(0)) + completion.finish("stop"))
     assert len(script) == 2 - completions
     assert not stream or sent.count(b"Rome") == 1
+
+
+@pytest.mark.parametrize("ending", ["length", None])
+def test_a_cut_turn_that_fails_a_check_is_no_error(ending):
+    turn = steer('</think>{"a": "b', ending=ending, **JSON_FORMAT)
+    assert (turn.content, turn.finish_reason) == ('{"a": "b', "length")
+    turn = steer("</think>" + block(FORECAST, MISTYPED), ending=ending, tools=STRICT)
+    assert [call["name"] for call in turn.tool_calls] == ["forecast"]
+    assert turn.finish_reason == "length"
+
+
+@pytest.mark.parametrize(
+    ("answer", "body"),
+    [("Sure!", JSON_FORMAT), (block(MISTYPED), {"tools": STRICT}), (block(BROKEN), {})],
+)
+def test_a_second_try_that_max_tokens_has_no_room_for_is_a_cut(answer, body):
+    turn = steer(tokens("</think>", answer), max_tokens=2, **body)
+    assert (turn.tool_calls, turn.finish_reason, len(turn.legs)) == ([], "length", 1)
