@@ -42,7 +42,7 @@ class TurnRunner:
                 await self._sample(completion, emit)
                 events = completion.finish("length")  # unless the backend has said how it ended
         except ReplyError as error:
-            problem = "the model's reply does not match the request's schema"
+            problem = "the model's reply is not what the request demands"
             raise ApiError(502, "invalid_reply", problem, said=str(error)) from None
         finally:
             self._report()

@@ -15,9 +15,10 @@ _LONGEST_PROBLEM: Final = 300
 
 
 class ReplyError(ValueError):
-    """A reply breaks its `response_format` or a `strict` tool's schema, and no try is left.
+    """A reply is not what its request demands, and no try is left.
 
-    The message names the flaw, and may quote the reply.
+    It breaks its `response_format` or a `strict` tool's schema, or lacks a call that
+    `tool_choice` forces. The message names the flaw, and may quote the reply.
     """
 
 

@@ -281,7 +281,9 @@ class Steering:
             self._held.append(Finish("length"))
 
     def _problem_of_answer(self) -> str | None:
-        """One that the client had cut short, by a limit or a stop string, is not checked."""
+        """Of one with no call. Its format is not checked if a limit or a stop string cut it."""
+        if self._plan.opener:
+            return "the reply lacks the call that tool_choice demands"
         finish, prefill = self._held[-1], self._plan.request.prefill
         if not isinstance(finish, Finish) or finish.reason != "stop" or finish.stop is not None:
             return None

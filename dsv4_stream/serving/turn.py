@@ -209,7 +209,7 @@ class Completion:
             The remaining events. Those of the turn's last completion end in `Finish`.
 
         Raises:
-            ReplyError: If the reply breaks a schema of the request, and no try is left.
+            ReplyError: If the reply breaks a schema or lacks a forced call, and no try is left.
             RuntimeError: If it has finished already.
         """
         if reason not in ("stop", "length", None):

@@ -306,7 +306,8 @@ def test_a_tools_name_is_no_control_token(prompt_tokenizer):
     name = dsml("a§b")
     tools = [{"type": "function", "function": {"name": name}}]
     choice = {"type": "function", "function": {"name": name}}
-    turn = steer("</think>", "", "", tokenizer=prompt_tokenizer, tools=tools, tool_choice=choice)
+    options = {"tokenizer": prompt_tokenizer, "tools": tools, "tool_choice": choice}
+    turn = steer("</think>", "", ending="length", **options)
     assert any(name in segment.text for segment in turn.legs[1].segments)
 
 
@@ -515,3 +516,11 @@ def test_a_cut_turn_that_fails_a_check_is_no_error(ending):
 def test_a_second_try_that_max_tokens_has_no_room_for_is_a_cut(answer, body):
     turn = steer(tokens("</think>", answer), max_tokens=2, **body)
     assert (turn.tool_calls, turn.finish_reason, len(turn.legs)) == ([], "length", 1)
+
+
+@pytest.mark.parametrize("way_out", ["", CLOSE_BLOCK, "Sorry, no."])
+@pytest.mark.parametrize("choice", ["required", NAMED])
+@pytest.mark.parametrize("retries", [0, 1])
+def test_a_forced_call_that_never_comes_is_an_error(way_out, choice, retries):
+    with pytest.raises(ReplyError, match="tool_choice"):
+        steer("Hm.</think>", way_out, way_out, tool_choice=choice, rules={"retries": retries})
