@@ -43,9 +43,10 @@ class Plan:
         self.max_tokens = request.max_tokens
         self.sampling = dict(request.sampling)
         self.tools = tools.choose(request.tools, request.tool_choice, request.place("tool_choice"))
+        # Where no tool may be called, nothing is a call, and so no text is dropped as one.
         self.schemas = [
             {"name": _as_written(tool), "parameters": tool.shown.parameters}
-            for tool in request.tools
+            for tool in (request.tools if self.tools else ())
         ]
         effort = thinking.effort_in(dialect, request.effort, request.place("effort"))
         mode = "thinking" if request.thinking else "chat"
@@ -82,7 +83,7 @@ class Plan:
     def parser(self, **options: Unpack[ParserOptions]) -> StreamParser:
         """Make a parser for a completion of `segments`, with the request's tools and stop strings.
 
-        It gives no call that the request does not allow. With no tools, all the text comes through.
+        It gives no call that the request does not allow. If that allows none, all the text comes.
 
         Args:
             **options: Arguments of `StreamParser`. They go before the request's own.

@@ -187,12 +187,15 @@ def test_a_forced_call(thinking, choice, completion):
 @pytest.mark.parametrize(
     "text", ["</think>Ok." + block(LS), "</think>Ok.\n" + LS, block(LS) + "</think>"]
 )
-def test_with_choice_none_no_call_comes_out(text):
-    made = request(tools=TOOLS, tool_choice="none")
+@pytest.mark.parametrize(
+    "choice", ["none", {"type": "allowed_tools", "allowed_tools": {"tools": []}}]
+)
+def test_a_request_that_allows_no_call_gets_all_the_text(text, choice):
+    made = request(tools=TOOLS, tool_choice=choice)
     assert made.prompt == request().prompt
-    result = accumulate(ChunkWriter("m").chunks(reply(made, text)))
+    result = accumulate(ChunkWriter("m").chunks(reply(made, text + " More.")))
     assert (result["tool_calls"], result["finish_reason"]) == ([], "stop")
-    assert "DSML" not in result["content"]
+    assert [result["reasoning_content"], result["content"]] == f"{text} More.".split("</think>")
 
 
 @pytest.mark.parametrize("text", [block(LS, invoke("finish")), LS + invoke("finish")])
