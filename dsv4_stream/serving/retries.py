@@ -16,6 +16,8 @@ from dsv4_stream.serving.plan import Plan
 
 # A call is dropped as one of these, with no index, if not even its name can be read.
 _OF_NAMELESS_CALLS: Final = (FaultKind.RUNAWAY_NAME, FaultKind.UNREADABLE_CALL)
+# Markup that is shown as one of these may well be an example.
+_OF_EXAMPLES: Final = (FaultKind.STRAY_MARKUP, FaultKind.UNVOUCHED_CALL)
 
 
 def may_rewrite_calls(plan: Plan) -> bool:
@@ -42,6 +44,18 @@ def first_lost_call(events: list[AnyEvent], names: list[str]) -> tuple[int, str]
         ):
             return fault.offset, names[index]
     return None
+
+
+def damaged_draft(plan: Plan, events: list[AnyEvent]) -> str:
+    """A whole block for the request's tools that only its damage kept from running, or `""`."""
+    closer = f"</{plan.dialect.wrapper}>"
+    for fault in events:
+        if not isinstance(fault, Fault) or fault.effect != "shown" or fault.kind in _OF_EXAMPLES:
+            continue
+        names_a_tool = any(f'name="{tool.shown.name}"' in fault.text for tool in plan.tools)
+        if names_a_tool and fault.text.endswith(closer):
+            return fault.text
+    return ""
 
 
 def write_again(plan: Plan, text: str, kept: list[ToolCallEnd], name: str | None) -> list[Segment]:

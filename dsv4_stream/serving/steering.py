@@ -9,6 +9,7 @@ choose. The client sees one turn.
     reasoning ends, and a call is forced     the opener
     reasoning ends, and there is a grammar   nothing, under that grammar
     a call is lost, or breaks its schema     the text, the calls before it, and its opener
+    a last draft is too damaged to run       the text before it, and the opener
     a forced call does not come              the text and the opener
     the answer breaks its format             nothing, if the client has seen none of it
 
@@ -258,13 +259,15 @@ class Steering:
             if self._plan.opener and not calls:  # the model has backed out of a forced call
                 is_named = self._plan.request.tool_choice.mode == "named"
                 flawed.append((0, self._plan.tools[0].shown.name if is_named else ""))
+            draft = retries.damaged_draft(self._plan, self._held)
+            if draft and not calls and self._take_back(draft):
+                flawed.append((0, ""))
             if flawed:
                 self._retry_call(calls, *min(flawed, key=lambda each: each[0]))
                 return
         if not calls and (problem := self._problem_of_answer()):
-            unseen = [event for event in self._held if isinstance(event, ContentDelta)]
-            if has_try and len(unseen) == len(self.reader.content):
-                self._retry_answer()
+            if has_try and self._take_back("".join(self.reader.content)):
+                self._try_again(self._plan.opener, self._answer_grammar)
                 return
             problems.append(problem)
         if any(problems):
@@ -290,21 +293,31 @@ class Steering:
         text = "".join([prefill.content if prefill else "", *self.reader.content])
         return self._checks.of_answer(text)
 
+    def _take_back(self, text: str) -> bool:
+        """Cut the content where `text` begins, unless the client has seen some of that."""
+        unseen = [event.text for event in self._held if isinstance(event, ContentDelta)]
+        start = "".join(unseen).rfind(text)
+        if start < 0:
+            return False
+        kept = ["".join(unseen)[:start]] if start else []
+        content = self.reader.content
+        content[len(content) - len(unseen) :] = kept
+        self._held = [each for each in self._held if not isinstance(each, ContentDelta)]
+        self._held += [ContentDelta(each) for each in kept]
+        return True
+
     def _retry_call(self, calls: list[ToolCallEnd], kept: int, name: str) -> None:
         """The calls that are kept come again from the new parser, so all are aborted here."""
         plan = self._plan
         known = name if any(tool.shown.name == name for tool in plan.tools) else None
-        self.tries += 1
-        self._held = [each for each in self._held if not isinstance(each, (ToolCallEnd, Finish))]
         self._held += [ToolCallAbort(call.index) for call in calls]
         answer = retries.write_again(plan, "".join(self.reader.content), calls[:kept], known)
-        self._begin_answer(answer, self._enforced(calls_grammar(plan, invoke_opener(plan, known))))
+        self._try_again(answer, self._enforced(calls_grammar(plan, invoke_opener(plan, known))))
 
-    def _retry_answer(self) -> None:
+    def _try_again(self, answer: list[Segment], grammar: Grammar | None) -> None:
         self.tries += 1
-        self._held = [each for each in self._held if not isinstance(each, (ContentDelta, Finish))]
-        self.reader.content.clear()
-        self._begin_answer(self._plan.opener, self._answer_grammar)
+        self._held = [each for each in self._held if not isinstance(each, (ToolCallEnd, Finish))]
+        self._begin_answer(answer, grammar)
 
     def _enforced(self, grammar: Grammar | None) -> Grammar | None:
         return grammar if grammar is not None and grammar.kind in self._rules.grammars else None

@@ -524,3 +524,37 @@ def test_a_second_try_that_max_tokens_has_no_room_for_is_a_cut(answer, body):
 def test_a_forced_call_that_never_comes_is_an_error(way_out, choice, retries):
     with pytest.raises(ReplyError, match="tool_choice"):
         steer("Hm.</think>", way_out, way_out, tool_choice=choice, rules={"retries": retries})
+
+
+@sizes
+@pytest.mark.parametrize("stop", [[], ["it.<end>"]])
+def test_a_draft_that_only_damage_kept_from_running_is_tried_again(size, stop):
+    draft = block(FORECAST, BROKEN).lstrip()
+    rest = 'shell">\n' + REST_OF_LS
+    turn = steer("</think>On it." + draft, rest, size=size, stop=stop, stream=True)
+    assert turn.legs[1].added == "</think>On it." + OPEN_BLOCK + dsml('<§invoke name="')
+    assert (turn.content, turn.tool_calls) == ("On it.", [LS])
+
+
+@pytest.mark.parametrize(
+    "example",
+    [
+        block(BROKEN) + " That would not run, since it gives the same parameter twice.",
+        block(BROKEN).replace("shell", "bash"),
+        block(BROKEN).replace(dsml("§"), ""),
+        block(invoke("shell", parameter("KEY", "VALUE"))),
+        OPEN_BLOCK + BROKEN,
+    ],
+    ids=["not last", "another tool", "no marker", "placeholders", "not whole"],
+)
+def test_a_draft_that_may_be_an_example_stays_text(example):
+    text = "Like this: " + example.lstrip()
+    turn = steer("</think>" + text)
+    assert (turn.content, turn.tool_calls, len(turn.legs)) == (text, [], 1)
+
+
+def test_a_damaged_draft_that_was_copied_token_for_token_stays_text(prompt_tokenizer):
+    text = "It says:" + block(BROKEN).lstrip()
+    typed = prompt_tokenizer.encode([(text, False)])
+    turn = steer(ids("</think>", typed, EOS), tokenizer=prompt_tokenizer)
+    assert (turn.content, len(turn.legs)) == (text, 1)
