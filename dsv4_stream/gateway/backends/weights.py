@@ -16,8 +16,11 @@ Clue = tuple[str, ...]
 TELLING_TOKENS = (SYSTEM, REMINDER)
 
 _V4: Clue = ("v4", "v4-0731")  # they differ only in the text of an effort
-_GENERATION = re.compile(r"(?<![a-z0-9])v(4[._p-]?1|3[._p-]?2|4)(?![0-9]|[.p][0-9]|b)(?=([^/]*))")
-_CHECKPOINT_DATE = re.compile(r"(?<![0-9])(?:0[1-9]|1[0-2])[0-3][0-9](?![0-9])")
+_SIZE = r"b|[kmt](?![a-z])"  # the 1 of `V4-1M` is no version
+_GENERATION = re.compile(
+    rf"(?<![a-z0-9])v(4[._p-]?1|3[._p-]?2|4)(?![0-9]|[.p][0-9]|{_SIZE})(?=([^/]*))"
+)
+_CHECKPOINT_DATE = re.compile(r"(?<![0-9])(?:2026)?((?:0[1-9]|1[0-2])[0-3][0-9])(?![0-9])")
 
 
 def narrow(clues: Iterable[Clue]) -> Clue:
@@ -37,7 +40,7 @@ def clue_in_name(name: object) -> Clue:
     if generation != "4":
         return (f"v{generation[0]}.{generation[-1]}",)
     date = _CHECKPOINT_DATE.search(rest)
-    return _V4 if date is None else ("v4-0731",) if date[0] >= "0731" else ("v4",)
+    return _V4 if date is None else ("v4-0731",) if date[1] >= "0731" else ("v4",)
 
 
 def clue_in_tokens(single_tokens: Collection[str]) -> Clue:
