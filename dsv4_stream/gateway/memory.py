@@ -37,9 +37,11 @@ class ReasoningMemory:
     def restore(self, messages: list[Message]) -> None:
         """Fill in the reasoning of each answer that comes back with our calls and without it."""
         for message in messages:
-            if message.calls and not message.reasoning:
-                own = _OWN_CALL_ID.fullmatch(message.calls[0].id)
-                message.reasoning = self._recall(own[1]) if own else ""
+            # Some clients send a space, to get past servers that demand the field.
+            if message.calls and (not message.reasoning or message.reasoning.isspace()):
+                matches = (_OWN_CALL_ID.fullmatch(call.id) for call in message.calls)
+                if own := next(filter(None, matches), None):
+                    message.reasoning = self._recall(own[1]) or message.reasoning
 
     def _recall(self, unique: str) -> str:
         with self._lock:

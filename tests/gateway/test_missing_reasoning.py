@@ -1,6 +1,7 @@
 """Clients that do not send reasoning back."""
 
 import anthropic
+import pytest
 from servers import QUESTION, both_ways, metrics
 from support import EOS, TOOLS, block, invoke, messages_tools, parameter
 
@@ -83,3 +84,13 @@ def test_the_memory_is_bounded_and_keeps_what_is_in_use():
         assert recalled("a") == "a"
     memory.keep("d" * 24, "d" * 30_000)
     assert [recalled(letter) for letter in "abcd"] == ["a", "", "c", ""]
+
+
+@pytest.mark.parametrize("sent", ["", " ", "\n"])
+def test_blank_reasoning_is_restored_by_any_of_the_answers_calls(sent):
+    memory = ReasoningMemory(1000)
+    memory.keep("a" * 24, "My plan")
+    calls = [ToolCall("f", None, call_id) for call_id in ("the clients", "call_01_" + "a" * 24)]
+    message = Message("assistant", reasoning=sent, calls=calls)
+    memory.restore([message])
+    assert message.reasoning == "My plan"
