@@ -10,6 +10,7 @@ from typing import Final, final
 from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
+    Finish,
     ParameterDelta,
     ParameterEnd,
     ReasoningDelta,
@@ -34,10 +35,7 @@ class Joiners:
         self._before = ""  # the last character of the latest event, if that was a delta
 
     def put_in(self, segments: list[Segment]) -> list[Segment]:
-        safe = [
-            each if each.is_control else Segment(_MARKER_START.sub(_join, each.text), False)
-            for each in segments
-        ]
+        safe = [each if each.is_control else Segment(joined(each.text), False) for each in segments]
         self.are_in_prompt = self.are_in_prompt or safe != segments
         return safe
 
@@ -58,9 +56,15 @@ class Joiners:
             elif isinstance(event, ToolCallEnd):
                 arguments = _ADDED.sub("", event.arguments)
                 restored.append(ToolCallEnd(event.index, event.name, arguments))
+            elif isinstance(event, Finish) and event.stop is not None:
+                restored.append(Finish(event.reason, _ADDED.sub("", event.stop)))
             else:
                 restored.append(event)
         return restored
+
+
+def joined(text: str) -> str:
+    return _MARKER_START.sub(_join, text)
 
 
 def _join(start: re.Match[str]) -> str:

@@ -21,7 +21,7 @@ from dsv4_stream.format.segments import Segment
 from dsv4_stream.parsing.open_turn import find_open_turn
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.joiners import Joiners
+from dsv4_stream.serving.joiners import Joiners, joined
 from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.retries import renumbered
 from dsv4_stream.serving.transcript import Part, Transcript
@@ -42,6 +42,8 @@ class Reader:
         self._options["vocabulary"] = self._vocabulary
         self._joiners = Joiners()
         prompt = self._safe(plan.segments)
+        if self._joiners.are_in_prompt:  # the model may copy a stop string with its joiner
+            self._options["stop"] = [*plan.request.stop, *map(joined, plan.request.stop)]
         self._mode, prefill, _ = find_open_turn(prompt, None)
         self.history = prompt[: len(prompt) - len(prefill)]  # all before the open turn
         self.transcript = Transcript(tokenizer, plan.sampling.get("cache_salt"))

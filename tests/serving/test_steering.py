@@ -558,3 +558,13 @@ def test_a_damaged_draft_that_was_copied_token_for_token_stays_text(prompt_token
     typed = prompt_tokenizer.encode([(text, False)])
     turn = steer(ids("</think>", typed, EOS), tokenizer=prompt_tokenizer)
     assert (turn.content, len(turn.legs)) == (text, 1)
+
+
+@sizes
+def test_a_stop_string_that_is_a_marker_is_found_in_the_models_copy(size):
+    def copy(leg):
+        return f"</think>One{leg.prompt.split('@')[1]}two"
+
+    messages = [{"role": "user", "content": "End with @<|end|>@"}]
+    turn = steer(copy, size=size, messages=messages, stop="<|end|>")
+    assert (turn.content, turn.events[-1]) == ("One", Finish("stop", "<|end|>"))
