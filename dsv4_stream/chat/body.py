@@ -53,6 +53,9 @@ class ChatMessage(TypedDict, total=False):
     tool_call_id: str | None
     prefix: bool | None
     function_call: Annotated[Any, only(None, because="use tool_calls instead")]
+    # The encoder's own keys.
+    content_blocks: Annotated[Any, only(None, [], because="use content instead")]
+    tools: Annotated[Any, only(None, [], because="use the request's tools instead")]
 
 
 class Grammar(Shape):
@@ -96,7 +99,9 @@ class ChatToolChoice(Shape):
     allowed_tools: AllowedTools | None = None
 
 
-class ResponseFormat(Shape):
+class ResponseFormat(AnswerFormat):
+    """llama-server's clients put the schema here, beside the type."""
+
     type: Literal["text", "json_object", "json_schema"]
     json_schema: AnswerFormat | None = None
 

@@ -11,12 +11,12 @@ from dsv4_stream.chat.body import (
     CustomFunction,
     Function,
     Grammar,
+    ResponseFormat,
 )
 from dsv4_stream.chat.history import read_messages
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
-from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import RawBody, read_body
 from dsv4_stream.serving.request import Request
@@ -42,7 +42,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         tools=offered,
         tool_choice=_read_choice(body.tool_choice),
         parallel_calls=body.parallel_tool_calls,
-        response_format=_read_format(body),
+        response_format=_read_format(body.response_format),
         model=body.model,
         stream=body.stream,
         max_tokens=body.max_completion_tokens or body.max_tokens,
@@ -107,12 +107,11 @@ def _reference(tool: ChatTool | ChatToolChoice, place: str) -> tuple[str, str]:
     return function.name, _namespace(tool, function)[0]
 
 
-def _read_format(body: ChatBody) -> Mapping[str, Any] | None:
-    wanted = body.response_format
-    if wanted is None or wanted.type == "text":
+def _read_format(given: ResponseFormat | None) -> Mapping[str, Any] | None:
+    if given is None:
         return None
-    if wanted.type == "json_object":
-        return JSON_MODE
-    if wanted.json_schema is None:
+    if given.type != "json_schema" or (given.inner and given.json_schema is None):
+        return given.wanted("response_format")
+    if given.json_schema is None:
         raise RequestError("response_format.json_schema", "Field required")
-    return wanted.json_schema.wanted("response_format.json_schema")
+    return given.json_schema.wanted("response_format.json_schema")

@@ -314,3 +314,19 @@ def test_the_whole_completion_is_valid_and_needs_the_whole_turn():
     assert len({call.id for call in calls}) == 2
     with pytest.raises(ValueError, match="finish"):
         ChunkWriter("m").completion(events[:-1])
+
+
+@pytest.mark.parametrize("kind", ["json_object", "json_schema"])
+def test_a_schema_beside_the_formats_type_reaches_the_model(kind):
+    given = {"schema": {"type": "object", "required": ["rain"]}}
+    usual = request(response_format={"type": "json_schema", "json_schema": given})
+    assert request(response_format={"type": kind, **given}).prompt == usual.prompt
+
+
+@pytest.mark.parametrize(
+    ("key", "value"), [("content_blocks", [{"type": "text", "text": "Hi"}]), ("tools", TOOLS)]
+)
+def test_the_encoders_own_keys_are_not_dropped_in_silence(key, value):
+    with pytest.raises(RequestError, match=rf"messages\[0\]\.{key}: use"):
+        request(messages=[{"role": "user", key: value}])
+    assert request(messages=[{**USER, key: None}]).prompt == request().prompt
