@@ -1,7 +1,5 @@
 """A Chat Completions request: its prompt, its parser, its writer and its turn."""
 
-from __future__ import annotations
-
 from collections import deque
 from collections.abc import Iterable
 from typing import TypedDict
@@ -10,9 +8,6 @@ from typing_extensions import Unpack
 
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
-from dsv4_stream.errors import RequestError
-from dsv4_stream.format.dialects import DialectName, find_dialect
-from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.chunks import Logprob
 from dsv4_stream.serving.turn import Answerable
 
@@ -33,25 +28,7 @@ class ChunkOptions(TypedDict, total=False):
 class ChatRequest(Answerable):
     """A checked request. Make one with `parse`."""
 
-    @staticmethod
-    def parse(body: RawBody, dialect: DialectName = "v4") -> ChatRequest:
-        """Check a request, and write its prompt.
-
-        Args:
-            body: The request's body, as an object or as JSON.
-            dialect: The model's generation.
-
-        Raises:
-            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
-        """
-        found = find_dialect(dialect)
-        request = read_request(body, found)
-        # These take several completions, or the engine's own figures: the gateway has them.
-        if request.choices > 1:
-            raise RequestError("n", "only one choice is supported; send more requests")
-        if request.logprobs is not None:
-            raise RequestError(request.place("logprobs"), "log probabilities are not supported")
-        return ChatRequest(request, found)
+    _read = staticmethod(read_request)
 
     def writer(self, **options: Unpack[ChunkOptions]) -> ChunkWriter:
         """Make a writer for the reply. `options` are arguments of `ChunkWriter`."""

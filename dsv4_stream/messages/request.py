@@ -1,15 +1,11 @@
 """A Messages request: its prompt, its parser, its writer and its turn."""
 
-from __future__ import annotations
-
 from typing import TypedDict
 
 from typing_extensions import Unpack
 
-from dsv4_stream.format.dialects import DialectName, find_dialect
 from dsv4_stream.messages.reading import read_request
 from dsv4_stream.messages.response import MessageWriter
-from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.turn import Answerable
 
 
@@ -25,19 +21,7 @@ class MessageOptions(TypedDict, total=False):
 class MessagesRequest(Answerable):
     """A checked request. Make one with `parse`."""
 
-    @staticmethod
-    def parse(body: RawBody, dialect: DialectName = "v4") -> MessagesRequest:
-        """Check a request, and write its prompt.
-
-        Args:
-            body: The request's body, as an object or as JSON.
-            dialect: The model's generation.
-
-        Raises:
-            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
-        """
-        found = find_dialect(dialect)
-        return MessagesRequest(read_request(body, found), found)
+    _read = staticmethod(read_request)
 
     def writer(self, **options: Unpack[MessageOptions]) -> MessageWriter:
         """Make a writer for the reply. `options` are arguments of `MessageWriter`."""

@@ -1,16 +1,12 @@
 """A Responses request: its prompt, its parser, its writer and its turn."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from typing import Any, TypedDict
 
 from typing_extensions import Unpack
 
-from dsv4_stream.format.dialects import DialectName, find_dialect
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
-from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.tools import OfferedTool
 from dsv4_stream.serving.turn import Answerable
 
@@ -30,19 +26,7 @@ class ResponseOptions(TypedDict, total=False):
 class ResponsesRequest(Answerable):
     """A checked request. Make one with `parse`."""
 
-    @staticmethod
-    def parse(body: RawBody, dialect: DialectName = "v4") -> ResponsesRequest:
-        """Check a request, and write its prompt.
-
-        Args:
-            body: The request's body, as an object or as JSON.
-            dialect: The model's generation.
-
-        Raises:
-            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
-        """
-        found = find_dialect(dialect)
-        return ResponsesRequest(read_request(body, found), found)
+    _read = staticmethod(read_request)
 
     def writer(self, **options: Unpack[ResponseOptions]) -> ResponseWriter:
         """Make a writer for the reply. `options` are arguments of `ResponseWriter`."""

@@ -2,28 +2,23 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Iterator
-from typing import (
-    Any,
-    Generic,
-    ParamSpec,
-    Protocol,
-    SupportsIndex,
-    TypedDict,
-    TypeVar,
-    cast,
-)
+from collections.abc import Callable, Collection, Iterable, Iterator
+from typing import Any, Generic, ParamSpec, Protocol, SupportsIndex, TypedDict, TypeVar, cast
 
 from typing_extensions import Self, Unpack
 
 from dsv4_stream._support.arrays import as_list
+from dsv4_stream.errors import RequestError
 from dsv4_stream.events import AnyEvent, EndReason
+from dsv4_stream.format.dialects import Dialect, DialectName, find_dialect
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.serving.bodies import RawBody
 from dsv4_stream.serving.chunks import Chunk
 from dsv4_stream.serving.grammar import Grammar, GrammarKind
 from dsv4_stream.serving.meter import count_prompt
 from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.steering import Rules, Steering
 from dsv4_stream.serving.usage import Usage
 
@@ -60,7 +55,29 @@ class TurnOptions(TypedDict, total=False):
 
 
 class Answerable(Plan):
-    """A checked request. A protocol's subclass adds `parse` and `writer`."""
+    """A checked request. A protocol's subclass adds `_read` and `writer`."""
+
+    _read: Callable[[RawBody, Dialect], Request]
+
+    @classmethod
+    def parse(cls, body: RawBody, dialect: DialectName = "v4") -> Self:
+        """Check a request, and write its prompt.
+
+        Args:
+            body: The request's body, as an object or as JSON.
+            dialect: The model's generation.
+
+        Raises:
+            RequestError: If it is invalid, or asks for what cannot be done. Answer with a 400.
+        """
+        found = find_dialect(dialect)
+        request = cls._read(body, found)
+        # These take several completions, or the engine's own figures: the gateway has them.
+        if request.choices > 1:
+            raise RequestError("n", "only one choice is supported; send more requests")
+        if request.logprobs is not None:
+            raise RequestError(request.place("logprobs"), "log probabilities are not supported")
+        return cls(request, found)
 
     def turn(self, tokenizer: PromptTokenizer | None, **options: Unpack[TurnOptions]) -> Turn[Self]:
         """Begin the reply: a `Turn`, with thinking budgets, forced calls and second tries.
