@@ -32,7 +32,7 @@ from dsv4_stream.serving.frames import (
     quote_ascii,
     read_frames,
 )
-from dsv4_stream.serving.reply import Block, ReasoningBlock, TextBlock, gather_reply
+from dsv4_stream.serving.reply import gather_reply
 from dsv4_stream.serving.usage import Usage, read_usage
 
 # The block that is open.
@@ -95,7 +95,14 @@ class MessageWriter:
     def message(self, events: Iterable[Event]) -> dict[str, Any]:
         """The `message` object for a whole turn. Raises `ValueError` without `Finish`."""
         reply = gather_reply(events)
-        content = [self._block(block) for block in reply.blocks()]
+        content: list[dict[str, Any]] = []
+        if reply.reasoning:
+            content.append({"type": "thinking", "thinking": reply.reasoning, "signature": self._id})
+        if reply.text:
+            content.append({"type": "text", "text": reply.text})
+        for call in reply.calls:
+            named = {"type": "tool_use", "id": self._next_call_id(), "name": call.name}
+            content.append({**named, "input": load_arguments(call.arguments)})
         message: dict[str, Any] = json.loads(self._envelope(_ending(reply.finish)))
         return {**message, "content": content}
 
@@ -197,14 +204,6 @@ class MessageWriter:
             f'{{"id":{quote_ascii(self._id)},"type":"message","role":"assistant",'
             f'"model":{quote_ascii(self._model)},"content":[],{ending},"usage":{self._usage()}}}'
         )
-
-    def _block(self, block: Block) -> dict[str, Any]:
-        if isinstance(block, ReasoningBlock):
-            return {"type": "thinking", "thinking": block.text, "signature": self._id}
-        if isinstance(block, TextBlock):
-            return {"type": "text", "text": block.text}
-        call = {"id": self._next_call_id(), "name": block.name}
-        return {"type": "tool_use", **call, "input": load_arguments(block.arguments)}
 
     def _next_call_id(self) -> str:
         self._calls_sent += 1

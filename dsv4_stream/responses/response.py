@@ -22,7 +22,7 @@ from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
 from dsv4_stream.serving.arguments import LiveCall
 from dsv4_stream.serving.frames import UNSET, Template, compact, read_frames
-from dsv4_stream.serving.tools import OfferedTool, by_model_name
+from dsv4_stream.serving.tools import OfferedTool
 from dsv4_stream.serving.usage import Usage, read_usage
 
 # What the deltas of the open item carry.
@@ -83,7 +83,7 @@ class ResponseWriter:
         self._state = '"status":"in_progress","error":null,"incomplete_details":null,"usage":null'
         self._whole_calls = whole_calls
         self._as_summary = as_summary
-        self._tools = by_model_name(tools)
+        self._tools = {tool.shown.name: tool for tool in tools}
         self._items: list[Item] = []
         self._is_over = False
         self._sequence = 0

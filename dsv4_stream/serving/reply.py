@@ -1,44 +1,16 @@
-"""A whole turn as the blocks that every protocol's answer is made of."""
+"""A whole turn as the parts that every protocol's answer is made of."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import NamedTuple
 
 from dsv4_stream.events import ContentDelta, Event, Finish, ReasoningDelta, ToolCallEnd
 
 
-class ReasoningBlock(NamedTuple):
-    text: str
-
-
-class TextBlock(NamedTuple):
-    text: str
-
-
-class CallBlock(NamedTuple):
-    name: str  # as the model wrote it
-    arguments: str
-
-
-Block = ReasoningBlock | TextBlock | CallBlock
-
-
-@dataclass(frozen=True)
-class Reply:
-    """Only calls that ended are in it."""
-
+class Reply(NamedTuple):
     reasoning: str
     text: str
-    calls: list[CallBlock]
+    calls: list[ToolCallEnd]
     finish: Finish
-
-    def blocks(self) -> list[Block]:
-        """In the order in which they were written, which is always the same. None is empty."""
-        texts: list[ReasoningBlock | TextBlock] = [
-            ReasoningBlock(self.reasoning),
-            TextBlock(self.text),
-        ]
-        return [*[block for block in texts if block.text], *self.calls]
 
 
 def gather_reply(events: Iterable[Event]) -> Reply:
@@ -49,6 +21,6 @@ def gather_reply(events: Iterable[Event]) -> Reply:
     return Reply(
         "".join([event.text for event in turn if isinstance(event, ReasoningDelta)]),
         "".join([event.text for event in turn if isinstance(event, ContentDelta)]),
-        [CallBlock(each.name, each.arguments) for each in turn if isinstance(each, ToolCallEnd)],
+        [event for event in turn if isinstance(event, ToolCallEnd)],
         last,
     )

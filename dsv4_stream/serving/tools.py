@@ -1,7 +1,7 @@
 """The tools of a request: what the model reads of each, and which of them it may call."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
@@ -99,11 +99,6 @@ def choose(tools: Sequence[OfferedTool], choice: ToolChoice, place: str) -> list
     if choice.mode == "required" and not tools:
         raise RequestError(place, '"required" needs at least one tool')
     return list(tools)
-
-
-def by_model_name(tools: Iterable[OfferedTool]) -> Mapping[str, OfferedTool]:
-    """For a writer, to give a call the name and the type that the client expects."""
-    return {tool.shown.name: tool for tool in tools}
 
 
 def _find(tools: Sequence[OfferedTool], name: str, namespace: str, place: str) -> OfferedTool:
