@@ -1,7 +1,8 @@
 """The APIs that the gateway offers. Nothing else in it knows their fields."""
 
+import os
+import time
 import typing
-from collections import deque
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
@@ -13,7 +14,7 @@ from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading
-from dsv4_stream.serving.chunks import Logprob
+from dsv4_stream.serving import Turn
 from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.request import Request
 
@@ -40,10 +41,6 @@ class WriterOptions(NamedTuple):
     whole_calls: bool
     reasoning_key: str
     knows_custom: bool
-    unique: str  # with `created`, the same for all choices
-    created: int
-    choice: int = 0
-    logprobs: deque[list[Logprob]] | None = None
 
 
 class Protocol(NamedTuple):
@@ -51,31 +48,33 @@ class Protocol(NamedTuple):
     paths: tuple[str, ...]
     read: Callable[[bytes, Dialect], Request]
     plan: type[Plan]
-    writer: Callable[[Any, WriterOptions], Writer]  # for a `plan`
+    writers: Callable[[list[Turn[Any]], WriterOptions], list[Writer]]  # one for each choice
     error_body: Callable[[ApiError], Json]  # before a stream; during one it is the writer's job
     merge: Callable[[list[Json]], Json] = lambda choices: choices[0]
     counting_paths: tuple[str, ...] = ()
     count_body: Callable[[int], Json] = lambda tokens: {"input_tokens": tokens}
 
 
-def _chat_writer(plan: chat.ChatRequest, options: WriterOptions) -> Writer:
+def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -> list[Writer]:
+    plan, reply_id, created = turns[0].request, f"chatcmpl-{os.urandom(12).hex()}", int(time.time())
     custom = [tool.shown.name for tool in plan.tools if tool.is_custom and options.knows_custom]
-    return plan.writer(
-        model=options.model,
-        custom_tools=custom,
-        whole_calls=options.whole_calls,
-        reasoning_key=options.reasoning_key,
-        id=f"chatcmpl-{options.unique}",
-        created=options.created,
-        choice=(options.choice, plan.request.choices),
-        logprobs=options.logprobs,
-    )
+    return [
+        plan.writer(
+            model=options.model,
+            custom_tools=custom,
+            whole_calls=options.whole_calls,
+            reasoning_key=options.reasoning_key,
+            id=reply_id,
+            created=created,
+            choice=(index, len(turns)),
+            logprobs=turn.steering.logprobs.sorted if turn.steering.logprobs else None,
+        )
+        for index, turn in enumerate(turns)
+    ]
 
 
-def _plain_writer(
-    plan: messages.MessagesRequest | responses.ResponsesRequest, options: WriterOptions
-) -> Writer:
-    return plan.writer(model=options.model, whole_calls=options.whole_calls)
+def _one_writer(turns: list[Turn[Any]], options: WriterOptions) -> list[Writer]:
+    return [turns[0].request.writer(model=options.model, whole_calls=options.whole_calls)]
 
 
 def _openai_error(error: ApiError) -> Json:
@@ -91,7 +90,7 @@ CHAT = Protocol(
     paths=tuple(f"{prefix}/chat/completions" for prefix in PREFIXES),
     read=chat_reading.read_request,
     plan=chat.ChatRequest,
-    writer=_chat_writer,
+    writers=_chat_writers,
     error_body=_openai_error,
     merge=chat_response.merge_choices,
 )
@@ -100,7 +99,7 @@ MESSAGES = Protocol(
     paths=tuple(f"{prefix}/messages" for prefix in _ANTHROPIC_PREFIXES),
     read=messages_reading.read_request,
     plan=messages.MessagesRequest,
-    writer=_plain_writer,
+    writers=_one_writer,
     error_body=lambda error: messages.error_body(error.status, error.code, error.message),
     counting_paths=tuple(f"{prefix}/messages/count_tokens" for prefix in _ANTHROPIC_PREFIXES),
 )
@@ -109,7 +108,7 @@ RESPONSES = Protocol(
     paths=("/v1/responses", "/responses"),
     read=responses_reading.read_request,
     plan=responses.ResponsesRequest,
-    writer=_plain_writer,
+    writers=_one_writer,
     error_body=_openai_error,
     counting_paths=("/v1/responses/input_tokens", "/responses/input_tokens"),
     count_body=lambda tokens: {"object": "response.input_tokens", "input_tokens": tokens},

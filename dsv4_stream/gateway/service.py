@@ -1,8 +1,6 @@
 """What one gateway does with a request, apart from HTTP."""
 
-import os
 import re
-import time
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -16,7 +14,6 @@ from dsv4_stream.gateway.recorder import FaultRecorder
 from dsv4_stream.gateway.threads import in_thread
 from dsv4_stream.gateway.turn import TurnRunner
 from dsv4_stream.serving import Turn
-from dsv4_stream.serving.grammar import answer_grammar
 from dsv4_stream.serving.meter import count_prompt
 from dsv4_stream.serving.plan import Plan
 from dsv4_stream.serving.steering import Rules
@@ -67,22 +64,17 @@ class Service:
         request = turns[0].request.request
         if request.left_out:
             log.info("left out, as it needs another server: %.200a", ", ".join(request.left_out))
+        if (grammar := turns[0].steering.wanted_grammar) and grammar.kind not in setup.grammars:
+            what = "response_format" if grammar.kind == "schema" else "the format of calls"
+            warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
         model = self.backend.model_for("" if self.is_reasoner else request.model)
-        shared = WriterOptions(
-            request.model or model,
-            whole_calls=not self.live_arguments,
-            reasoning_key=self.reasoning_key,
-            knows_custom=knows_custom,
-            unique=os.urandom(12).hex(),
-            created=int(time.time()),
+        options = WriterOptions(
+            request.model or model, not self.live_arguments, self.reasoning_key, knows_custom
         )
-        choices = []
-        for index, turn in enumerate(turns):
-            logprobs = turn.steering.logprobs.sorted if turn.steering.logprobs else None
-            writer = protocol.writer(turn.request, shared._replace(choice=index, logprobs=logprobs))
-            runner = TurnRunner(turn, self.backend, model, index, self.recorder)
-            choices.append(Choice(runner, writer))
-        return choices
+        return [
+            Choice(TurnRunner(turns[index], self.backend, model, index, self.recorder), writer)
+            for index, writer in enumerate(protocol.writers(turns, options))
+        ]
 
     def remember(self, choice: Choice) -> None:
         reader = choice.runner.turn.steering.reader
@@ -102,9 +94,6 @@ class Service:
         return protocol.plan(request, setup.dialect, reasons_first=self.rules.can_go_on)
 
     def _rules(self, plan: Plan, setup: Setup) -> Rules:
-        if (grammar := answer_grammar(plan)) and grammar.kind not in setup.grammars:
-            what = "response_format" if grammar.kind == "schema" else "the format of calls"
-            warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
         retries = 0 if self.live_arguments and plan.stream else self.rules.retries
         rules = self.rules._replace(grammars=setup.grammars, retries=retries)
         return reasoner.rules(plan.request, rules) if self.is_reasoner else rules

@@ -75,6 +75,7 @@ class Steering:
         self.tries = 0  # after the first
         self.most_tries = rules.retries if rules.can_go_on else 0
         self.is_over = False
+        self.wanted_grammar = answer_grammar(plan)  # whether or not the engine can enforce it
         # Of this completion. After "again" comes another.
         self.ending: Literal["stop", "length", "unknown", "again"] | None = None
         self.grammar: Grammar | None = None
@@ -92,7 +93,7 @@ class Steering:
         self._held: list[AnyEvent] = []  # what the client may not see yet
         self._holds_answer = request.response_format is not None and not request.stream
         self._may_close_reasoning = rules.can_go_on
-        self._answer_grammar = self._enforced(answer_grammar(plan))
+        self._answer_grammar = self._enforced(self.wanted_grammar)
         self._next_grammar = None if plan.is_reasoning else self._answer_grammar
         self._steers_answer = plan.is_reasoning and bool(plan.opener or self._answer_grammar)
 
