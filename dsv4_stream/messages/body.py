@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import Field, model_validator
 
 from dsv4_stream.serving.bodies import (
     AnswerFormat,
@@ -16,6 +16,7 @@ from dsv4_stream.serving.bodies import (
     Stops,
     TextOrItems,
     if_text,
+    never,
     only,
 )
 from dsv4_stream.serving.thinking import ThinkingOptions
@@ -32,17 +33,12 @@ _READABLE_BLOCKS = (
     "tool_addition",
     "tool_removal",
 )
-
-
-def _refuse_function(kind: str) -> str:
-    if kind == "function":
-        raise ValueError("that is a tool of Chat Completions; give a name and an input_schema")
-    return kind
+_OF_CHAT = "that is a tool of Chat Completions; give a name and an input_schema"
 
 
 class ListedTool(Shape):
     # Any other type is defined by Anthropic, and comes without a schema.
-    type: Annotated[str, AfterValidator(_refuse_function)] = "custom"
+    type: Annotated[str, never("function", _OF_CHAT)] = "custom"
     name: str = ""
     description: str = ""
     input_schema: Schema | None = None

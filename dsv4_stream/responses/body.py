@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Annotated, Any, Final, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, WrapValidator
+from pydantic import BeforeValidator, Field, WrapValidator
 
 from dsv4_stream.serving.bodies import (
     AnswerFormat,
@@ -15,6 +15,7 @@ from dsv4_stream.serving.bodies import (
     TextOrItems,
     TokenCount,
     if_text,
+    never,
     only,
 )
 from dsv4_stream.serving.history import describe
@@ -36,15 +37,6 @@ def _keep_only_the_type_of_others(tool: object) -> object:
     """The fields of a tool of another type may have any shape."""
     kind = tool.get("type") if isinstance(tool, Mapping) else None
     return tool if kind in _KNOWN_TOOLS else {"type": kind}
-
-
-def _never(refused: str, because: str) -> AfterValidator:
-    def check(value: str) -> str:
-        if value == refused:
-            raise ValueError(because)
-        return value
-
-    return AfterValidator(check)
 
 
 def _mode_as_choice(mode: str) -> object:
@@ -113,7 +105,7 @@ class Update(Shape):
 
 
 class Item(Shape):
-    type: Annotated[str, _never("item_reference", _NO_ITEMS)] = "message"
+    type: Annotated[str, never("item_reference", _NO_ITEMS)] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: TextOrItems[Part] = Field(default_factory=list)
     summary: TextOrItems[Part] = Field(default_factory=list)
@@ -161,6 +153,6 @@ class ResponsesBody(Sampling, ThinkingOptions):
     metadata: Annotated[dict[str, str], Field(fail_fast=True)] = Field(default_factory=dict)
 
     top_logprobs: Annotated[Any, only(0, because=_NO_LOGPROBS)] = None
-    include: Items[Annotated[str, _never("message.output_text.logprobs", _NO_LOGPROBS)]] = Field(
+    include: Items[Annotated[str, never("message.output_text.logprobs", _NO_LOGPROBS)]] = Field(
         default_factory=list
     )

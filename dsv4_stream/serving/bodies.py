@@ -66,6 +66,15 @@ def only(*accepted: object, because: str) -> AfterValidator:
     return AfterValidator(check)
 
 
+def never(refused: str, because: str) -> AfterValidator:
+    def check(value: str) -> str:
+        if value == refused:
+            raise ValueError(because)
+        return value
+
+    return AfterValidator(check)
+
+
 def if_text(convert: Callable[[str], object]) -> BeforeValidator:
     """Where a string is short for a longer form. Unlike a union, it keeps error paths plain."""
     return BeforeValidator(lambda value: convert(value) if isinstance(value, str) else value)

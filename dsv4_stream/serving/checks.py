@@ -7,7 +7,6 @@ from typing import Any, Final
 from dsv4_stream.errors import RequestError
 from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.format.json_text import load_json, mend_surrogates, to_json
-from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving.plan import Plan
 
 _MOST_REFERENCES: Final = 5_000  # a chain of them takes quadratic time to compile
@@ -26,8 +25,7 @@ class Checks:
     """Each method gives what is wrong, or None. Raises `RequestError` for an unusable schema."""
 
     def __init__(self, plan: Plan) -> None:
-        request, schema = plan.request, plan.request.response_format
-        schema = {"type": "object"} if schema == JSON_MODE else schema
+        request, schema = plan.request, plan.request.answer_schema()
         place = request.place("response_format")
         self._format = None if schema is None else _compile(schema, place)
         self._tools = {

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from dsv4_stream.format.dialects import THINK, THINK_END
-from dsv4_stream.prompt.messages import JSON_MODE
 from dsv4_stream.serving.plan import Plan
 
 Json = Mapping[str, Any]
@@ -33,11 +32,8 @@ def invoke_opener(plan: Plan, name: str | None) -> str:
 def answer_grammar(plan: Plan) -> Grammar | None:
     """For all that follows the reasoning, and the opener of a forced call."""
     if plan.opener:
-        is_named = plan.request.tool_choice.mode == "named"
-        return calls_grammar(
-            plan, invoke_opener(plan, plan.tools[0].shown.name) if is_named else ""
-        )
-    request, schema = plan.request, plan.request.response_format
+        return calls_grammar(plan, invoke_opener(plan, plan.named) if plan.named else "")
+    request, schema = plan.request, plan.request.answer_schema()
     opener = f"<{plan.dialect.wrapper}>"
     if schema is None or (request.prefill and request.prefill.content):  # it would start afresh
         if not any(tool.is_strict for tool in plan.tools):
@@ -46,7 +42,6 @@ def answer_grammar(plan: Plan) -> Grammar | None:
         block = {"type": "tag", "begin": f"{opener}\n", "content": _calls(plan), "end": closer}
         prose = {"triggers": [opener], "stop_after_first": True, "excludes": [THINK, THINK_END]}
         return Grammar("tags", {"type": "triggered_tags", "tags": [block], **prose})
-    schema = {"type": "object"} if schema == JSON_MODE else schema
     if not plan.tools:
         return Grammar("schema", schema)
     calls = _sequence(f"\n\n{opener}\n", _rest_of_block(plan, ""))

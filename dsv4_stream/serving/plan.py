@@ -43,6 +43,7 @@ class Plan:
         self.max_tokens = request.max_tokens
         self.sampling = dict(request.sampling)
         self.tools = tools.choose(request.tools, request.tool_choice, request.place("tool_choice"))
+        self.named = self.tools[0].shown.name if request.tool_choice.mode == "named" else None
         # Where no tool may be called, nothing is a call, and so no text is dropped as one.
         self.schemas = [
             {"name": _as_written(tool), "parameters": tool.shown.parameters}
@@ -76,9 +77,8 @@ class Plan:
     @property
     def max_calls(self) -> int | None:
         """The most calls that the request allows in one turn, or None for any number."""
-        mode = self.request.tool_choice.mode
-        takes_one = not self.request.parallel_calls or mode == "named"
-        return 0 if mode == "none" else 1 if takes_one else None
+        takes_one = not self.request.parallel_calls or self.named is not None
+        return 0 if self.request.tool_choice.mode == "none" else 1 if takes_one else None
 
     def parser(self, **options: Unpack[ParserOptions]) -> StreamParser:
         """Make a parser for a completion of `segments`, with the request's tools and stop strings.
@@ -117,8 +117,8 @@ class Plan:
         mode, writer = self.request.tool_choice.mode, CallWriter(fragments, style)
         if mode in ("required", "named"):
             writer.open_block()
-        if mode == "named":
-            writer.open_invoke(self.tools[0].shown.name)
+        if self.named is not None:
+            writer.open_invoke(self.named)
         return fragments
 
     def _check_prefill(self) -> Message:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from dsv4_stream.prompt.messages import Message, Tool
+from dsv4_stream.prompt.messages import JSON_MODE, Message, Tool
 from dsv4_stream.serving.tools import OfferedTool, ToolChoice
 
 
@@ -37,6 +37,9 @@ class Request:
     left_out: Sequence[str] = ()  # the types of server tools, and of items with no text, for a log
     echo: Mapping[str, Any] = field(default_factory=dict)  # settings that the reply repeats
     places: Mapping[str, str] = field(default_factory=dict)
+
+    def answer_schema(self) -> Mapping[str, Any] | None:
+        return {"type": "object"} if self.response_format == JSON_MODE else self.response_format
 
     def place(self, name: str) -> str:
         """What the client's protocol calls one of these fields, for an error."""

@@ -258,8 +258,7 @@ class Steering:
                 offset, name = lost
                 flawed.insert(0, (self.reader.calls_before(offset), name))
             if self._plan.opener and not calls:  # the model has backed out of a forced call
-                is_named = self._plan.request.tool_choice.mode == "named"
-                flawed.append((0, self._plan.tools[0].shown.name if is_named else ""))
+                flawed.append((0, self._plan.named or ""))
             draft = retries.damaged_draft(self._plan, self._held)
             if draft and not calls and self._take_back(draft):
                 flawed.append((0, ""))
