@@ -279,9 +279,9 @@ class Steering:
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
         unfit = [call for call in calls if self._checks.of_call(call)]
         if unfit or (not calls and self._problem_of_answer()):
-            self._held = [each for each in self._held[:-1] if each not in unfit]
-            self._held += [ToolCallAbort(call.index) for call in unfit]
-            self._held.append(Finish("length"))
+            for call in unfit:
+                self._held[self._held.index(call)] = ToolCallAbort(call.index)
+            self._held[-1] = Finish("length")
 
     def _problem_of_answer(self) -> str | None:
         """Of one with no call. Its format is not checked if a limit or a stop string cut it."""
