@@ -1,7 +1,7 @@
 """What one gateway does with a request, apart from HTTP."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from dsv4_stream.gateway import reasoner
@@ -16,6 +16,7 @@ from dsv4_stream.gateway.turn import TurnRunner
 from dsv4_stream.serving import Turn
 from dsv4_stream.serving.meter import count_prompt
 from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.request import Request
 from dsv4_stream.serving.steering import Rules
 
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
@@ -91,12 +92,23 @@ class Service:
             request = reasoner.restrict(request)
         if request.thinking:
             self.memory.restore(request.messages)
-        return protocol.plan(request, setup.dialect, reasons_first=self.rules.can_go_on)
+        if not self.rules.can_go_on:
+            request = _unforced(request)
+        return protocol.plan(request, setup.dialect, reasons_first=True)
 
     def _rules(self, plan: Plan, setup: Setup) -> Rules:
         retries = 0 if self.live_arguments and plan.stream else self.rules.retries
         rules = self.rules._replace(grammars=setup.grammars, retries=retries)
         return reasoner.rules(plan.request, rules) if self.is_reasoner else rules
+
+
+def _unforced(request: Request) -> Request:
+    """A recording is a whole turn, so the prompt must not open a call for it."""
+    choice = request.tool_choice
+    if choice.mode in ("auto", "none") or not request.tools:
+        return request
+    takes_several = request.parallel_calls and choice.mode != "named"
+    return replace(request, tool_choice=replace(choice, mode="auto"), parallel_calls=takes_several)
 
 
 def _has_too_many_values(body: bytes) -> bool:

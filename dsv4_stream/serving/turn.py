@@ -105,7 +105,7 @@ class Turn(Generic[_Request]):
     def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None, rules: Rules) -> None:
         if min(rules.retries, rules.thinking_budget or 0, rules.default_max_tokens) < 0:
             raise ValueError("retries, thinking_budget and default_max_tokens cannot be negative")
-        if rules.can_go_on and plan.opener and plan.request.thinking and not plan.is_reasoning:
+        if plan.opener and plan.request.thinking and not plan.is_reasoning:
             plan = type(plan)(plan.request, plan.dialect, reasons_first=True)
         self.request = cast(_Request, plan)
         self.tokenizer = tokenizer

@@ -1,5 +1,7 @@
 """Steering, choices and log probabilities, through the gateway."""
 
+import json
+
 import openai
 import pytest
 from real_tokenizer import encode
@@ -188,3 +190,14 @@ def test_logprobs(served, backend, stream):
         ],
         "content": [{"token": "é", "logprob": -2, "bytes": [195, 169], "top_logprobs": top}],
     }
+
+
+def test_a_recording_is_a_whole_turn_even_if_a_call_is_forced(tmp_path):
+    log = tmp_path / "log.jsonl"
+    log.write_text(json.dumps("Hm.</think>Ok." + block(invoke("finish"), invoke("finish"))))
+    named = {"type": "function", "function": {"name": "finish"}}
+    with gateway("--replay", log) as served:
+        for choice, count in [("required", 2), (named, 1)]:
+            reply = ask(served, tools=TOOLS, tool_choice=choice)
+            assert (reply["reasoning_content"], reply["content"]) == ("Hm.", "Ok.")
+            assert reply["tool_calls"] == [{"name": "finish", "arguments": "{}"}] * count
