@@ -47,10 +47,10 @@ def test_a_stream_that_fails_has_sent_nothing_of_its_open_call(engine):
     assert accumulate([chunk["choices"][0]["delta"] for chunk in sent]) == message("Hm.")
 
 
-@pytest.mark.parametrize("text", ["Look.</think>" + LS, "Look." + LS])
-def test_tool_choice_none_gives_neither_call_nor_markup(engine, text):
+@pytest.mark.parametrize("text", ["Look.</think>" + LS + " So.", "Look." + LS])
+def test_tool_choice_none_gives_all_the_text_and_no_call(engine, text):
     engine.say(text)
-    assert chat(engine, tool_choice="none") == (message("Look."), "stop")
+    assert chat(engine, tool_choice="none") == (message(*text.split("</think>")), "stop")
 
 
 @pytest.mark.parametrize(

@@ -214,10 +214,11 @@ def test_a_second_think_tag_opens_reasoning_only_in_a_stream(tokenizer):
     assert exchange.streamed(text) == message("One.Two.", "Three.")
 
 
-@pytest.mark.parametrize("text", ["Look.</think>" + LS, "Look." + LS])
-def test_tool_choice_none_gives_no_call(text, tokenizer):
+@pytest.mark.parametrize("text", ["Look.</think>" + LS + " So.", "Look." + LS])
+def test_tool_choice_none_gives_all_the_text_and_no_call(text, tokenizer):
     exchange = Exchange(tokenizer, request=chat_request(tool_choice="none"))
-    assert exchange.streamed(text + EOS) == exchange.whole(text + EOS) == message("Look.")
+    expected = message(*text.split("</think>"))
+    assert exchange.streamed(text + EOS) == exchange.whole(text + EOS) == expected
 
 
 @pytest.mark.parametrize(

@@ -21,7 +21,7 @@ from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
 from dsv4_stream.serving.arguments import LiveCall
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
-Calls = Literal["whole", "live", "hidden"]
+Calls = Literal["whole", "live"]
 
 
 def streamed_calls() -> Calls:
@@ -45,8 +45,8 @@ class Answer:
     calls: list[CallPiece] = field(default_factory=list)
 
 
-def read_whole(text: str, tools: Tools, ending: EndReason, calls: Calls = "whole") -> Answer:
-    return AnswerReader(tools, calls).finish(ending, text)
+def read_whole(text: str, tools: Tools, ending: EndReason) -> Answer:
+    return AnswerReader(tools, "whole").finish(ending, text)
 
 
 def is_plain(text: str) -> bool:
@@ -99,7 +99,7 @@ class AnswerReader:
                 answer.content += event.text
             elif isinstance(event, ReasoningDelta):
                 answer.reasoning += event.text
-            elif self._calls != "hidden":
+            else:
                 self._write_call(event, answer.calls)
         return answer
 

@@ -48,9 +48,9 @@ class ReasoningHalf(BaseReasoningFormatDetector):  # type: ignore[misc]
 
     def serve(self, tools: Tools) -> None:
         """Learn that the reply is to a request with these tools, and may end in EOS."""
-        self._tools = tools
-        if not self._has_tool_half:  # calls are off, but markup and EOS still have to go
-            self._own_reader = AnswerReader(tools, "hidden")
+        self._tools = tools if self._has_tool_half else []
+        if not self._has_tool_half:  # calls are off, but EOS still has to go
+            self._own_reader = AnswerReader([], "whole")
 
     @cached_property
     def _splitter(self) -> Splitter:

@@ -11,7 +11,7 @@ from dsv4_stream.format.dialects import ASSISTANT, EOS, THINK, THINK_END, USER, 
 from dsv4_stream.integrations.halves.answer import Answer, read_whole
 from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.vllm.deltas import to_delta
-from dsv4_stream.integrations.vllm.request import allows_calls, declared_tools
+from dsv4_stream.integrations.vllm.request import declared_tools
 from dsv4_stream.serving.thinking import is_thinking
 
 
@@ -109,9 +109,7 @@ class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
         tools = declared_tools(self._request)
         ending: EndReason = "stop" if self._saw_eos else "length"
         reasoning, rest = self._splitter.finish(tools, ending)
-        answer = read_whole(
-            rest, tools, ending, "whole" if allows_calls(self._request) else "hidden"
-        )
+        answer = read_whole(rest, tools, ending)
         answer.reasoning = reasoning
         return to_delta(answer)
 

@@ -8,7 +8,7 @@ from dsv4_stream.integrations.halves.request import Tools, declared
 
 
 def declared_tools(request: Any) -> Tools:
-    return declared(get_function_tools(request.tools or []))
+    return declared(get_function_tools(request.tools or [])) if allows_calls(request) else []
 
 
 def allows_calls(request: Any) -> bool:

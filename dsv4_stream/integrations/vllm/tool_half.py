@@ -65,9 +65,8 @@ class ToolHalf(ToolParser):  # type: ignore[misc]
         request: Any,
     ) -> DeltaMessage | None:
         if self._reader is None:
-            calls = streamed_calls() if allows_calls(request) else "hidden"
             # In chat mode vLLM skips the other half, so a model's own `<think>` arrives here.
-            self._reader = AnswerReader(declared_tools(request), calls, may_reason=True)
+            self._reader = AnswerReader(declared_tools(request), streamed_calls(), may_reason=True)
         if delta_token_ids:
             self._saw_eos = delta_token_ids[-1] == self._eos_id
         delta = to_delta(self._reader.feed(delta_text))
