@@ -323,6 +323,24 @@ CASES = {
         )
         for seam in ("</§parameter", "</§parameter>\n")
     },
+    **{
+        f"a value in doubt: {name}": (OPEN + text, "", [])
+        for name, text in {
+            "half an invoke's closer in a string": COMMAND + 'x.split("a</§invoke")[0]',
+            "its own XML closer, and no marker on its opener": (
+                COMMAND.replace("§", "") + "<parameter>x</parameter></§>\n</§invoke>"
+            ),
+            "its own XML closer, and the rest of ours": (
+                COMMAND + "<b>x</b>\nhere/>parameter>\n</§invoke>"
+            ),
+            "the end of another opener": (
+                COMMAND.replace("true", "") + 'ls</cwd string="true">a</§parameter>\n</§invoke>'
+            ),
+            "two tags without markers, and a later slip": (
+                f"{COMMAND}ls</parameter>\n{TIMEOUT.replace(dsml('§'), '', 1)}</_invoke>"
+            ),
+        }.items()
+    },
     "a closer without its bracket, and a later value that quotes one": (
         block(LS.replace("ls</", "ls"), invoke("shell", parameter("command", '"</§parameter>"'))),
         "",

@@ -21,10 +21,13 @@ _RESPELLINGS = (FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
 # What a doubled token leaves at a value's edge: `true">ls`, `ls</`.
 _DOUBLED_AT_START = re.compile(r'(?:[ "=]|string|true|false)*">')
 _DOUBLED_AT_END = re.compile(r"</\s*[^\w\s]*\Z")
+# A closer and the next opener, both without their marker.
+_UNMARKED_SEAM = re.compile(r'parameter>\n[^>\n]{0,32}parameter name="[^"\n]{1,80}" string=')
 # What may be the rest of a tag that was not read in full: `="true ls`, `ls theparameter`.
 _PART_OF_OPENER = re.compile(r'[^<]{0,32}["\']>|\W{0,3}(?:[>=]|string|(?:true|false).)')
 _PART_OF_CLOSER = re.compile(r"(?:[<>/]|</.{0,24}|param.{0,32})\s*\Z", re.DOTALL)
-_UNMARKED_OPENER = re.compile(r'param\w* name=|" string="(?:true|false)"')
+_UNMARKED_OPENER = re.compile(r'param\w* name=|string="(?:true|false)"')
+_XML_CLOSER = re.compile(r"</(\w+)>")
 
 # Only an opener that begins a line, or the value, is taken to have a closer of its own.
 _QUOTED_OPENER = rf'(?:^|(?<=">))[ \t]*<{DSML} ?parameter(?: name=|>(?=.*</{DSML}))'
@@ -76,14 +79,15 @@ def leads_to_mention(before: str) -> bool:
 
 def may_hide_slip(value: str) -> bool:
     """Some slips leave a block well formed. Beside other trouble, their traces are not trusted."""
-    return bool(_DOUBLED_AT_START.match(value) or _DOUBLED_AT_END.search(value[-_LONGEST_SCRAP:]))
+    is_doubled = _DOUBLED_AT_START.match(value) or _DOUBLED_AT_END.search(value[-_LONGEST_SCRAP:])
+    return bool(is_doubled or (DSML not in value and _UNMARKED_SEAM.search(value)))
 
 
 def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
     text, start = source.text, opener.end
     markup = (_REAL_MARKUP if DSML in opener.text else _ANY_MARKUP).search(text, start)
     tag = markup and next_tag(source, markup.start(), call.name)
-    if not tag:
+    if not tag or _closes_xml(text, start, tag.start):
         return None
     is_own_closer = tag.part is Part.PARAMETER and tag.is_closer
     if not is_own_closer and (at := _start_of_unmarked_closer(text, start, tag.start)) >= 0:
@@ -109,8 +113,15 @@ def _start_of_unmarked_closer(text: str, start: int, end: int) -> int:
     at = text.rfind("</", max(start, end - _LONGEST_SCRAP), end)
     if at < 0 or not re.search("parameter|</param>", text[at:end]):
         return -1
-    closes_xml = text.count("<param", start, at) > text.count("</param", start, at)
-    return at if is_only_markup(text[at:end]) and not closes_xml else -1
+    return at if is_only_markup(text[at:end]) and not _closes_xml(text, start, at) else -1
+
+
+def _closes_xml(text: str, start: int, at: int) -> bool:
+    """Whether the tag at `at` is the value's own, since it closes one that opens after `start`."""
+    closer = _XML_CLOSER.match(text, at)
+    if closer is None:
+        return False
+    return text.count(f"<{closer[1]}", start, at) > text.count(f"</{closer[1]}", start, at)
 
 
 def _end_at_closer(source: Source, value: str, closer: Tag) -> End | None:
@@ -145,7 +156,8 @@ def _end_without_closer(source: Source, before: str, tag: Tag, call: Call) -> En
     # Only the turn's last call can end so: with more after it, this is how a quoted call looks.
     last = next_tag(source, tag.end)
     last = last if last is not None and last.is_wrapper() and last.is_closer else tag
-    ends_turn = tag.part is Part.INVOKE and tag.is_closer and source.ending_at(last.end) == "stop"
+    ends_call = tag.part is Part.INVOKE and tag.is_closer and tag.text.endswith(">")
+    ends_turn = ends_call and source.ending_at(last.end) == "stop"
     return _missing(FaultKind.MISSING_CLOSER, end) if ends_turn else None
 
 

@@ -166,7 +166,8 @@ class Walk(Section):
         flaw = next((call.flaw for call in block.calls if call.flaw), None)
         if flaw is None and not all(arguments.matches_tools(rules, call) for call in block.calls):
             flaw = FaultKind.UNVOUCHED_CALL
-        if not first.name and first.open_value < 0 and DSML in tag and not self.prose.is_reasoning:
+        lacks_invoke = not first.name and first.open_value < 0
+        if lacks_invoke and has_marker(tag) and not self.prose.is_reasoning:
             return self.drop(FaultKind.UNREADABLE_CALL, lead, block.end)
         if flaw is not None:
             return self.show_markup(lead, block.end, flaw)
