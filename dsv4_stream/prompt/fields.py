@@ -7,6 +7,7 @@ from typing import Any
 
 from dsv4_stream.errors import PromptError
 from dsv4_stream.format.json_text import to_json
+from dsv4_stream.format.sdk_objects import dump_model
 
 
 def expect_object(value: object, place: str) -> dict[str, Any]:
@@ -16,13 +17,6 @@ def expect_object(value: object, place: str) -> dict[str, Any]:
     if not isinstance(fields, Mapping):
         raise wrong_type(place, "an object", value)
     return dict(fields)
-
-
-def dump_model(value: Any) -> Any:
-    """An SDK's object as the dict that the SDK would send; anything else as it is."""
-    if not hasattr(value, "model_dump"):
-        return value
-    return value.model_dump(by_alias=True, exclude_none=True, warnings=False)
 
 
 def expect_list(value: object, place: str) -> list[Any]:

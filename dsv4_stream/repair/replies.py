@@ -3,7 +3,6 @@
 from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator
 from typing import Any, TypeVar
 
-from dsv4_stream.prompt.fields import dump_model
 from dsv4_stream.repair.choices import Choice, OnFault
 from dsv4_stream.repair.objects import changed, fields_of, get
 from dsv4_stream.repair.texts import REASONING_KEYS
@@ -71,7 +70,7 @@ class Repairer:
     ) -> None:
         if isinstance(tools, (str, dict)):
             raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
-        self.tools = [dump_model(tool) for tool in tools or ()]
+        self.tools = list(tools or ())
         self.choices: dict[object, Choice] = {}
         self._on_fault = on_fault
         self._part = part

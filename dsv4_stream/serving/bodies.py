@@ -23,7 +23,7 @@ from typing_extensions import Required, TypedDict
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.names import spelling_problem
-from dsv4_stream.prompt.fields import dump_model
+from dsv4_stream.format.sdk_objects import dump_model
 from dsv4_stream.prompt.messages import JSON_MODE
 
 RawBody = Mapping[str, Any] | str | bytes

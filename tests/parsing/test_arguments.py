@@ -1,8 +1,9 @@
 """Values to JSON: their types, the tools' schemas, repeats and nesting."""
 
 import pytest
+from openai.types.chat import ChatCompletionFunctionTool
 from parsing_support import OPEN, commands, parse
-from support import block, fault_kinds, invoke, outcome, parameter, run
+from support import block, fault_kinds, invoke, outcome, parameter, run, tool
 
 
 @pytest.mark.parametrize(
@@ -79,6 +80,7 @@ def declared(schema, **more):
         (declared(True, required="a"), 12),
         (declared({"type": {"odd": []}, "anyOf": 3}, required=[["a"]]), 12),
         ([{"name": "f", "input_schema": {"properties": {"a": {"type": "string"}}}}], "12"),
+        ([ChatCompletionFunctionTool(**tool("f", a="string"))], "12"),
         ([None, "f", {}, {"function": None}, {"function": {"name": []}}, {"name": "f"}], 12),
     ],
 )

@@ -7,6 +7,7 @@ from typing import Any, Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.format.names import namespace_of, qualify
+from dsv4_stream.format.sdk_objects import dump_model
 
 WRAPPING_NAMES: Final = frozenset(
     ["arguments", "input"]
@@ -127,7 +128,7 @@ class Toolbox:
 
 
 def _name_and_schema(tool: object, has_namespaces: bool) -> tuple[str, object]:
-    outer = _mapping(tool)
+    outer = _mapping(dump_model(tool))
     function = _mapping(outer.get("function")) or outer
     name = str(function.get("name", ""))
     if has_namespaces:
