@@ -49,6 +49,8 @@ class ChatMessage(TypedDict, total=False):
     refusal: Any
     reasoning_content: str | None
     reasoning: str | None
+    reasoning_details: Any  # OpenRouter's
+    thinking_blocks: Any  # litellm's
     tool_calls: Items[ChatCall] | None
     tool_call_id: str | None
     prefix: bool | None

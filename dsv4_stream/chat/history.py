@@ -1,10 +1,18 @@
 """The `messages` of a Chat Completions body to typed messages."""
 
+from typing import Any, cast
+
 from dsv4_stream.chat.body import CalledFunction, ChatCall, ChatMessage
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
-from dsv4_stream.prompt.messages import REASONING_PARTS, Message, ToolCall
+from dsv4_stream.prompt.messages import (
+    REASONING_PARTS,
+    Message,
+    ToolCall,
+    reasoning_in,
+    with_refusal,
+)
 from dsv4_stream.serving import tools
 from dsv4_stream.serving.bodies import read_parts
 from dsv4_stream.serving.history import Transcript, custom_call, function_call
@@ -28,9 +36,8 @@ def read_messages(
         if message.role == "tool":
             message.call_id = given.get("tool_call_id") or ""
         elif message.role == "assistant":
-            message.content = message.content or f"{given.get('refusal') or ''}"
-            reasoning = given.get("reasoning_content") or given.get("reasoning")
-            message.reasoning = reasoning or message.reasoning
+            message.content = with_refusal(message.content, given.get("refusal"))
+            message.reasoning = reasoning_in(cast("dict[str, Any]", given)) or message.reasoning
             if calls := given.get("tool_calls"):
                 message.calls = [_read_call(call, dialect, names) for call in calls]
         if given.get("prefix"):

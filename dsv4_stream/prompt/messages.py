@@ -89,6 +89,23 @@ def text_of(part: dict[str, Any]) -> str | None:
     return "" if kind in _TEXT_KEYS or kind.endswith("_text") else None
 
 
+def reasoning_in(answer: dict[str, Any]) -> Any:
+    """An answer's reasoning, under whichever key its client keeps it."""
+    if reasoning := answer.get("reasoning_content") or answer.get("reasoning"):
+        return reasoning
+    pieces = answer.get("reasoning_details") or answer.get("thinking_blocks")
+    if not isinstance(pieces, list):
+        return ""
+    return "".join([text_of(piece) or "" for piece in pieces if isinstance(piece, dict)])
+
+
+def with_refusal(content: str, refusal: object) -> str:
+    """All that an answer said."""
+    if not refusal or refusal == content:
+        return content
+    return f"{content}\n\n{refusal}" if content else f"{refusal}"
+
+
 def placeholder(kind: object) -> str:
     """What the model reads in place of a part that is not text."""
     return f"[Unsupported {kind}]"

@@ -22,7 +22,9 @@ from dsv4_stream.prompt.messages import (
     Tool,
     ToolCall,
     placeholder,
+    reasoning_in,
     text_of,
+    with_refusal,
 )
 from dsv4_stream.prompt.padding import check_schema
 
@@ -73,7 +75,7 @@ class Reader:
         elif role == "user" and isinstance(content, (list, tuple)) and not self._dialect.is_v32:
             message.parts = self._parts(content, ".content", index)
         else:
-            self._read_content(message, content or fields.get("refusal") or content, ".content")
+            self._read_content(message, content, ".content")
 
         if role == "tool":
             message.call_id = str(fields.get("tool_call_id") or "")
@@ -99,8 +101,10 @@ class Reader:
                 message.flaw = error
 
     def _read_answer(self, message: Message, fields: dict[str, Any]) -> None:
-        reasoning = fields.get("reasoning_content") or fields.get("reasoning") or message.reasoning
+        reasoning = reasoning_in(fields) or message.reasoning
         message.reasoning = self._text(reasoning, ".reasoning_content")
+        if refusal := fields.get("refusal"):
+            message.content = self._text(with_refusal(message.content, refusal), ".refusal")
         if calls := fields.get("tool_calls"):
             self._read_calls(message, calls)
         elif fields.get("function_call"):

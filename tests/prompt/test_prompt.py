@@ -196,6 +196,10 @@ def test_v41_has_images_in_a_system_message_and_in_a_results_blocks():
             {"role": "assistant", "content": None, "refusal": "No", "reasoning": "R"},
             {"role": "assistant", "content": "No", "reasoning": "R"},
         ),
+        (
+            {"role": "assistant", "content": "Hi", "refusal": "No", "reasoning_details": [TEXT]},
+            {"role": "assistant", "content": "Hi\n\nNo", "reasoning": "Hi"},
+        ),
     ],
 )
 def test_text_is_read_whatever_holds_it(dialect, written, meant):

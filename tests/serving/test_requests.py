@@ -26,9 +26,9 @@ def said(role, content, **more):
     return {"role": role, "content": content, **more}
 
 
-def calling(*ids, name="shell", arguments='{"command": "ls"}'):
+def calling(*ids, name="shell", arguments='{"command": "ls"}', **reasoning):
     calls = [{"id": each, "function": {"name": name, "arguments": arguments}} for each in ids]
-    return {"role": "assistant", "reasoning_content": "Hm.", "tool_calls": calls}
+    return {"role": "assistant", **(reasoning or {"reasoning_content": "Hm."}), "tool_calls": calls}
 
 
 def result(call_id, content=None):
@@ -105,8 +105,11 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
         ([result("x")], "result x"),
         ([said("assistant", [{"type": "refusal", "refusal": "No."}]), USER], "No."),
         ([said("assistant", None, refusal="No."), USER], "No."),
+        ([said("assistant", "Hi.", refusal="No."), USER], "Hi.\n\nNo."),
+        ([calling("a", reasoning_details=[{"text": "Hm"}] * 2), result("a")], "HmHm</"),
+        ([calling("a", thinking_blocks=[{"thinking": "Hm"}]), result("a")], "Hm</"),
     ],
-    ids=range(16),
+    ids=range(19),
 )
 def test_a_history_is_never_refused(dialect, history, written):
     body = json.dumps({"messages": [USER, *history], "tools": TOOLS})
