@@ -33,10 +33,12 @@ def check_schema(node: object, place: str, in_properties: bool = False) -> None:
 
 def check_calls(messages: list[Message], context: list[Message]) -> None:
     """Refuse a null for a key that its tool lacks. JSON text is never padded, so it passes."""
-    tools = [tool for message in context + messages for tool in message.tools or ()]
-    schemas = {tool.name: tool.parameters or {"properties": {}} for tool in tools}
+    offers = [message.tools for message in context + messages if message.tools]
+    schemas = {tool.name: tool.parameters or {"properties": {}} for each in offers for tool in each}
     for message in messages:
-        for index, call in enumerate(message.calls or ()):
+        if message.calls is None:
+            continue
+        for index, call in enumerate(message.calls):
             if path := _padded_key(call.arguments, schemas.get(call.name)):
                 place = message.place(f".tool_calls[{index}].function.arguments{path}")
                 raise PromptError(place, f"is null, and {call.name} has no such key. {_REMEDY}")

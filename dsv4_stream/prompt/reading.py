@@ -39,6 +39,8 @@ class Reader:
 
     def __init__(self, dialect: Dialect, for_segments: bool = False, merged: bool = False) -> None:
         self._dialect = dialect
+        self._roles = frozenset(dialect.roles)
+        self._is_v32 = dialect.is_v32
         self._is_rich = dialect.rich_messages
         self._takes_images = for_segments and dialect.rich_messages
         # Whether a user message is taken for a whole turn, with its own blocks and tools.
@@ -61,7 +63,7 @@ class Reader:
 
     def _message(self, fields: dict[str, Any], index: int) -> Message:
         role = expect_text(fields.get("role"), ".role")
-        if role not in self._dialect.roles:
+        if role not in self._roles:
             name, known = self._dialect.name, ", ".join(self._dialect.roles)
             raise UnsupportedError(".role", f"{name} has no role {role!r}; use one of {known}")
         message = Message(role)
@@ -72,7 +74,7 @@ class Reader:
             self._read_content(message, blocks, ".content_blocks")
         elif role == "user" and self._takes_turns and blocks is not None:
             message.parts = self._parts(blocks, ".content_blocks", index)
-        elif role == "user" and isinstance(content, (list, tuple)) and not self._dialect.is_v32:
+        elif role == "user" and isinstance(content, (list, tuple)) and not self._is_v32:
             message.parts = self._parts(content, ".content", index)
         else:
             self._read_content(message, content, ".content")
@@ -88,7 +90,7 @@ class Reader:
         return message
 
     def _read_options(self, message: Message, fields: dict[str, Any]) -> None:
-        if not self._dialect.is_v32:
+        if not self._is_v32:
             message.task = fields.get("task")
             message.has_eos = not fields.get("wo_eos")
         tools = fields.get("tools")
