@@ -224,7 +224,7 @@ class Feeder:
         turn, lexer = self._turn, self._lexer
         _read_to_the_end(turn)
         if turn.state is State.DRAFT:
-            settling.let_go(turn)
+            settling.let_go(turn, is_forced=True)
         lexer.received += len(THINK_END)
         turn.state = in_prose.end_reasoning(turn, Tag(Kind.THINK_END, THINK_END))
         self._shortcut = _FOR_THE_MACHINE

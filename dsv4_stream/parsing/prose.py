@@ -16,6 +16,8 @@ _TEXT: Final = 4
 _SHORTEST_FENCE: Final = 3
 _CODE_INDENT: Final = 4
 _IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
+# Each opening mark, and its partner.
+QUOTATION_MARKS: Final = dict(zip("\"'“‘「『([（【", "\"'”’」』)]）】", strict=True))
 
 
 @final
@@ -26,6 +28,7 @@ class Line:
     def __init__(self) -> None:
         self._phase = _INDENT
         self._indent = 0
+        self._bullet = 0  # its width
         self._may_be_indented_code = True
         self._is_quotation = False
         self._ticks = 0  # of the run of backticks under way
@@ -34,6 +37,8 @@ class Line:
         self._run_length = 0
         self._fence_character = ""
         self._fence_length = 0
+        self._fence_indent = 0
+        self._inner_fences = 0
 
     def copy(self) -> Line:
         twin: Line = Line()
@@ -46,6 +51,8 @@ class Line:
         twin._ticks, twin._span = self._ticks, self._span
         twin._run_character, twin._run_length = self._run_character, self._run_length
         twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
+        twin._fence_indent, twin._inner_fences = self._fence_indent, self._inner_fences
+        twin._bullet = self._bullet
         return twin
 
     def at_column_zero(self) -> bool:
@@ -111,7 +118,8 @@ class Line:
             text, self._is_quotation = words, words[0] == ">"
         self._phase = _BULLET
         if self._fence_length == 0:
-            text = text.lstrip(_IN_A_BULLET)
+            words = text.lstrip(_IN_A_BULLET)
+            text, self._bullet = words, self._bullet + len(text) - len(words)
         if text and text[0] in "`~":
             self._phase, self._run_character = _IN_RUN, text[0]
             return text
@@ -133,19 +141,26 @@ class Line:
             self._end_run()
         self._may_be_indented_code = self.is_blank() or self._is_indented_code()
         self._phase, self._is_quotation = _INDENT, False
-        self._indent = self._ticks = self._span = 0
+        self._indent = self._bullet = self._ticks = self._span = 0
 
     def _end_run(self) -> None:
         if self._fence_length == 0:
             if self._opens_fence():
                 self._fence_character = self._run_character
                 self._fence_length = self._run_length
+                self._fence_indent = self._indent + self._bullet
         elif (
             self._run_length >= self._fence_length
             and self._run_character == self._fence_character
-            and self._phase != _TEXT
+            and self._indent < self._fence_indent + _CODE_INDENT
         ):
-            self._fence_length = 0
+            # Unlike Markdown, a model nests fences of one length, and names each one's language.
+            if self._phase == _TEXT:
+                self._inner_fences += self._opens_fence()
+            elif self._inner_fences:
+                self._inner_fences -= 1
+            else:
+                self._fence_length = 0
         self._run_length = 0
 
 
@@ -183,6 +198,10 @@ class Prose:
 
     def in_sentence(self) -> bool:
         return self.last_text.endswith(" ") and not self.line.is_blank()
+
+    def may_mention(self) -> bool:
+        """Whether a tag here may be spoken of, if the right text follows it."""
+        return self.in_sentence() or self.last_text[-1:] in QUOTATION_MARKS
 
     def quotes(self, tag: str) -> bool:
         """Whether a tag here is code. The sign before a bare marker is rather a damaged bracket."""

@@ -36,6 +36,12 @@ class Rules:
     def may_be_tool(self, name: str) -> bool:
         return self.tools is None or self.tools.declares(name)
 
+    def is_plain_xml(self, tag: str) -> bool:
+        """A `<parameter>` with no sign of the format or of a tool. It cannot begin a call."""
+        if not tag.lstrip("</ ").startswith("param") or "string=" in tag:
+            return False
+        return not any(f'"{name}"' in tag for name in self.tool_names())
+
     def tool_names(self) -> list[str]:
         return [] if self.tools is None else self.tools.names()
 

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
 from support import EOS, TOOLS, block, dsml, invoke, outcome, parameter, run, tool
 
-from dsv4_stream import Limits, ToolCallStart
+from dsv4_stream import Fault, Limits, StreamParser, ToolCallStart, collect
 
 QUOTED_TURN = "Hm.</think>" + block(RM)
 FOREIGN = '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>'
@@ -341,6 +341,56 @@ CASES = {
             ),
         }.items()
     },
+    **{
+        f"text: {name}": (text, dsml(text), [])
+        for name, text in {
+            "an indented fence in a fence": f"```\n    ```\n{block(RM)}\nSo.\n```",
+            "a fence in a fence": f"```md\n```sh\nls\n```\nand{block(RM)}\nSo.\n```",
+            "a fence that opens in mid-line": f"So: ```xml{block(RM)}\n```\nOr:\n```sh\nls\n```",
+            "a header in quotes": 'It ends in "<｜Assistant｜></think>" always.',
+            "Chinese punctuation after a tag": "先写 </think>，再回答。",
+            **{
+                f"{tag} in {marks}": f"The tag {marks[0]}{tag}{marks[1]} ends it."
+                for tag in ("</think>", EOS)
+                for marks in ('""', "()", "“”", "「」")
+            },
+            "a tag in bold": "The tag **</think>** ends it.",
+        }.items()
+    },
+    **{
+        f"a block after {name}": (text + block(LS) + "\nDone.", text, ["ls"])
+        for name, text in {
+            "a fence in a fence": "```md\n```sh\nls\n```\n```",
+            "a fence in a numbered item": "10. ```\n    ls\n    ```",
+            "a line of XML": 'See:\n<parameter name="a" value="1"/>\nFixing it.',
+        }.items()
+    },
+    "a call, and made-up output in a fence": (block(LS) + "\n```\na.txt\n```", "", ["ls"]),
+    **{
+        f"calls after {result}": (f"{block(LS)}\n{result}{block(RM, RM)}", "", ["ls"])
+        for result in ("<§tool_result>a</§tool_result>", "<result>a</result>", "<output>a")
+    },
+    **{
+        f"text after an EOS that is no mention, {number}": (
+            f'Say "hi"{EOS}{rest}',
+            'Say "hi"',
+            [],
+        )
+        for number, rest in enumerate(["More. " * 20, block(RM)])
+    },
+    **{
+        f"a value that mentions {value}": (
+            block(invoke("shell", parameter("command", value)), LS),
+            "",
+            [dsml(value), "ls"],
+        )
+        for value in ("修复</§invoke>泄漏", "-</§invoke>\n+</§tool_calls>\n")
+    },
+    "a string that is flagged as JSON keeps its edges": (
+        block(invoke("shell", parameter("command", "  ls\n", "false"))),
+        "",
+        ["  ls\n"],
+    ),
     "a closer without its bracket, and a later value that quotes one": (
         block(LS.replace("ls</", "ls"), invoke("shell", parameter("command", '"</§parameter>"'))),
         "",
@@ -480,6 +530,24 @@ def test_a_closer_glued_to_a_value_is_not_part_of_it(closer):
         [],
         ["ls"],
     )
+
+
+@pytest.mark.parametrize("finish", ["length", None])
+def test_a_line_of_xml_holds_nothing_back(finish):
+    text = 'See:\n<parameter name="a" value="1"/>\nand so on.'
+    assert collect(StreamParser("chat", tools=TOOLS).feed(text))["content"] == text
+    assert outcome(parse(text, finish=finish))["content"] == text
+
+
+@pytest.mark.parametrize("blank", [" ", "\n\n\n", "\r\n" + EOS])
+def test_a_draft_runs_if_only_whitespace_follows_the_reasoning(blank):
+    assert commands(parse(f"Hm{block(LS)}\n</think>{blank}", "thinking")) == ["ls"]
+
+
+def test_a_last_block_in_an_open_fence_is_a_fault_if_the_ending_is_unknown():
+    events = parse("```\nls" + block(LS), finish=None)
+    assert commands(events) == []
+    assert [event.effect for event in events if isinstance(event, Fault)] == ["shown"]
 
 
 def test_a_code_span_may_have_two_backticks():

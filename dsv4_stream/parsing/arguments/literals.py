@@ -38,7 +38,7 @@ _PYTHON_LITERAL: Final = re.compile(
         )+""",
     re.VERBOSE | re.DOTALL,
 )
-_PYTHON_ESCAPE: Final = re.compile(r"""(\\(?:[\\'"abfnrtvxuUN\n0-3]|[4-7](?![0-7]{2})))|\\""")
+_PYTHON_ESCAPE: Final = re.compile(r"""\\(?:[\\'"abfnrtvxuUN\n0-3]|[4-7](?![0-7]{2}))""")
 
 
 def is_json(text: str, max_depth: int) -> bool:
@@ -66,9 +66,11 @@ def read_python(text: str, max_depth: int) -> str | None:
     text = text.strip()
     if len(text) > LONGEST_PYTHON_LITERAL or _PYTHON_LITERAL.fullmatch(text) is None:
         return None
+    if "\\" in _PYTHON_ESCAPE.sub("", text):
+        return None  # a path or a pattern, whose other backslashes are no escapes either
     try:
         # In brackets, `1, 2` is two items, where alone it would pass for a list.
-        (value,) = ast.literal_eval("[" + _PYTHON_ESCAPE.sub(_keep_backslash, text) + "]")
+        (value,) = ast.literal_eval(f"[{text}]")
         converted = json.dumps(value, ensure_ascii=False)
     except (ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
         return None
@@ -137,7 +139,3 @@ def _escape_string(string: re.Match[str]) -> str:
 
 def _escape_character(found: re.Match[str]) -> str:
     return found[0] if found[0].startswith("\\") else quote(found[0])[1:-1]
-
-
-def _keep_backslash(escape: re.Match[str]) -> str:
-    return escape[1] or "\\\\"

@@ -45,12 +45,11 @@ def text(turn: Turn, plain: str) -> State:
     if 0 < wanted <= len(plain):
         if not (_HIDES_VALUE.search(draft.since_tag) and turn.rules.takes_calls()):
             turn.held.add(plain[:wanted])
-            settling.let_go(turn)
             rest = plain[wanted:]
-            if rest:
-                turn.prose.see(rest)
-                turn.show(turn.lexer.offset() - len(rest), rest)
-            return turn.section()
+            if not settling.let_go(turn):
+                turn.held.add(rest)
+                return State.INVENTED_TURN
+            return turn.pass_on(rest) if rest else turn.section()
         draft.open_values = 1
     draft.prose.see(plain)
     turn.held.add(plain)
@@ -66,7 +65,7 @@ def markup(turn: Turn, tag: Tag) -> State:
         draft.open_values = max(0, draft.open_values - 1)
     elif (follows_tag or draft.prose.line.is_blank()) and turn.rules.takes_calls():
         draft.open_values += 1 if _OPENS_VALUE.match(tag.text) else 0
-    is_mention = tag.text == ASSISTANT and draft.prose.in_sentence()
+    is_mention = tag.text == ASSISTANT and draft.prose.may_mention()
     draft.last_tag, draft.since_tag = "" if is_mention else tag.text, ""
     draft.prose.see(tag.text)
     turn.hold(tag.source())
@@ -86,7 +85,9 @@ def wrapper(turn: Turn, tag: Tag) -> State:
         or not (draft.prose.may_open_block() and turn.rules.takes_calls())
     ):
         return markup(turn, tag)
-    settling.let_go(turn)
+    if not settling.let_go(turn):
+        turn.hold(tag.source())
+        return State.INVENTED_TURN
     turn.prose.line.see(tag.lead)
     return in_block.open_block(turn, tag)
 
@@ -102,8 +103,7 @@ def think_end(turn: Turn, tag: Tag) -> State:
 
 
 def let_go(turn: Turn, _tag: Tag) -> State:
-    settling.let_go(turn)
-    return State.CONTENT
+    return State.CONTENT if settling.let_go(turn) else State.INVENTED_TURN
 
 
 def eos(turn: Turn, tag: Tag) -> State:
@@ -111,7 +111,7 @@ def eos(turn: Turn, tag: Tag) -> State:
     draft = _draft(turn)
     draft.prose.line.see(tag.lead)
     in_value = draft.open_values > 0 or "{" in draft.since_tag
-    is_data = in_value or draft.prose.in_code() or draft.prose.in_sentence()
+    is_data = in_value or draft.prose.in_code() or draft.prose.may_mention()
     return markup(turn, tag) if is_data else end_turn(turn, tag)
 
 

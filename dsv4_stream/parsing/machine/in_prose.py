@@ -30,9 +30,7 @@ def open_reasoning(turn: Turn, tag: Tag) -> State:
 
 
 def text(turn: Turn, shown: str) -> State:
-    turn.prose.see(shown)
-    turn.show(turn.lexer.offset() - len(shown), shown)
-    return turn.section()
+    return turn.pass_on(shown)
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:
@@ -58,13 +56,15 @@ def markup(turn: Turn, tag: Tag) -> State:
     prose = turn.prose
     prose.line.see(tag.lead)
     is_text = prose.quotes(tag.text) and not may_follow_open_fence(tag.source())
-    return text(turn, tag.source()) if is_text else in_draft.begin(turn, tag)
+    if is_text or turn.rules.is_plain_xml(tag.text):
+        return text(turn, tag.source())
+    return in_draft.begin(turn, tag)
 
 
 def eos(turn: Turn, tag: Tag) -> State:
     """In code or in a sentence, it ends the turn only if nothing follows."""
     turn.prose.line.see(tag.lead)
-    if (turn.prose.in_code() or turn.prose.in_sentence()) and not turn.is_strict:
+    if (turn.prose.in_code() or turn.prose.may_mention()) and not turn.is_strict:
         return in_draft.begin(turn, tag)
     _show_lead(turn, tag)
     return settling.end_turn(turn, "stop", len(tag.text))

@@ -19,22 +19,29 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.json_text import join_members
 from dsv4_stream.parsing.machine.turn import LiveCall, Turn
-from dsv4_stream.parsing.recovery.findings import Call, Ending, Note, ReasoningEnds, Shown
+from dsv4_stream.parsing.recovery.findings import Call, Ending, Note, ReasoningEnds, Shown, Verdict
 from dsv4_stream.parsing.recovery.walk import recover
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
 
-def let_go(turn: Turn) -> None:
-    """More follows the draft, so nothing in it is a call."""
-    Settlement(turn).settle("more")
+def let_go(turn: Turn, is_forced: bool = False) -> bool:
+    """More follows the draft, so nothing in it is a call. It stays held if the turn ended in it."""
+    text = turn.held.take()
+    verdict = recover(text, turn.prose, turn.rules, "more")
+    if verdict.is_over and not is_forced:
+        turn.held.add(text)
+        return False
+    Settlement(turn, text).settle(verdict)
     turn.is_well_formed = True
+    return True
 
 
 def end_turn(turn: Turn, ending: Ending, eos_length: int = 0) -> State:
     end = turn.lexer.offset() - eos_length
     if not turn.is_well_formed:
-        Settlement(turn).settle(ending)
+        text = turn.held.take()
+        Settlement(turn, text).settle(recover(text, turn.prose, turn.rules, ending))
     else:
         if ending == "length":
             turn.was_cut = True
@@ -68,18 +75,17 @@ def _report(turn: Turn, fault: Fault) -> None:
 class Settlement:
     """A live call stands if recovery reads the same. If not, it is aborted and may come again."""
 
-    def __init__(self, turn: Turn) -> None:
+    def __init__(self, turn: Turn, text: str) -> None:
         self._turn = turn
-        self._text = turn.held.take()
+        self._text = text
         self._base = turn.held_from
         self._live = turn.live_calls()[::-1]  # those not yet settled, the next one last
         self._next_index = len(self._live)
         self._ends: list[ToolCallEnd] = []
 
-    def settle(self, ending: Ending) -> None:
+    def settle(self, verdict: Verdict) -> None:
         turn = self._turn
-        findings, prose = recover(self._text, turn.prose, turn.rules, ending)
-        for found in findings:
+        for found in verdict.findings:
             self._abort_live_calls(before=self._base + found.start)
             if isinstance(found, Shown):
                 turn.show(self._base + found.start, found.text)
@@ -93,7 +99,7 @@ class Settlement:
         self._abort_live_calls(before=turn.lexer.received)
         turn.events += self._ends
         turn.has_calls = bool(self._ends)
-        turn.prose, turn.held_from, turn.draft = prose, -1, None
+        turn.prose, turn.held_from, turn.draft = verdict.prose, -1, None
 
     def _abort_live_calls(self, before: int) -> None:
         while self._live and self._live[-1].start < before:

@@ -97,8 +97,8 @@ TABLE: Final = {
     ),
     State.DRAFT: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, in_draft.text, *PROSE),
-        on(Kind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS),
+        on(Kind.TEXT, in_draft.text, *PROSE, State.INVENTED_TURN),
+        on(Kind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS, State.INVENTED_TURN),
         on(
             Kind.THINK_END,
             in_draft.think_end,
@@ -112,7 +112,7 @@ TABLE: Final = {
     State.AFTER_DRAFT: Row(
         Lexer.read_eos,
         on(Kind.EOS, in_draft.end_turn, State.EOS),
-        on(OTHERWISE, in_draft.let_go, State.CONTENT),
+        on(OTHERWISE, in_draft.let_go, State.CONTENT, State.INVENTED_TURN),
     ),
     State.IN_DOUBT: Row(Lexer.read_prose, on(OTHERWISE, in_draft.hold)),
     State.INVENTED_TURN: Row(

@@ -128,6 +128,12 @@ class Turn:
             self.held_from = self.lexer.offset() - len(source)
         self.held.add(source)
 
+    def pass_on(self, text: str) -> State:
+        """Show the plain text just read."""
+        self.prose.see(text)
+        self.show(self.lexer.offset() - len(text), text)
+        return self.section()
+
     def show(self, offset: int, text: str) -> None:
         """Hand on text of the current section, but for what the prompt held."""
         if offset < self.prefill_length:

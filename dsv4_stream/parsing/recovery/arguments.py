@@ -45,11 +45,8 @@ def add_value(source: Source, call: Call, opener: Tag, end: int) -> None:
         call.repairs.append(Note(FaultKind.BAD_JSON_VALUE, start, end))
     if value is None and (DSML in text or _SECOND_TAGS.search(text)):
         call.spoil(FaultKind.BAD_JSON_VALUE)
-    add(
-        call,
-        opener.name,
-        Value(value or quote_value(text.strip() if opener.flag else text), start, end),
-    )
+    text = text.strip() if opener.flag and not is_string else text
+    add(call, opener.name, Value(value or quote_value(text), start, end))
 
 
 def add(call: Call, key: str, value: Value) -> None:

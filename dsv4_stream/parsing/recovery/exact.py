@@ -27,7 +27,7 @@ _REST_OF_CLOSER = r"(?:[^<>\n]{0,32}>|[ \w]{0,24}|[^\s>]{0,24})"
 _THEN_A_TAG = re.compile(
     rf'{_REST_OF_CLOSER}\s*{_MARKUP.pattern}|[^<>\n]{{0,80}}{_OPENER_END}|\w*">'
 )
-_END_OF_A_CALL = re.compile(rf"</{DSML} ?(?:invoke|\w*calls)>(?:\n|\Z)")
+_END_OF_A_CALL = re.compile(rf"</{DSML} ?(?:invoke|\w*calls)>")
 _OPENER_UNDER_A_TAG = re.compile(rf"{DSML}[^<>\n]*>\n[^\n`]{{0,80}}{_OPENER_END}")
 _SIGN_OF_OPENER = re.compile(f"(?<!/){_PARAMETER_TAG.pattern}|{_OPENER_END}")
 _LONGEST_OPENER = 120
@@ -86,8 +86,9 @@ def _runs_past_its_closer(value: str, at: int) -> bool:
     is_in_quotes = any(quote in before and quote in after for quote in "\"'")
     is_all_of_it = at == 0 and ">" not in value
     is_mention = is_in_quotes or is_all_of_it or before.endswith(" ")
-    is_line_of_a_call = not before and _END_OF_A_CALL.match(value, at)
-    return not (is_mention or is_line_of_a_call)
+    other = _END_OF_A_CALL.match(value, at)
+    is_part_of_a_call = other and (not before or value[other.end() :].strip())
+    return not (is_mention or is_part_of_a_call)
 
 
 def _ends_inside_a_quoted_call(value: str) -> bool:

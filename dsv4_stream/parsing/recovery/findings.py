@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 from dsv4_stream.faults import Effect, FaultKind
 from dsv4_stream.format.dialects import EOS
 from dsv4_stream.format.json_text import join_members
+from dsv4_stream.parsing.prose import Prose
 from dsv4_stream.parsing.rules import Rules
 
 # What follows the held text: the end of the turn, for one of three reasons, or more of it.
@@ -92,3 +93,9 @@ class Call:
 
 
 Finding = Note | Shown | ReasoningEnds | Call
+
+
+class Verdict(NamedTuple):
+    findings: list[Finding]  # in order
+    prose: Prose  # where it stands after the text
+    is_over: bool  # the turn has ended before its text does

@@ -58,6 +58,7 @@ class Tag(NamedTuple):
 
 
 DAMAGED_FLAG = "?"
+RESULT_WORD = "(?:result|output|response)"  # in the tag of a result that the model made up
 
 _PARTS = {
     spelling: part
@@ -226,7 +227,7 @@ def _find_name(piece: str, declared: list[str]) -> tuple[str, str]:
 
 
 def _read_invoke(start: int, head: str, name: str, tail: str) -> Tag | None:
-    if not is_only_markup(tail, 1) or re.search("result|output|response", head):
+    if not is_only_markup(tail, 1) or re.search(RESULT_WORD, head):
         return None
     fault = _fault_of_opener(head, "invoke")
     if not _PLAIN_TAIL.fullmatch(tail):

@@ -7,13 +7,14 @@ calls only if the turn stops after it and all of it is sound.
 from __future__ import annotations
 
 import re
+from itertools import pairwise
 
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT, DSML, EOS, THINK, THINK_END
 from dsv4_stream.parsing.lexing.lexer import start_of_lead
 from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, has_marker, looks_like_wrapper
 from dsv4_stream.parsing.lexing.tags import CONTROL_TAGS, Kind, may_follow_open_fence
-from dsv4_stream.parsing.prose import Line, Prose
+from dsv4_stream.parsing.prose import QUOTATION_MARKS, Line, Prose
 from dsv4_stream.parsing.recovery import arguments
 from dsv4_stream.parsing.recovery.blocks import Block, read_block
 from dsv4_stream.parsing.recovery.findings import (
@@ -24,20 +25,26 @@ from dsv4_stream.parsing.recovery.findings import (
     ReasoningEnds,
     Shown,
     Source,
+    Verdict,
 )
 from dsv4_stream.parsing.recovery.section import Section
+from dsv4_stream.parsing.recovery.tags import RESULT_WORD
 from dsv4_stream.parsing.rules import Rules
 
-_SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))")
+_SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))|[，。；：！？、）]")
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
+_THINK_TAG = re.compile(rf"\s*(?:{THINK}|{THINK_END})")
+_FENCE = re.compile(r"\n[ \t]*```+(\w?)")
+_BARE_FENCE = re.compile(r"(?:\r?\n)+[ \t]*```+(?=[ \t\r]*(?:\n|\Z))")
+_RESULT = re.compile(rf"<[^<>/\n]{{0,24}}{RESULT_WORD}")
 _PARAMETER_TAG = re.compile(
     rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param(?!\w*alls))"
 )
 
 
-def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> tuple[list[Finding], Prose]:
-    """What `text` holds, in order, and where the prose stands after it. It began in `prose`."""
+def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> Verdict:
+    """What `text` holds. It began in `prose`."""
     if ending != "more" and text.endswith(EOS):
         text = text.removesuffix(EOS)
         ending = "unknown" if ending == "length" else "stop"  # a value may be quoting a whole turn
@@ -53,16 +60,17 @@ def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> tuple[list
         walk.prose = Prose(False, Line())
         walk.prose.see(rest)
     _drop_calls_before_loose_closer(text, findings)
+    _drop_calls_after_result(text, findings)
     _refuse_calls(rules, findings)
     if ending == "length" and not (walk.is_over or any(map(_is_cut, findings))):
         findings.append(Note(FaultKind.TRUNCATED, len(text), len(text), "dropped"))
-    return findings, walk.prose
+    return Verdict(findings, walk.prose, walk.is_over)
 
 
 class Walk(Section):
     """One pass from tag to tag. `lead` is where the line breaks before a tag begin."""
 
-    is_over = False  # the turn has ended before its text does
+    is_over = False
     _has_block = False
 
     def run(self) -> None:
@@ -79,16 +87,18 @@ class Walk(Section):
         is_quoted = prose.quotes(tag) and not may_follow_open_fence(text[lead:end])
         if is_quoted and (kind is None or not self.has_calls):
             return self.show(lead, end)
-        if self._is_mention(end):
+        if self._is_mention(end) or rules.is_plain_xml(tag):
             return self.show(lead, end)
         if kind is Kind.EOS:
             self.plain(lead, end - len(tag))
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
         if kind is Kind.NEXT_TURN and self._has_block:
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, lead)
-        begins_turn = text.startswith((THINK, THINK_END), self._source.skip_space(end))
-        if tag == ASSISTANT and begins_turn and not (prose.is_reasoning or prose.in_sentence()):
-            return self._drop_the_rest(FaultKind.INVENTED_TURN, lead)
+        if tag == ASSISTANT and (think := _THINK_TAG.match(text, end)):
+            if self._is_mention(think.end()):
+                return self.show(lead, think.end())
+            if not (prose.is_reasoning or prose.in_sentence()):
+                return self._drop_the_rest(FaultKind.INVENTED_TURN, lead)
         if kind is not None:
             return self._control_tag(lead, tag, end)
         # A look-alike counts only if there are tools to check it against.
@@ -104,7 +114,8 @@ class Walk(Section):
         text, last = self._source.text, self.prose.last_text[-1:]
         if self.has_calls or self.prose.line.is_blank():
             return False
-        is_in_quotes = last in ('"', "'") and text.startswith(last, end)
+        partner = "*" if last == "*" else QUOTATION_MARKS.get(last)
+        is_in_quotes = partner is not None and text.startswith(partner, end)
         return is_in_quotes or (last == " " and _SENTENCE_GOES_ON.match(text, end) is not None)
 
     def _drop_the_rest(self, kind: FaultKind, start: int) -> int:
@@ -149,6 +160,8 @@ class Walk(Section):
         ending, end = source.ending_at(block.end), max(end, block.end)
         if not block.calls:
             return self._block_without_calls(lead, tag, end)
+        if _closes_fence(source.text, end) and not self.has_calls:
+            return self.show_markup(lead, end)
         is_example = not any(source.rules.may_be_tool(call.name) for call in block.calls)
         if is_certain and source.ending != "more" and not (is_example and ending == "more"):
             return self._accept(block, lead)
@@ -157,8 +170,10 @@ class Walk(Section):
         if ending == "stop" or (ending == "unknown" and is_plain):
             return self._last_draft(block, lead, tag)
         names_other_tool = is_example and any(call.name for call in block.calls)
-        if ending == "more" or prose.in_code() or names_other_tool:
+        if ending == "more" or names_other_tool:
             return self.show_markup(lead, end)
+        if prose.in_code():  # had the model stopped here, it would have run
+            return self.show_markup(lead, end, FaultKind.STRAY_MARKUP)
         return self.drop(FaultKind.TRUNCATED, lead, len(source.text))
 
     def _last_draft(self, block: Block, lead: int, tag: str) -> int:
@@ -204,6 +219,13 @@ class Walk(Section):
         return len(self._source.text)
 
 
+def _closes_fence(text: str, at: int) -> bool:
+    """Then what ends at `at` is code, though its fence was not seen to open: `So: ```xml`."""
+    fence = _BARE_FENCE.match(text, at)
+    following = fence and _FENCE.search(text, fence.end())
+    return fence is not None and (following is None or following[1] != "")
+
+
 def _is_cut(found: Finding) -> bool:
     if isinstance(found, Call):
         return found.flaw is FaultKind.TRUNCATED
@@ -227,6 +249,13 @@ def _holds_loose_closer(text: str) -> bool:
         if open_values < 0:
             return True
     return False
+
+
+def _drop_calls_after_result(text: str, findings: list[Finding]) -> None:
+    """They rest on what the model made up."""
+    for last, call in pairwise(found for found in findings if isinstance(found, Call)):
+        if last.flaw is FaultKind.INVENTED_TURN or _RESULT.search(text, last.end, call.opener):
+            call.flaw = call.flaw if _is_cut(call) else FaultKind.INVENTED_TURN
 
 
 def _refuse_calls(rules: Rules, findings: list[Finding]) -> None:
