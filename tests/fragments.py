@@ -20,5 +20,6 @@ FRAGMENTS = [
         *("<§>", "parameter>", "§tool_calls>", ' string="true">', '\n<§param name="timeout"'),
         *("\n<tool_call>", '\n<tool_call name="shell">', "</tool_call>", "<｜end▁of▁thinking｜>"),
         *("</§parameter>", "</§parameter>", '{"command": "ls"}', '{"command": "', "{'a': None}"),
+        *("(", ")", "“", "”", "\n```sh\n", "\n    ```\n", "<result>"),
     )
 ]
