@@ -31,7 +31,7 @@ AWKWARD = {
     "markers": lambda n: dsml("§§tool_calls> ｜DS ") * n,
     "foreign calls": lambda n: '<tool_call>{"name": "\n' * n,
     "names in a quoting value": lambda n: INVOKE + OPENER + dsml("§ ") + "filename," * 3 * n + END,
-    "blocks before fences": lambda n: (block(CALL) + "\n```\n```x") * n,
+    "blocks under fences": lambda n: ("\nSo: ```x" + block(CALL)[1:]) * n,
     "results between calls": lambda n: (block(CALL) + "<" * 9) * n + "<result>" + block(CALL),
     "calls": lambda n: block(CALL * n),
 }

@@ -17,7 +17,7 @@ _SHORTEST_FENCE: Final = 3
 _CODE_INDENT: Final = 4
 _IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
 # Each opening mark, and its partner.
-QUOTATION_MARKS: Final = dict(zip("\"'“‘「『([（【", "\"'”’」』)]）】", strict=True))
+QUOTATION_MARKS: Final = dict(zip("\"'*“‘「『([（【", "\"'*”’」』)]）】", strict=True))
 
 
 @final
@@ -28,31 +28,25 @@ class Line:
     def __init__(self) -> None:
         self._phase = _INDENT
         self._indent = 0
-        self._bullet = 0  # its width
         self._may_be_indented_code = True
-        self._is_quotation = False
+        self._initial = ""  # its first character after the indent
         self._ticks = 0  # of the run of backticks under way
         self._span = 0  # of the run that opened a span
         self._run_character = ""
         self._run_length = 0
         self._fence_character = ""
         self._fence_length = 0
-        self._fence_indent = 0
         self._inner_fences = 0
+        self.follows_fence = False  # the last line with text opened or closed one, or may have
 
     def copy(self) -> Line:
         twin: Line = Line()
-        twin._phase, twin._indent, twin._is_quotation = (
-            self._phase,
-            self._indent,
-            self._is_quotation,
-        )
+        twin._phase, twin._indent, twin._initial = self._phase, self._indent, self._initial
         twin._may_be_indented_code = self._may_be_indented_code
         twin._ticks, twin._span = self._ticks, self._span
         twin._run_character, twin._run_length = self._run_character, self._run_length
         twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
-        twin._fence_indent, twin._inner_fences = self._fence_indent, self._inner_fences
-        twin._bullet = self._bullet
+        twin._inner_fences, twin.follows_fence = self._inner_fences, self.follows_fence
         return twin
 
     def at_column_zero(self) -> bool:
@@ -72,7 +66,7 @@ class Line:
         return self._fence_length > 0 or self._opens_fence()
 
     def in_code(self) -> bool:
-        return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
+        return self.in_span() or self.in_fence() or self._initial == ">" or self._is_indented_code()
 
     def see(self, text: str) -> None:
         start, end = 0, text.find("\n")
@@ -115,11 +109,10 @@ class Line:
                 self._indent += len(text.removesuffix(words).replace("\t", " " * _CODE_INDENT))
             if not words:
                 return ""
-            text, self._is_quotation = words, words[0] == ">"
+            text, self._initial = words, words[0]
         self._phase = _BULLET
         if self._fence_length == 0:
-            words = text.lstrip(_IN_A_BULLET)
-            text, self._bullet = words, self._bullet + len(text) - len(words)
+            text = text.lstrip(_IN_A_BULLET)
         if text and text[0] in "`~":
             self._phase, self._run_character = _IN_RUN, text[0]
             return text
@@ -131,37 +124,39 @@ class Line:
         return self._may_be_indented_code and self._indent >= _CODE_INDENT
 
     def _opens_fence(self) -> bool:
-        # A span that is closed on its line is no fence: ```like this```.
-        return self._run_length >= _SHORTEST_FENCE and (
-            self._run_character == "~" or self.in_span()
-        )
+        if self._run_length < _SHORTEST_FENCE:
+            return False
+        if self._run_character == "`":
+            return self.in_span()  # one that is closed on its line is no fence: ```like this```
+        # Tildes also underline a heading, and the code in a traceback.
+        is_underline = self._phase != _TEXT and self._run_length > _SHORTEST_FENCE
+        return self._indent < _CODE_INDENT and not is_underline
 
     def _end_line(self) -> None:
-        if self._run_length:
-            self._end_run()
+        self.follows_fence = self.follows_fence and self._phase == _INDENT
+        if self._run_length or self._span != self._ticks:
+            self._see_fence()
         self._may_be_indented_code = self.is_blank() or self._is_indented_code()
-        self._phase, self._is_quotation = _INDENT, False
-        self._indent = self._bullet = self._ticks = self._span = 0
+        self._phase, self._initial = _INDENT, ""
+        self._indent = self._ticks = self._span = self._run_length = 0
 
-    def _end_run(self) -> None:
-        if self._fence_length == 0:
+    def _see_fence(self) -> None:
+        """Unlike Markdown, a model nests fences of one length, and may glue a closer to code."""
+        length, character = self._fence_length, self._fence_character
+        is_alike = self._run_length >= length and self._run_character == character
+        ends_in_ticks = self._ticks >= length and character == "`" and self._span == 0
+        is_glued = ends_in_ticks and self._initial not in ("+", "-", "*")  # as in a diff or a list
+        self.follows_fence = max(self._span, self._ticks, self._run_length) >= _SHORTEST_FENCE
+        if length == 0:
             if self._opens_fence():
-                self._fence_character = self._run_character
-                self._fence_length = self._run_length
-                self._fence_indent = self._indent + self._bullet
-        elif (
-            self._run_length >= self._fence_length
-            and self._run_character == self._fence_character
-            and self._indent < self._fence_indent + _CODE_INDENT
-        ):
-            # Unlike Markdown, a model nests fences of one length, and names each one's language.
-            if self._phase == _TEXT:
-                self._inner_fences += self._opens_fence()
-            elif self._inner_fences:
-                self._inner_fences -= 1
-            else:
-                self._fence_length = 0
-        self._run_length = 0
+                self._fence_character, self._fence_length = self._run_character, self._run_length
+        elif is_alike and self._phase == _TEXT:
+            # One space in, it is rather a line of a diff.
+            self._inner_fences += self._opens_fence() and self._indent != 1
+        elif (is_alike or is_glued) and self._inner_fences:
+            self._inner_fences -= 1
+        elif is_alike or is_glued:
+            self._fence_length = 0
 
 
 def is_in_code_span(text: str, position: int) -> bool:
@@ -207,6 +202,8 @@ class Prose:
         """Whether a tag here is code. The sign before a bare marker is rather a damaged bracket."""
         return self.in_code() and (tag.startswith("<") or not self.last_text.endswith((">", "`")))
 
-    def may_open_block(self) -> bool:
-        """Whether a wrapper here is where the format puts one."""
-        return not self.is_reasoning and self.line.at_column_zero() and not self.line.in_fence()
+    def may_open_block(self, lead: str) -> bool:
+        """Whether a wrapper after these line breaks is where the format puts one."""
+        line = self.line
+        may_be_code = line.in_fence() or (line.follows_fence and lead.count("\n") < 2)
+        return line.at_column_zero() and not (self.is_reasoning or may_be_code)

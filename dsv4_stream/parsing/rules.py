@@ -40,7 +40,7 @@ class Rules:
         """A `<parameter>` with no sign of the format or of a tool. It cannot begin a call."""
         if not tag.lstrip("</ ").startswith("param") or "string=" in tag:
             return False
-        return not any(f'"{name}"' in tag for name in self.tool_names())
+        return tag.endswith("/>") or not any(f'"{name}"' in tag for name in self.tool_names())
 
     def tool_names(self) -> list[str]:
         return [] if self.tools is None else self.tools.names()

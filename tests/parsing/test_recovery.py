@@ -344,17 +344,18 @@ CASES = {
     **{
         f"text: {name}": (text, dsml(text), [])
         for name, text in {
-            "an indented fence in a fence": f"```\n    ```\n{block(RM)}\nSo.\n```",
+            "an indented fence in a fence": f"```\n    ```sh\n    ```{block(RM)}\nSo.\n```",
             "a fence in a fence": f"```md\n```sh\nls\n```\nand{block(RM)}\nSo.\n```",
-            "a fence that opens in mid-line": f"So: ```xml{block(RM)}\n```\nOr:\n```sh\nls\n```",
+            "a fence that opens in mid-line": f"So: ```xml{block(RM)[1:]}\n...\n```",
+            "a bare fence in a fence": f"```md\n# A\n```{block(RM)[1:]}\n```\nSo.\n```",
+            "EOS in a list": f"Tokens:\n- {EOS}\n- others",
             "a header in quotes": 'It ends in "<｜Assistant｜></think>" always.',
             "Chinese punctuation after a tag": "先写 </think>，再回答。",
             **{
                 f"{tag} in {marks}": f"The tag {marks[0]}{tag}{marks[1]} ends it."
                 for tag in ("</think>", EOS)
-                for marks in ('""', "()", "“”", "「」")
+                for marks in ('""', "**", "()", "“”", "「」")
             },
-            "a tag in bold": "The tag **</think>** ends it.",
         }.items()
     },
     **{
@@ -362,13 +363,24 @@ CASES = {
         for name, text in {
             "a fence in a fence": "```md\n```sh\nls\n```\n```",
             "a fence in a numbered item": "10. ```\n    ls\n    ```",
+            "a closer that is glued to code": "```py\nf()```\nThen:\n```sh\nls\n```",
+            "a diff of a fence": "```diff\n ```sh\n-ls\n+ls -l\n```",
+            "a traceback": "So:\n\n    f(a)\n    ~~~^^^\nTypeError",
+            "an underlined heading": "Install\n~~~~~~~",
+            "XML that names a tool": '<invoke name="x">\n<parameter name="shell"/>\n</invoke>\nSo.',
             "a line of XML": 'See:\n<parameter name="a" value="1"/>\nFixing it.',
         }.items()
     },
-    "a call, and made-up output in a fence": (block(LS) + "\n```\na.txt\n```", "", ["ls"]),
+    "a call, and a stray fence": (block(LS) + "\n```", "", ["ls"]),
+    "a last block straight under a fence": ("```\na\n```" + block(LS)[1:], "```\na\n```", ["ls"]),
+    "a tag in a sentence between calls": (
+        f"{block(LS)}\nTo <output>.{block(RM)}",
+        "",
+        ["ls", "rm"],
+    ),
     **{
         f"calls after {result}": (f"{block(LS)}\n{result}{block(RM, RM)}", "", ["ls"])
-        for result in ("<§tool_result>a</§tool_result>", "<result>a</result>", "<output>a")
+        for result in ("<§tool_result>a</§tool_result>", "<Result>a</Result>", "<output>a")
     },
     **{
         f"text after an EOS that is no mention, {number}": (
@@ -376,7 +388,7 @@ CASES = {
             'Say "hi"',
             [],
         )
-        for number, rest in enumerate(["More. " * 20, block(RM)])
+        for number, rest in enumerate(["<｜▁pad▁｜>" * 20, "<｜User｜>Go" + block(RM)])
     },
     **{
         f"a value that mentions {value}": (
@@ -542,6 +554,15 @@ def test_a_line_of_xml_holds_nothing_back(finish):
 @pytest.mark.parametrize("blank", [" ", "\n\n\n", "\r\n" + EOS])
 def test_a_draft_runs_if_only_whitespace_follows_the_reasoning(blank):
     assert commands(parse(f"Hm{block(LS)}\n</think>{blank}", "thinking")) == ["ls"]
+
+
+def test_reasoning_may_end_in_a_mention_of_eos():
+    assert commands(parse(f"It is {EOS}</think>Hi{block(LS)}", "thinking")) == ["ls"]
+
+
+def test_nothing_is_shown_after_a_true_eos_in_the_reasoning():
+    events = parse(f"So {EOS}<｜User｜>Go</think>Hi{block(LS)}", "thinking")
+    assert (outcome(events)["content"], commands(events)) == ("", [])
 
 
 def test_a_last_block_in_an_open_fence_is_a_fault_if_the_ending_is_unknown():

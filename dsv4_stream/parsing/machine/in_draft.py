@@ -20,13 +20,13 @@ from dsv4_stream.parsing.states import State
 
 ENOUGH_PROSE: Final = 48  # characters: more than is left of a damaged tag
 
-_OPENS_VALUE: Final = re.compile(r"<(?!/)(?:.*param.*name|.*string=)")
+_OPENS_VALUE: Final = re.compile(r"<(?!/|[^｜]*/>)(?:.*param.*name|.*string=)")
 _HIDES_VALUE: Final = re.compile(r'\A\s*\{|name="|" string')  # JSON, or an opener with no head
 _QUOTED_NAME: Final = re.compile(r'"([^"]+)')
 
 
 def begin(turn: Turn, tag: Tag) -> State:
-    is_certain = looks_like_wrapper(tag.text) and turn.prose.may_open_block()
+    is_certain = looks_like_wrapper(tag.text) and turn.prose.may_open_block(tag.lead)
     turn.draft = Draft(turn.prose.copy(), is_certain)
     turn.is_well_formed = False
     return markup(turn, tag)
@@ -82,7 +82,7 @@ def wrapper(turn: Turn, tag: Tag) -> State:
     if (
         draft.open_values
         or is_repeated
-        or not (draft.prose.may_open_block() and turn.rules.takes_calls())
+        or not (draft.prose.may_open_block(tag.lead) and turn.rules.takes_calls())
     ):
         return markup(turn, tag)
     if not settling.let_go(turn):

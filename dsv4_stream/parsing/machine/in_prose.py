@@ -45,7 +45,7 @@ def wrapper(turn: Turn, tag: Tag) -> State:
     if turn.is_strict:
         is_exact = tag.lead == "\n\n" and tag.text == turn.rules.spelling.wrapper
         return in_block.open_block(turn, tag) if is_exact else _strictly(turn, tag)
-    if turn.prose.may_open_block() and turn.rules.takes_calls():
+    if turn.prose.may_open_block(tag.lead) and turn.rules.takes_calls():
         return in_block.open_block(turn, tag)
     return markup(turn, tag)
 

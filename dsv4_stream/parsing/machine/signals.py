@@ -28,9 +28,12 @@ def place(turn: Turn, undecoded: bytes) -> Place | None:
     """None in the reasoning, in prose and values where no marker has begun a tag, and in doubt."""
     state, begun, call = turn.state, turn.lexer.text, turn.call
     if state is State.CONTENT:
+        lead, marker, _ = begun.partition("<" + DSML)
+        if not (marker and turn.rules.takes_calls()):
+            return None
         prose = turn.prose.copy()
-        prose.line.see(begun.partition("<")[0])
-        if "<" + DSML not in begun or not (prose.may_open_block() and turn.rules.takes_calls()):
+        prose.line.see(lead)
+        if not prose.may_open_block(lead):
             return None
     elif state is State.PARAMETER:
         if not _begins_closer(turn, begun):

@@ -58,7 +58,7 @@ class Tag(NamedTuple):
 
 
 DAMAGED_FLAG = "?"
-RESULT_WORD = "(?:result|output|response)"  # in the tag of a result that the model made up
+RESULT_WORD = "(?:result|output|response|observation)"  # in the tag of one that is made up
 
 _PARTS = {
     spelling: part

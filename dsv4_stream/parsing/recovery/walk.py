@@ -34,10 +34,9 @@ from dsv4_stream.parsing.rules import Rules
 _SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))|[，。；：！？、）]")
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
+_CONTROL = re.compile(r"\s*<｜")
 _THINK_TAG = re.compile(rf"\s*(?:{THINK}|{THINK_END})")
-_FENCE = re.compile(r"\n[ \t]*```+(\w?)")
-_BARE_FENCE = re.compile(r"(?:\r?\n)+[ \t]*```+(?=[ \t\r]*(?:\n|\Z))")
-_RESULT = re.compile(rf"<[^<>/\n]{{0,24}}{RESULT_WORD}")
+_RESULT = re.compile(rf"(?<=[>\n])<[^<>/\n]{{0,24}}{RESULT_WORD}", re.IGNORECASE)
 _PARAMETER_TAG = re.compile(
     rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param(?!\w*alls))"
 )
@@ -55,6 +54,8 @@ def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> Verdict:
     findings = walk.findings
     if think_end and walk.has_calls:
         findings.append(Note(FaultKind.STRAY_MARKUP, len(before), len(text)))
+    elif think_end and walk.is_over:
+        findings.append(Note(FaultKind.TEXT_AFTER_BLOCK, len(before), len(text), "dropped"))
     elif think_end:
         findings += [ReasoningEnds(len(text) - len(rest)), Shown(len(text) - len(rest), rest)]
         walk.prose = Prose(False, Line())
@@ -90,6 +91,10 @@ class Walk(Section):
         if self._is_mention(end) or rules.is_plain_xml(tag):
             return self.show(lead, end)
         if kind is Kind.EOS:
+            # Only padding follows a true one, unless the engine was told to ignore it.
+            goes_on = self._source.ending_at(end) == "more" and not _CONTROL.match(text, end)
+            if goes_on and prose.may_mention() and not self.has_calls:
+                return self.show(lead, end)
             self.plain(lead, end - len(tag))
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
         if kind is Kind.NEXT_TURN and self._has_block:
@@ -114,7 +119,7 @@ class Walk(Section):
         text, last = self._source.text, self.prose.last_text[-1:]
         if self.has_calls or self.prose.line.is_blank():
             return False
-        partner = "*" if last == "*" else QUOTATION_MARKS.get(last)
+        partner = QUOTATION_MARKS.get(last)
         is_in_quotes = partner is not None and text.startswith(partner, end)
         return is_in_quotes or (last == " " and _SENTENCE_GOES_ON.match(text, end) is not None)
 
@@ -155,13 +160,13 @@ class Walk(Section):
 
     def _block(self, lead: int, tag: str, end: int) -> int:
         source, prose = self._source, self.prose
-        is_certain = prose.may_open_block() and looks_like_wrapper(tag)
+        is_certain = prose.may_open_block(
+            source.text[lead : end - len(tag)]
+        ) and looks_like_wrapper(tag)
         block = read_block(source, lead, is_certain)
         ending, end = source.ending_at(block.end), max(end, block.end)
         if not block.calls:
             return self._block_without_calls(lead, tag, end)
-        if _closes_fence(source.text, end) and not self.has_calls:
-            return self.show_markup(lead, end)
         is_example = not any(source.rules.may_be_tool(call.name) for call in block.calls)
         if is_certain and source.ending != "more" and not (is_example and ending == "more"):
             return self._accept(block, lead)
@@ -217,13 +222,6 @@ class Walk(Section):
             Note(FaultKind.TRUNCATED, block.end, len(self._source.text), "dropped")
         )
         return len(self._source.text)
-
-
-def _closes_fence(text: str, at: int) -> bool:
-    """Then what ends at `at` is code, though its fence was not seen to open: `So: ```xml`."""
-    fence = _BARE_FENCE.match(text, at)
-    following = fence and _FENCE.search(text, fence.end())
-    return fence is not None and (following is None or following[1] != "")
 
 
 def _is_cut(found: Finding) -> bool:
