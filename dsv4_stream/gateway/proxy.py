@@ -18,7 +18,7 @@ from dsv4_stream.gateway.log import log
 from dsv4_stream.gateway.reply import Reply
 from dsv4_stream.gateway.site import Site
 from dsv4_stream.gateway.threads import in_thread
-from dsv4_stream.gateway.upstream import Upstream, events, passed_on
+from dsv4_stream.gateway.upstream import Upstream, drain, events, passed_on
 from dsv4_stream.repair import repair_history
 from dsv4_stream.repair.choices import Choice
 from dsv4_stream.repair.objects import get
@@ -80,7 +80,7 @@ class Proxy:
                     ending.append(item)
         last, more_usage = await self._try_again(request, body, first)
         if reply.has_begun:
-            return await reply.end(b"".join(_mend(ending, first, last, more_usage)))
+            return await reply.end(b"".join(_mend(ending, first, last, more_usage)) + first.done)
         data, whole = last.item
         if more_usage:
             data, whole = b"", {**whole, "usage": add_usage(first.usage, more_usage)}
@@ -117,6 +117,7 @@ class Try:
         self.asked = asked
         self.usage: Any = None
         self.is_streamed = False
+        self.done = b""  # the stream's last event. It is sent last, since clients leave at it
         self.item: Item = b"", None  # the latest that `read` gave
         self.choice: Choice | None = None  # if there is just one
         self._recorder = site.recorder
@@ -141,8 +142,10 @@ class Try:
             async for event in events(response):
                 lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
                 data = b"\n".join(lines).strip()
-                for chunk in repairer.rest() if data == b"[DONE]" else ():
-                    yield b"", chunk
+                if data == b"[DONE]":
+                    self.done = event
+                    await drain(response)
+                    break
                 yield self._repair(repairer, event, data)
             for chunk in repairer.rest():
                 yield b"", chunk

@@ -1,7 +1,8 @@
 """The hosted endpoint behind the proxy: what is passed on each way, and its stream of events."""
 
+import asyncio
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import web
@@ -9,6 +10,7 @@ from yarl import URL
 
 from dsv4_stream.gateway.backends.failures import explain
 from dsv4_stream.gateway.backends.session import new_session
+from dsv4_stream.gateway.deadlines import within
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.gateway.log import request_id
 
@@ -62,6 +64,12 @@ def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
     """The headers that are meant for the other end."""
     named = {key.lower(): value for key, value in headers.items()}
     return {key: value for key, value in named.items() if not key.startswith(_NOT_PASSED_ON)}
+
+
+async def drain(response: aiohttp.ClientResponse) -> None:
+    """Wait a moment for the end of the body, so that the connection can be used again."""
+    with suppress(asyncio.TimeoutError, aiohttp.ClientError):
+        await within(0.1, response.content.readany())
 
 
 async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

@@ -235,6 +235,17 @@ def test_a_client_that_leaves_cancels_the_request(proxy, backend, earlier):
     wait_until(lambda: (metrics(proxy) - before)["requests_total client_left proxy"])
 
 
+def test_a_stream_that_is_read_to_its_last_event_counts_as_ok(proxy, backend):
+    def lingering():
+        yield from sse([chunk({"content": "Hi"}, "stop")])
+        time.sleep(2)
+
+    serve(backend, lingering())
+    before = metrics(proxy)
+    assert len(list(proxy.client.chat.completions.create(**STREAMED))) == 1
+    wait_until(lambda: (metrics(proxy) - before)["requests_total ok proxy"])
+
+
 def test_an_upstream_that_is_silent_or_gone():
     options = ["--timeout", 0.3, "--upstream"]
     with Backend() as host, gateway(*options, host.url, command="proxy") as served:
