@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import ConfigDict, Field, with_config
 from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError as RequestError
@@ -40,17 +40,19 @@ class ChatCall(TypedDict, total=False):
     function: CalledFunction | None
     custom: CalledFunction | None
     namespace: Namespace
+    # A flat call, as LangChain keeps it.
+    name: Any
+    args: Any
+    arguments: Any
 
 
-@strict_fields
+@with_config(ConfigDict(strict=True, extra="allow"))  # clients keep text under keys of their own
 class ChatMessage(TypedDict, total=False):
     role: Required[Literal["system", "developer", "user", "assistant", "tool", "latest_reminder"]]
     content: Any  # checked as it is read, since a validator in Python would take longer
     refusal: Any
     reasoning_content: str | None
     reasoning: str | None
-    reasoning_details: Any  # OpenRouter's
-    thinking_blocks: Any  # litellm's
     tool_calls: Items[ChatCall] | None
     tool_call_id: str | None
     prefix: bool | None

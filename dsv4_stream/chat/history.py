@@ -7,9 +7,11 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
 from dsv4_stream.prompt.messages import (
+    IS_NOT_READ,
     REASONING_PARTS,
     Message,
     ToolCall,
+    misplaced_text,
     reasoning_in,
     with_refusal,
 )
@@ -26,7 +28,7 @@ def read_messages(
     transcript = Transcript()
     names = {(tool.name, tool.namespace): tool.shown.name for tool in offered}
     for index, given in enumerate(listed):
-        message = Message(given["role"])
+        message, fields = Message(given["role"]), cast("dict[str, Any]", given)
         message.index = index
         content = given.get("content")
         if isinstance(content, str):
@@ -37,9 +39,11 @@ def read_messages(
             message.call_id = given.get("tool_call_id") or ""
         elif message.role == "assistant":
             message.content = with_refusal(message.content, given.get("refusal"))
-            message.reasoning = reasoning_in(cast("dict[str, Any]", given)) or message.reasoning
+            message.reasoning = reasoning_in(fields) or message.reasoning
             if calls := given.get("tool_calls"):
                 message.calls = [_read_call(call, dialect, names) for call in calls]
+        if not message.content and (key := misplaced_text(fields)):
+            raise RequestError(message.place(f".{key}"), IS_NOT_READ)
         if given.get("prefix"):
             _check_prefix(message, len(listed))
             transcript.add_to_answer(message)
@@ -61,7 +65,7 @@ def _read_parts(message: Message, content: object, transcript: Transcript) -> No
 
 def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
     custom = call.get("custom")
-    function: CalledFunction = (call.get("function") if custom is None else custom) or {}
+    function = (call.get("function") if custom is None else custom) or _flat(call)
     name, call_id = function.get("name") or "", call.get("id") or ""
     if call.get("namespace") or function.get("namespace"):
         namespace = namespace_of(call, function)[0]
@@ -70,6 +74,13 @@ def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], st
     if custom is not None:
         return custom_call(name, function.get("input") or "", call_id)
     return function_call(name, function.get("arguments"), call_id)
+
+
+def _flat(call: ChatCall) -> CalledFunction:
+    return {
+        "name": f"{call.get('name') or ''}",
+        "arguments": call.get("args") or call.get("arguments"),
+    }
 
 
 def _check_prefix(message: Message, count: int) -> None:

@@ -15,6 +15,7 @@ from dsv4_stream.serving.bodies import (
     Shape,
     Stops,
     TextOrItems,
+    check_message,
     if_text,
     never,
     only,
@@ -109,6 +110,8 @@ class InputMessage(Shape):
     # Of a system message.
     clear_at: str = "never"
     output_config: OutputConfig = OutputConfig()
+
+    _check = model_validator(mode="before")(check_message)
 
 
 class MessagesBody(Sampling, ThinkingOptions):

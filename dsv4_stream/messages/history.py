@@ -95,7 +95,7 @@ class HistoryReader:
 
     def _text(self, block: Block, place: str = "") -> str:
         if block.type == "text":
-            return block.text
+            return block.text or self._texts(block.content)
         if block.type == "tool_reference":
             name, tool = block.tool_name, self._catalog.known.get(block.tool_name)
             return self._catalog.find([tool], name) if tool else f"[Unavailable tool: {name}]"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, overload
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.format.dialects import ThinkingMode
+from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_spellings
 from dsv4_stream.prompt.bridge import History, stand_in_history, without
@@ -250,7 +251,8 @@ class PromptTokenizer:
     def _tokenize(self, texts: list[str]) -> list[Ids]:
         # In 0.23, only a batch lets other threads run, and only the fast one skips offsets.
         encode = getattr(self._plain, "encode_batch_fast", self._plain.encode_batch)
-        batch = [each.ids for each in encode(texts, add_special_tokens=False)]
+        whole = [mend_surrogates(text) for text in texts]
+        batch = [each.ids for each in encode(whole, add_special_tokens=False)]
         return [tuple(map(_NUMBERS.setdefault, ids, ids)) for ids in batch]
 
 

@@ -12,6 +12,14 @@ JSON_MODE: Final = {"type": "json_object"}
 # The types of content part that are an answer's reasoning, and the keys that hold a part's text.
 REASONING_PARTS: Final = ("thinking", "reasoning", "reasoning_text", "summary_text")
 _TEXT_KEYS: Final = ("text", "refusal", "thinking", "reasoning", "encrypted_content")
+_OTHER_CONTENT_KEYS: Final = ("text", "parts", "audio", "content_blocks")
+_OTHER_REASONING_KEYS: Final = (
+    "reasoning_text",
+    "thinking",
+    "reasoning_details",
+    "thinking_blocks",
+)
+IS_NOT_READ: Final = 'is not read; a message\'s text goes in "content"'
 
 
 @final
@@ -86,17 +94,28 @@ def text_of(part: dict[str, Any]) -> str | None:
         if value and isinstance(value, str):
             return value
     kind = f"{part.get('type')}"
-    return "" if kind in _TEXT_KEYS or kind.endswith("_text") else None
+    if kind not in _TEXT_KEYS and not kind.endswith("_text"):
+        return None
+    return content if isinstance(content := part.get("content"), str) else ""
+
+
+def misplaced_text(message: dict[str, Any]) -> str:
+    """The key, if any, under which a message with no content has its text in another format."""
+    return next((key for key in _OTHER_CONTENT_KEYS if message.get(key)), "")
 
 
 def reasoning_in(answer: dict[str, Any]) -> Any:
     """An answer's reasoning, under whichever key its client keeps it."""
     if reasoning := answer.get("reasoning_content") or answer.get("reasoning"):
         return reasoning
-    pieces = answer.get("reasoning_details") or answer.get("thinking_blocks")
-    if not isinstance(pieces, list):
-        return ""
-    return "".join([text_of(piece) or "" for piece in pieces if isinstance(piece, dict)])
+    for key in _OTHER_REASONING_KEYS:
+        kept = answer.get(key)
+        if isinstance(kept, list):
+            pieces = [piece for piece in kept if isinstance(piece, dict)]
+            kept = "".join([f"{text_of(each) or each.get('summary') or ''}" for each in pieces])
+        if kept and isinstance(kept, str):
+            return kept
+    return ""
 
 
 def with_refusal(content: str, refusal: object) -> str:

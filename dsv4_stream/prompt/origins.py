@@ -7,6 +7,7 @@ from collections.abc import Callable
 from itertools import accumulate
 from typing import Final, final
 
+from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.segments import Segment
 
 NO_MESSAGE: Final = -1
@@ -71,7 +72,7 @@ def _tokens_before(cuts: list[int], text: str, sizes: list[int]) -> list[int]:
     counts: list[int] = []
     last_cut = size = 0
     for cut in cuts:
-        size += len(text[last_cut:cut].encode())
+        size += len(mend_surrogates(text[last_cut:cut]).encode())
         counts.append(bisect_left(starts, size))
         last_cut = cut
     return counts

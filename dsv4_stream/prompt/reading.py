@@ -17,10 +17,12 @@ from dsv4_stream.prompt.fields import (
     wrong_type,
 )
 from dsv4_stream.prompt.messages import (
+    IS_NOT_READ,
     REASONING_PARTS,
     Message,
     Tool,
     ToolCall,
+    misplaced_text,
     placeholder,
     reasoning_in,
     text_of,
@@ -85,8 +87,8 @@ class Reader:
             self._read_options(message, fields)
         if role == "assistant":
             self._read_answer(message, fields)
-        if content is None and not (message.content or message.parts):
-            _check_nothing_is_lost(message, fields)
+        if not (message.content or message.parts):
+            _check_nothing_is_lost(message, fields, content is None)
         return message
 
     def _read_options(self, message: Message, fields: dict[str, Any]) -> None:
@@ -144,14 +146,14 @@ class Reader:
             # Only in a tool result do the text-only models have a placeholder for one.
             if self._is_rich or message.role != "tool":
                 raise UnsupportedError(place, "images are not supported; send text only")
-        text = (part.get("text") or "") if kind == "text" else text_of(part)
+        text = (part.get("text") or text_of(part)) if kind == "text" else text_of(part)
         if text is not None and kind in REASONING_PARTS and message.role == "assistant":
             message.reasoning += "\n\n" + text if message.reasoning else text
             return None
         if text is not None:
             return self._text(text, place + ".text")
         if message.role in ("user", "tool"):
-            return placeholder(kind)
+            return self._text(placeholder(kind), place + ".type")
         if any(part[key] for key in part if key != "type"):
             raise UnsupportedError(place, f"the format has no place for a part of type {kind!r}")
         return None if self._is_rich else placeholder(kind)
@@ -224,12 +226,14 @@ class Reader:
         return name
 
 
-def _check_nothing_is_lost(message: Message, fields: dict[str, Any]) -> None:
+def _check_nothing_is_lost(message: Message, fields: dict[str, Any], is_unset: bool) -> None:
     """A message with no content may have its text under a key that the format lacks."""
-    if not (message.calls or message.reasoning):
+    if known := misplaced_text(fields):
+        raise PromptError(f".{known}", IS_NOT_READ)
+    if is_unset and not (message.calls or message.reasoning):
         for key, value in fields.items():
             if isinstance(value, (str, list, dict)) and value and key not in _ABOUT_A_MESSAGE:
-                raise PromptError(f".{key}", 'is not read; a message\'s text goes in "content"')
+                raise PromptError(f".{key}", IS_NOT_READ)
 
 
 def _call_id(call: object) -> str:

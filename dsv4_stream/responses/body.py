@@ -14,6 +14,7 @@ from dsv4_stream.serving.bodies import (
     Shape,
     TextOrItems,
     TokenCount,
+    check_message,
     if_text,
     never,
     only,
@@ -128,7 +129,9 @@ def _read_item(fields: object, check: Callable[[object], Item]) -> Item | Update
         return Update.model_validate(fields)
     if kind is None and fields.get("id") and not (fields.get("role") or fields.get("content")):
         return check({"type": "item_reference"})
-    return check(fields if kind in _KNOWN_ITEMS else {"type": kind, "note": describe(dict(fields))})
+    if kind in _KNOWN_ITEMS:
+        return check(check_message(fields))
+    return check({"type": kind, "note": describe(dict(fields))})
 
 
 class ResponsesBody(Sampling, ThinkingOptions):

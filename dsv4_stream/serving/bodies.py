@@ -24,7 +24,7 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.names import spelling_problem
 from dsv4_stream.format.sdk_objects import dump_model
-from dsv4_stream.prompt.messages import JSON_MODE
+from dsv4_stream.prompt.messages import IS_NOT_READ, JSON_MODE, misplaced_text
 
 RawBody = Mapping[str, Any] | str | bytes
 
@@ -129,6 +129,16 @@ class Part(TypedDict, total=False):
 
 
 _PARTS = TypeAdapter[Any](TextOrItems[Part])
+
+
+def check_message(fields: object) -> object:
+    """For a protocol whose messages have only content. Any other is in another one's format."""
+    if isinstance(fields, dict) and fields.get("role"):
+        if fields.get("tool_calls"):
+            raise ValueError("tool_calls belongs to Chat Completions")
+        if not fields.get("content") and (key := misplaced_text(fields)):
+            raise ValueError(f"{key} {IS_NOT_READ}")
+    return fields
 
 
 class AnswerFormat(Shape):

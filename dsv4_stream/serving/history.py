@@ -9,9 +9,9 @@ from dsv4_stream.prompt.messages import Message, ToolCall, placeholder, text_of
 
 _INSTRUCTING: Final = ("system", "developer")
 _ATTACHMENT: Final = re.compile("image|audio|video|file|document")
-_BOOKKEEPING: Final = re.compile(
-    r"type|status|signature|fingerprint|cache_control|agent|caller|(.*_)?id|encrypted_.*"
-)
+_OPAQUE: Final = re.compile("signature|fingerprint|cache_control|encrypted_.*")
+# Deeper down, these keys may be a tool's own.
+_BOOKKEEPING: Final = re.compile("type|status|agent|caller|(.*_)?id")
 _BINARY: Final = re.compile(r"data:[^,]{0,100};base64,.*|[\w+/=-]{200,}", re.ASCII | re.DOTALL)
 
 
@@ -27,17 +27,19 @@ def custom_call(name: str, text: str, call_id: str) -> ToolCall:
 
 def describe(fields: dict[str, Any]) -> str:
     """A note of all that can be read in an item or a part of an unknown type, if anything can."""
-    lines: list[str] = []
-    pending: list[tuple[str, object]] = [("", fields)]
+    lines = ["status: failed"] if fields.get("status") == "failed" else []
+    own = {key: value for key, value in fields.items() if not _BOOKKEEPING.fullmatch(f"{key}")}
+    pending: list[tuple[str, object]] = [("", own)]
     while pending:
         key, value = pending.pop()
         if isinstance(value, dict):
             members = [(f"{name}", each) for name, each in value.items()]
-            pending += [each for each in members[::-1] if not _BOOKKEEPING.fullmatch(each[0])]
+            pending += [each for each in members[::-1] if not _OPAQUE.fullmatch(each[0])]
         elif isinstance(value, list):
             pending += [("" if index else key, each) for index, each in enumerate(value)][::-1]
-        elif value is not None and value != "" and not _BINARY.fullmatch(f"{value}"):
-            lines.append(f"{key}: {value}" if key else f"{value}")
+        elif value is not None and value != "":
+            text = placeholder("data") if _BINARY.fullmatch(f"{value}") else f"{value}"
+            lines.append(f"{key}: {text}" if key else text)
     return "\n".join([f"[{fields.get('type')}]", *lines]) if lines else ""
 
 

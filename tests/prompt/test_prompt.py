@@ -159,6 +159,9 @@ def test_an_image_is_a_control_segment_in_v41():
     typed = [*parts, {"type": "text", "text": image[0]}]
     with pytest.raises(PromptError, match="cannot hold the image token"):
         encode_segments([{**USER, "content": typed}], "chat", dialect="v4.1")
+    named = [*parts, {"type": image[0]}]
+    with pytest.raises(PromptError, match="cannot hold the image token"):
+        encode_segments([{"role": "tool", "content": named}], "chat", dialect="v4.1")
 
 
 @pytest.mark.parametrize("mode", ["thinking", "chat"])
@@ -188,6 +191,7 @@ def test_v41_has_images_in_a_system_message_and_in_a_results_blocks():
     ("written", "meant"),
     [
         ({**USER, "content": [{"type": "input_text", "text": "Hi"}]}, USER),
+        ({**USER, "content": [{"type": "text", "content": "Hi"}]}, USER),
         (
             {"role": "assistant", "content": [{"type": "thinking", "thinking": "R"}, TEXT]},
             {"role": "assistant", "content": "Hi", "reasoning_content": "R"},
@@ -212,6 +216,8 @@ def test_text_is_read_whatever_holds_it(dialect, written, meant):
     ("message", "place"),
     [
         ({"role": "user", "text": "Hi"}, "text"),
+        ({"role": "user", "content": "", "text": "Hi"}, "text"),
+        ({"role": "assistant", "reasoning": "R", "parts": [TEXT]}, "parts"),
         ({"role": "assistant", "content": "A", "function_call": {"name": "f"}}, "function_call"),
         ({"role": "assistant", "content": [TEXT, {"type": "tool_use", "name": "f"}]}, "content[1]"),
         ({"role": "assistant", "content": "A", "weight": "0"}, "weight"),

@@ -176,3 +176,8 @@ def test_an_answer_of_weight_0_is_written_but_not_sampled(prompt_tokenizer, dial
     assert (weighted.ids, weighted.message_indices) == (plain.ids, plain.message_indices)
     assert sampled_ids(weighted, 1) == []
     assert sampled_ids(weighted, 3) == sampled_ids(plain, 1) == encode("A" + EOS)
+
+
+def test_half_a_surrogate_pair_is_rendered_as_the_replacement_character(prompt_tokenizer):
+    given, mended = ([{**USER, "content": text}, USER] for text in ("a\ud83d", "a\ufffd"))
+    assert prompt_tokenizer.render(given, "chat") == prompt_tokenizer.render(mended, "chat")

@@ -107,12 +107,16 @@ def test_a_part_of_reasoning_is_reasoning(part):
 UNKNOWN = {
     "type": "novelty",
     "call_id": "secret",
+    "status": "failed",
     "action": {"type": "run", "commands": ["ls", "pwd"], "encrypted_index": "secret"},
     "picture": "data:image/png;base64,secret",
     "result": "secret" * 50,
     "exit": 0,
 }
-NOTE = "[novelty]\ncommands: ls\npwd\nexit: 0"
+NOTE = (
+    "[novelty]\nstatus: failed\ntype: run\ncommands: ls\npwd\n"
+    "picture: [Unsupported data]\nresult: [Unsupported data]\nexit: 0"
+)
 
 
 @each_protocol
@@ -124,6 +128,34 @@ def test_a_part_of_an_unknown_type_is_written_without_ids_and_binary_data(protoc
 def test_so_is_an_item():
     made = parse("responses", USER, ANSWER, UNKNOWN)
     assert made.prompt == parse("responses", USER, ANSWER, {**USER, "content": NOTE}).prompt
+
+
+@each_protocol
+@pytest.mark.parametrize("key", ["text", "parts"])
+@pytest.mark.parametrize("empty", [{}, {"content": ""}])
+def test_text_under_another_formats_key_is_refused(protocol, key, empty):
+    with pytest.raises(RequestError, match=f"{key}.* is not read"):
+        parse(protocol, {"role": "user", key: "Hi", **empty})
+    assert parse(protocol, {**USER, key: "Hi"}).prompt == parse(protocol).prompt
+
+
+@each_protocol
+def test_a_text_part_may_call_its_text_content(protocol):
+    message = {"role": "user", "content": [{"type": "text", "content": "Hi"}]}
+    assert parse(protocol, message).prompt == parse(protocol).prompt
+
+
+@pytest.mark.parametrize("protocol", ["messages", "responses"])
+def test_chats_calls_are_refused_elsewhere(protocol):
+    with pytest.raises(RequestError, match="tool_calls"):
+        parse(protocol, USER, {**ANSWER, "tool_calls": [{"function": {"name": "f"}}]}, USER)
+
+
+@pytest.mark.parametrize("flat", [{"args": {"x": 1}}, {"arguments": '{"x": 1}'}])
+def test_a_flat_call_keeps_its_name_and_arguments(flat):
+    calls = [{"name": "f", **flat}], [{"function": {"name": "f", "arguments": '{"x": 1}'}}]
+    given, usual = (parse("chat", USER, {**ANSWER, "tool_calls": each}, USER) for each in calls)
+    assert given.prompt == usual.prompt
 
 
 @pytest.mark.parametrize(

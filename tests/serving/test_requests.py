@@ -108,8 +108,10 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
         ([said("assistant", "Hi.", refusal="No."), USER], "Hi.\n\nNo."),
         ([calling("a", reasoning_details=[{"text": "Hm"}] * 2), result("a")], "HmHm</"),
         ([calling("a", thinking_blocks=[{"thinking": "Hm"}]), result("a")], "Hm</"),
+        ([calling("a", thinking="Hm"), result("a")], "Hm</"),
+        ([calling("a", reasoning_details=[{"summary": "Hm"}]), result("a")], "Hm</"),
     ],
-    ids=range(19),
+    ids=range(21),
 )
 def test_a_history_is_never_refused(dialect, history, written):
     body = json.dumps({"messages": [USER, *history], "tools": TOOLS})
