@@ -139,12 +139,12 @@ class Try:
         is_streamed = self.is_streamed = self.is_stream(response)
         repairer = Repairer(self._tools, None, "delta" if is_streamed else "message")
         if is_streamed:
-            async for event in events(response):
+            stream = events(response)
+            async for event in stream:
                 lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
                 data = b"\n".join(lines).strip()
                 if data == b"[DONE]":
-                    self.done = event
-                    await drain(response)
+                    self.done = event + await drain(stream)
                     break
                 yield self._repair(repairer, event, data)
             for chunk in repairer.rest():

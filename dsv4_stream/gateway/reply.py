@@ -42,7 +42,7 @@ class Reply:
     """
 
     def __init__(self, request: web.Request, patience: Patience) -> None:
-        self.has_begun = False
+        self.has_begun = self.has_ended = False
         self._request = request
         self._patience = patience
         self._arrived_at: float | None = time.monotonic()  # until the first chunk
@@ -78,6 +78,7 @@ class Reply:
         await self.begin()
         self._has_written, self._framing = True, None  # nothing may follow these
         await self._stream.write_eof(frames)
+        self.has_ended = True
         return self._stream
 
     def interrupt(self, error: ApiError) -> None:

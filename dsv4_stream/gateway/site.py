@@ -103,6 +103,8 @@ class Site:
             _log_failure(error)
             return await reply.fail(error)
         finally:
+            if outcome == "client_left" and reply.has_ended:  # it may be quicker than this task
+                outcome = "ok"
             self._streams -= self._replies.pop(reply, 0)
             metrics.streams.set(self._streams)
             metrics.requests.labels(protocol, outcome).inc()

@@ -81,6 +81,8 @@ class TurnRunner:
             if steering.has_ended():
                 break
         else:
+            if steering.reader.transcript.ends_in_eos():
+                return
             raise ApiError(502, "backend_error", "the backend's stream ended before the completion")
         with suppress(asyncio.TimeoutError):
             await within(_SECONDS_FOR_USAGE, self._read_usage(stream))

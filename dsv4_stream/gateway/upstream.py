@@ -66,10 +66,17 @@ def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
     return {key: value for key, value in named.items() if not key.startswith(_NOT_PASSED_ON)}
 
 
-async def drain(response: aiohttp.ClientResponse) -> None:
-    """Wait a moment for the end of the body, so that the connection can be used again."""
+async def drain(stream: AsyncIterator[bytes]) -> bytes:
+    """What little follows a stream's last event. At its end the connection can be used again."""
+    rest: list[bytes] = []
+
+    async def read() -> None:
+        async for event in stream:
+            rest.append(event)
+
     with suppress(asyncio.TimeoutError, aiohttp.ClientError):
-        await within(0.1, response.content.readany())
+        await within(0.1, read())
+    return b"".join(rest)
 
 
 async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:

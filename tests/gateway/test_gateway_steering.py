@@ -18,7 +18,7 @@ from servers import (
     text_frame,
     wait_until,
 )
-from support import TOOLS, block, dsml, invoke, parameter
+from support import EOS, TOOLS, block, dsml, invoke, parameter
 
 BROKEN = "Hm.</think>" + block(
     invoke("shell", parameter("command", "a"), parameter("command", "b"))
@@ -34,6 +34,12 @@ def test_a_dropped_call_is_tried_again(served, backend, stream):
     assert reply["tool_calls"] == [{"name": "shell", "arguments": '{"command": "ls"}'}]
     assert [request.body["seed"] for request in backend.requests] == [5, 6]
     assert (metrics(served) - before)["retries_total"] == 1
+
+
+@pytest.mark.parametrize("answer", ["Done.", 'Say "hi"'])
+def test_a_stream_that_ends_in_eos_needs_no_finish_reason(served, backend, answer):
+    backend.play([text_frame(f"Hm.</think>{answer}{EOS}"), b"data: [DONE]\n\n"])
+    assert ask(served)["content"] == answer
 
 
 @pytest.fixture(scope="module")

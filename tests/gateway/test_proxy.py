@@ -246,6 +246,12 @@ def test_a_stream_that_is_read_to_its_last_event_counts_as_ok(proxy, backend):
     wait_until(lambda: (metrics(proxy) - before)["requests_total ok proxy"])
 
 
+def test_what_follows_the_last_event_passes_through(proxy, backend):
+    frames = [*sse([chunk({"content": "Hi"}, "stop")]), b'data: {"cost": 1}\n\n']
+    serve(backend, iter(frames))
+    assert send(proxy, STREAMED)[1].read().endswith(b"".join(frames[-2:]))
+
+
 def test_an_upstream_that_is_silent_or_gone():
     options = ["--timeout", 0.3, "--upstream"]
     with Backend() as host, gateway(*options, host.url, command="proxy") as served:
