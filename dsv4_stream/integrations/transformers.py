@@ -61,6 +61,7 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
         vocabulary = parser_options["vocabulary"] = _vocabulary_of(tokenizer, parser_options)
         self._parser_options = parser_options
         self._eos_id = vocabulary.eos_id
+        self._prompt_pad_id = tokenizer.pad_token_id
         self._pad_id = tokenizer.pad_token_id if pad_token_id is None else pad_token_id
         # One for each row once the prompt has come; None when that row has ended.
         self._parsers: list[StreamParser | None] = []
@@ -71,11 +72,14 @@ class EventStreamer(BaseStreamer):  # type: ignore[misc]
 
         Raises:
             RuntimeError: If the streamer has served a `generate()` already.
+            ValueError: If a prompt does not end in its own ids, which tell the mode.
         """
         if self._is_used_up:
             raise RuntimeError("this streamer has ended; make a new one for each generate()")
         rows = (value[:, None] if value.dim() == 1 else value).tolist()
         if not self._parsers:
+            if any(not ids or (len(rows) > 1 and ids[-1] == self._prompt_pad_id) for ids in rows):
+                raise ValueError('give the prompts as input_ids, with padding_side="left"')
             self._parsers = [StreamParser.after(ids, **self._parser_options) for ids in rows]
             return
         for row, ids in enumerate(rows):
@@ -282,6 +286,8 @@ def generate_events(
     if generate_options.get("pad_token_id") in (None, vocabulary.eos_id):
         # V4 pads with EOS, so a row that a criterion cuts would look as if the model had ended it.
         generate_options["pad_token_id"] = vocabulary.control_id(_PAD)
+    if generate_options.get("stop_strings"):
+        generate_options["tokenizer"] = tokenizer
     items: queue.SimpleQueue[tuple[int, AnyEvent] | None] = queue.SimpleQueue()
     streamer = EventStreamer(
         tokenizer,

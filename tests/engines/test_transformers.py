@@ -262,6 +262,18 @@ def test_options_that_generate_refuses_reach_the_iterator(model, tokenizer):
         next(generate_events(model, tokenizer, **options))
 
 
+def test_padding_on_the_right_is_refused(model, tokenizer):
+    inputs = tokenizer([prompt(), "Hi"], padding=True, padding_side="right", return_tensors="pt")
+    with pytest.raises(ValueError, match="padding_side"):
+        list(generate_events(model, tokenizer, max_new_tokens=1, **inputs))
+
+
+def test_the_iterator_takes_the_stop_strings_of_generate(model, tokenizer):
+    options = scripted(tokenizer, [prompt()], [COUNTING], stop_strings=[" three"])
+    events = [event for _, event in generate_events(model, tokenizer, **options)]
+    assert outcome(events)["content"] == "one two three"
+
+
 def test_closing_the_iterator_stops_the_generation(model, tokenizer):
     options = scripted(tokenizer, [prompt()], [COUNTING], max_new_tokens=2500)
     threads = set(threading.enumerate())  # those of earlier tests may end meanwhile
