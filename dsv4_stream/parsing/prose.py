@@ -17,7 +17,7 @@ _SHORTEST_FENCE: Final = 3
 _CODE_INDENT: Final = 4
 _IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
 # Each opening mark, and its partner.
-QUOTATION_MARKS: Final = dict(zip("\"'*“‘「『([（【", "\"'*”’」』)]）】", strict=True))
+QUOTATION_MARKS: Final = dict(zip("\"'“‘「『([（【", "\"'”’」』)]）】", strict=True))
 
 
 @final
@@ -29,7 +29,7 @@ class Line:
         self._phase = _INDENT
         self._indent = 0
         self._may_be_indented_code = True
-        self._initial = ""  # its first character after the indent
+        self._is_quotation = False
         self._ticks = 0  # of the run of backticks under way
         self._span = 0  # of the run that opened a span
         self._run_character = ""
@@ -41,7 +41,8 @@ class Line:
 
     def copy(self) -> Line:
         twin: Line = Line()
-        twin._phase, twin._indent, twin._initial = self._phase, self._indent, self._initial
+        twin._phase, twin._indent = self._phase, self._indent
+        twin._is_quotation = self._is_quotation
         twin._may_be_indented_code = self._may_be_indented_code
         twin._ticks, twin._span = self._ticks, self._span
         twin._run_character, twin._run_length = self._run_character, self._run_length
@@ -66,7 +67,7 @@ class Line:
         return self._fence_length > 0 or self._opens_fence()
 
     def in_code(self) -> bool:
-        return self.in_span() or self.in_fence() or self._initial == ">" or self._is_indented_code()
+        return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
 
     def see(self, text: str) -> None:
         start, end = 0, text.find("\n")
@@ -109,7 +110,7 @@ class Line:
                 self._indent += len(text.removesuffix(words).replace("\t", " " * _CODE_INDENT))
             if not words:
                 return ""
-            text, self._initial = words, words[0]
+            text, self._is_quotation = words, words[0] == ">"
         self._phase = _BULLET
         if self._fence_length == 0:
             text = text.lstrip(_IN_A_BULLET)
@@ -137,26 +138,26 @@ class Line:
         if self._run_length or self._span != self._ticks:
             self._see_fence()
         self._may_be_indented_code = self.is_blank() or self._is_indented_code()
-        self._phase, self._initial = _INDENT, ""
+        self._phase, self._is_quotation = _INDENT, False
         self._indent = self._ticks = self._span = self._run_length = 0
 
     def _see_fence(self) -> None:
-        """Unlike Markdown, a model nests fences of one length, and may glue a closer to code."""
-        length, character = self._fence_length, self._fence_character
-        is_alike = self._run_length >= length and self._run_character == character
-        ends_in_ticks = self._ticks >= length and character == "`" and self._span == 0
-        is_glued = ends_in_ticks and self._initial not in ("+", "-", "*")  # as in a diff or a list
+        """Unlike Markdown, a model nests fences of one length, and names each one's language."""
         self.follows_fence = max(self._span, self._ticks, self._run_length) >= _SHORTEST_FENCE
-        if length == 0:
+        if self._fence_length == 0:
             if self._opens_fence():
                 self._fence_character, self._fence_length = self._run_character, self._run_length
-        elif is_alike and self._phase == _TEXT:
-            # One space in, it is rather a line of a diff.
-            self._inner_fences += self._opens_fence() and self._indent != 1
-        elif (is_alike or is_glued) and self._inner_fences:
+        elif self._run_length < self._fence_length or self._run_character != self._fence_character:
+            # This may be a closer glued to the code. Then the next fence is no inner one.
+            if self._ticks >= self._fence_length and self._span == 0:
+                self._inner_fences = max(self._inner_fences - 1, -1)
+        elif self._phase == _TEXT:
+            if self._opens_fence() and self._indent != 1:  # one space in, it is a line of a diff
+                self._inner_fences += 1
+        elif self._inner_fences > 0:
             self._inner_fences -= 1
-        elif is_alike or is_glued:
-            self._fence_length = 0
+        else:
+            self._fence_length = self._inner_fences = 0
 
 
 def is_in_code_span(text: str, position: int) -> bool:

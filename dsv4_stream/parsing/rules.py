@@ -40,7 +40,8 @@ class Rules:
         """A `<parameter>` with no sign of the format or of a tool. It cannot begin a call."""
         if not tag.lstrip("</ ").startswith("param") or "string=" in tag:
             return False
-        return tag.endswith("/>") or not any(f'"{name}"' in tag for name in self.tool_names())
+        name = tag.partition('"')[2].partition('"')[0]
+        return tag.endswith("/>") or self.tools is None or not self.tools.mentions(name)
 
     def tool_names(self) -> list[str]:
         return [] if self.tools is None else self.tools.names()

@@ -30,6 +30,7 @@ def test_junk_for_a_string_attribute(attributes):
         ("1,000", "1,000"),
         ("[1e999, True]", "[1e999, True]"),
         (r"{'a': '\\d\n'}", {"a": "\\d\n"}),
+        (r"['\d+', 'a']", ["\\d+", "a"]),
         (r"['C:\data\new']", r"['C:\data\new']"),
         (r"['\ud800']", r"['\ud800']"),
         ("{1, 2}", "{1, 2}"),

@@ -348,13 +348,14 @@ CASES = {
             "a fence in a fence": f"```md\n```sh\nls\n```\nand{block(RM)}\nSo.\n```",
             "a fence that opens in mid-line": f"So: ```xml{block(RM)[1:]}\n...\n```",
             "a bare fence in a fence": f"```md\n# A\n```{block(RM)[1:]}\n```\nSo.\n```",
+            "a fence that speaks of fences": f"```md\nOpen with ```{block(RM)}\n```\nSo.",
             "EOS in a list": f"Tokens:\n- {EOS}\n- others",
             "a header in quotes": 'It ends in "<｜Assistant｜></think>" always.',
             "Chinese punctuation after a tag": "先写 </think>，再回答。",
             **{
                 f"{tag} in {marks}": f"The tag {marks[0]}{tag}{marks[1]} ends it."
                 for tag in ("</think>", EOS)
-                for marks in ('""', "**", "()", "“”", "「」")
+                for marks in ('""', "()", "“”", "「」")
             },
         }.items()
     },
@@ -388,7 +389,7 @@ CASES = {
             'Say "hi"',
             [],
         )
-        for number, rest in enumerate(["<｜▁pad▁｜>" * 20, "<｜User｜>Go" + block(RM)])
+        for number, rest in enumerate(["<｜▁pad▁｜>" * 20, "More. " * 20, block(RM)])
     },
     **{
         f"a value that mentions {value}": (
@@ -551,9 +552,10 @@ def test_a_line_of_xml_holds_nothing_back(finish):
     assert outcome(parse(text, finish=finish))["content"] == text
 
 
-@pytest.mark.parametrize("blank", [" ", "\n\n\n", "\r\n" + EOS])
-def test_a_draft_runs_if_only_whitespace_follows_the_reasoning(blank):
-    assert commands(parse(f"Hm{block(LS)}\n</think>{blank}", "thinking")) == ["ls"]
+@pytest.mark.parametrize(("breaks", "expected"), [(2, ["ls"]), (3, [])])
+def test_more_than_a_blank_line_after_the_reasoning_ends_its_draft(breaks, expected):
+    """`ThinkingBudget` relies on it."""
+    assert commands(parse(f"Hm{block(LS)}</think>" + "\n" * breaks + EOS, "thinking")) == expected
 
 
 def test_reasoning_may_end_in_a_mention_of_eos():

@@ -227,6 +227,11 @@ def test_an_empty_call_is_dropped_if_the_reasoning_ends_in_its_parameters(repair
     assert [(str(each.kind), each.effect) for each in faults] == [("unreadable-call", "dropped")]
 
 
+def test_a_parameter_that_leaked_with_no_marker_goes_to_its_call(repair):
+    leak = '<parameter name="command">ls</parameter>\n</invoke>'
+    assert repair(completion(leak, [("shell", {})]))[0]["calls"] == [LS]
+
+
 @pytest.mark.parametrize("rest", ["", "\n\nNow I wait."])
 def test_a_value_that_leaked_with_no_end_is_given_to_no_call(repair, rest):
     result, _ = repair(completion(f"Hi\n{OPEN_VALUE}{rest}", [("shell", {})]))

@@ -66,8 +66,10 @@ def read_python(text: str, max_depth: int) -> str | None:
     text = text.strip()
     if len(text) > LONGEST_PYTHON_LITERAL or _PYTHON_LITERAL.fullmatch(text) is None:
         return None
-    if "\\" in _PYTHON_ESCAPE.sub("", text):
-        return None  # a path or a pattern, whose other backslashes are no escapes either
+    if "\\" in _PYTHON_ESCAPE.sub("", text):  # a path or a pattern
+        if _PYTHON_ESCAPE.search(text):
+            return None  # then that may be no escape either
+        text = text.replace("\\", "\\\\")
     try:
         # In brackets, `1, 2` is two items, where alone it would pass for a list.
         (value,) = ast.literal_eval(f"[{text}]")

@@ -67,11 +67,11 @@ class Lexer:
 
     def read_echo(self) -> Tag | None:
         """What a prompt ends in, which some models write again."""
-        return self._read_one_of((THINK, BOS, ASSISTANT), self._skip("\n", 2))
+        return self._read_one_of((THINK, BOS, ASSISTANT))
 
     def read_eos(self) -> Tag | None:
-        start = self._skip(" \t\r\n", _LONGEST_USUAL_TAG)
-        return None if start == len(self.text) else self._read_one_of((EOS,), start)
+        is_blank_to_the_end = self.is_last and self.text[self.position :] in "\n\n"
+        return None if is_blank_to_the_end else self._read_one_of((EOS,))
 
     def read_prose(self) -> str | Tag | None:
         """Text, or anything that may be a tag, with up to two line breaks before it."""
@@ -128,14 +128,10 @@ class Lexer:
         start, self.position = self.position, end
         return self.text[start:end]
 
-    def _skip(self, blanks: str, most: int) -> int:
+    def _read_one_of(self, tags: tuple[str, ...]) -> Tag | None:
         text, start = self.text, self.position
-        while start < len(text) and start < self.position + most and text[start] in blanks:
+        while start < len(text) and start < self.position + 2 and text[start] == "\n":
             start += 1
-        return start
-
-    def _read_one_of(self, tags: tuple[str, ...], start: int) -> Tag | None:
-        text = self.text
         if start < len(text) and text[start] != "<":
             return UNEXPECTED
         for tag in tags:

@@ -18,7 +18,7 @@ def begin(turn: Turn, _tag: Tag) -> State:
 
 def skip_echo(turn: Turn, tag: Tag) -> State:
     if turn.is_strict and tag.text == ASSISTANT:
-        return text(turn, tag.source())
+        return turn.pass_on(tag.source())
     _drop(turn, FaultKind.STRAY_MARKUP, tag)
     return State.PREFIX
 
@@ -27,10 +27,6 @@ def open_reasoning(turn: Turn, tag: Tag) -> State:
     _drop(turn, FaultKind.THINK_TAGS, tag)
     turn.prose = Prose(True, Line())
     return State.THINKING
-
-
-def text(turn: Turn, shown: str) -> State:
-    return turn.pass_on(shown)
 
 
 def end_reasoning(turn: Turn, tag: Tag) -> State:
@@ -57,12 +53,12 @@ def markup(turn: Turn, tag: Tag) -> State:
     prose.line.see(tag.lead)
     is_text = prose.quotes(tag.text) and not may_follow_open_fence(tag.source())
     if is_text or turn.rules.is_plain_xml(tag.text):
-        return text(turn, tag.source())
+        return turn.pass_on(tag.source())
     return in_draft.begin(turn, tag)
 
 
 def eos(turn: Turn, tag: Tag) -> State:
-    """In code or in a sentence, it ends the turn only if nothing follows."""
+    """In code, in quotes or in a sentence, it ends the turn only if nothing follows."""
     turn.prose.line.see(tag.lead)
     if (turn.prose.in_code() or turn.prose.may_mention()) and not turn.is_strict:
         return in_draft.begin(turn, tag)
@@ -99,6 +95,6 @@ def _strictly(turn: Turn, tag: Tag) -> State:
     elif tag.text == BOS or DSML in tag.text:
         kind = FaultKind.STRAY_MARKUP
     else:
-        return text(turn, tag.source())
+        return turn.pass_on(tag.source())
     _show_lead(turn, tag)
     raise FormatError(kind, turn.lexer.offset() - len(tag.text), tag.text)

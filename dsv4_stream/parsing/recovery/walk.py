@@ -71,7 +71,7 @@ def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> Verdict:
 class Walk(Section):
     """One pass from tag to tag. `lead` is where the line breaks before a tag begin."""
 
-    is_over = False
+    is_over = False  # the turn has ended before its text does
     _has_block = False
 
     def run(self) -> None:
@@ -91,9 +91,7 @@ class Walk(Section):
         if self._is_mention(end) or rules.is_plain_xml(tag):
             return self.show(lead, end)
         if kind is Kind.EOS:
-            # Only padding follows a true one, unless the engine was told to ignore it.
-            goes_on = self._source.ending_at(end) == "more" and not _CONTROL.match(text, end)
-            if goes_on and prose.may_mention() and not self.has_calls:
+            if self._is_spelt_out(end):
                 return self.show(lead, end)
             self.plain(lead, end - len(tag))
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
@@ -122,6 +120,13 @@ class Walk(Section):
         partner = QUOTATION_MARKS.get(last)
         is_in_quotes = partner is not None and text.startswith(partner, end)
         return is_in_quotes or (last == " " and _SENTENCE_GOES_ON.match(text, end) is not None)
+
+    def _is_spelt_out(self, end: int) -> bool:
+        """Whether a sentence goes on after an EOS in it. Only padding follows a true one."""
+        source, prose = self._source, self.prose
+        goes_on = source.ending_at(end) == "more" and not _CONTROL.match(source.text, end)
+        may_be_complete = self.has_calls or prose.last_text.endswith(('"', "'"))
+        return goes_on and prose.may_mention() and not may_be_complete
 
     def _drop_the_rest(self, kind: FaultKind, start: int) -> int:
         self.is_over = True
@@ -160,9 +165,8 @@ class Walk(Section):
 
     def _block(self, lead: int, tag: str, end: int) -> int:
         source, prose = self._source, self.prose
-        is_certain = prose.may_open_block(
-            source.text[lead : end - len(tag)]
-        ) and looks_like_wrapper(tag)
+        line_breaks = source.text[lead : end - len(tag)]
+        is_certain = prose.may_open_block(line_breaks) and looks_like_wrapper(tag)
         block = read_block(source, lead, is_certain)
         ending, end = source.ending_at(block.end), max(end, block.end)
         if not block.calls:
