@@ -57,8 +57,6 @@ class ChatMessage(TypedDict, total=False):
     tool_call_id: str | None
     prefix: bool | None
     function_call: Annotated[Any, only(None, because="use tool_calls instead")]
-    # The encoder's own keys.
-    content_blocks: Annotated[Any, only(None, [], because="use content instead")]
     tools: Annotated[Any, only(None, [], because="use the request's tools instead")]
 
 

@@ -101,7 +101,20 @@ def text_of(part: dict[str, Any]) -> str | None:
 
 def misplaced_text(message: dict[str, Any]) -> str:
     """The key, if any, under which a message with no content has its text in another format."""
-    return next((key for key in _OTHER_CONTENT_KEYS if message.get(key)), "")
+    for key in _OTHER_CONTENT_KEYS:
+        if _gather(message.get(key), ("text", "transcript")):
+            return key
+    return ""
+
+
+def _gather(kept: object, keys: tuple[str, ...]) -> str:
+    """A string, or the text that one piece or a list of them has under these keys."""
+    if not kept or isinstance(kept, str):
+        return f"{kept or ''}"
+    pieces = [
+        each for each in (kept if isinstance(kept, list) else [kept]) if isinstance(each, dict)
+    ]
+    return "".join([f"{piece.get(key) or ''}" for piece in pieces for key in keys])
 
 
 def reasoning_in(answer: dict[str, Any]) -> Any:
@@ -109,12 +122,8 @@ def reasoning_in(answer: dict[str, Any]) -> Any:
     if reasoning := answer.get("reasoning_content") or answer.get("reasoning"):
         return reasoning
     for key in _OTHER_REASONING_KEYS:
-        kept = answer.get(key)
-        if isinstance(kept, list):
-            pieces = [piece for piece in kept if isinstance(piece, dict)]
-            kept = "".join([f"{text_of(each) or each.get('summary') or ''}" for each in pieces])
-        if kept and isinstance(kept, str):
-            return kept
+        if text := _gather(answer.get(key), ("text", "thinking", "summary")):
+            return text
     return ""
 
 

@@ -13,6 +13,7 @@ _OPAQUE: Final = re.compile("signature|fingerprint|cache_control|encrypted_.*")
 # Deeper down, these keys may be a tool's own.
 _BOOKKEEPING: Final = re.compile("type|status|agent|caller|(.*_)?id")
 _BINARY: Final = re.compile(r"data:[^,]{0,100};base64,.*|[\w+/=-]{200,}", re.ASCII | re.DOTALL)
+_NO_DATA: Final = placeholder("data")
 
 
 def function_call(name: str, arguments: object, call_id: str) -> ToolCall:
@@ -38,9 +39,10 @@ def describe(fields: dict[str, Any]) -> str:
         elif isinstance(value, list):
             pending += [("" if index else key, each) for index, each in enumerate(value)][::-1]
         elif value is not None and value != "":
-            text = placeholder("data") if _BINARY.fullmatch(f"{value}") else f"{value}"
+            text = _NO_DATA if _BINARY.fullmatch(f"{value}") else f"{value}"
             lines.append(f"{key}: {text}" if key else text)
-    return "\n".join([f"[{fields.get('type')}]", *lines]) if lines else ""
+    is_readable = any(not line.endswith(_NO_DATA) for line in lines)
+    return "\n".join([f"[{fields.get('type')}]", *lines]) if is_readable else ""
 
 
 class Transcript:

@@ -327,6 +327,6 @@ def test_a_schema_beside_the_formats_type_reaches_the_model(kind):
     ("key", "value"), [("content_blocks", [{"type": "text", "text": "Hi"}]), ("tools", TOOLS)]
 )
 def test_the_encoders_own_keys_are_not_dropped_in_silence(key, value):
-    with pytest.raises(RequestError, match=rf"messages\[0\]\.{key}: use"):
+    with pytest.raises(RequestError, match=rf"messages\[0\]\.{key}: (use|is not read)"):
         request(messages=[{"role": "user", key: value}])
     assert request(messages=[{**USER, key: None}]).prompt == request().prompt

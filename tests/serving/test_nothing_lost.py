@@ -131,12 +131,12 @@ def test_so_is_an_item():
 
 
 @each_protocol
-@pytest.mark.parametrize("key", ["text", "parts"])
+@pytest.mark.parametrize(("key", "value"), [("text", "Hi"), ("parts", [{"text": "Hi"}])])
 @pytest.mark.parametrize("empty", [{}, {"content": ""}])
-def test_text_under_another_formats_key_is_refused(protocol, key, empty):
+def test_text_under_another_formats_key_is_refused(protocol, key, value, empty):
     with pytest.raises(RequestError, match=f"{key}.* is not read"):
-        parse(protocol, {"role": "user", key: "Hi", **empty})
-    assert parse(protocol, {**USER, key: "Hi"}).prompt == parse(protocol).prompt
+        parse(protocol, {"role": "user", key: value, **empty})
+    assert parse(protocol, {**USER, key: value}).prompt == parse(protocol).prompt
 
 
 @each_protocol

@@ -110,8 +110,10 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
         ([calling("a", thinking_blocks=[{"thinking": "Hm"}]), result("a")], "Hm</"),
         ([calling("a", thinking="Hm"), result("a")], "Hm</"),
         ([calling("a", reasoning_details=[{"summary": "Hm"}]), result("a")], "Hm</"),
+        ([calling("a", reasoning_details=[{"encrypted_content": "x"}]), result("a")], "<think></"),
+        ([calling("a", audio={"id": "1"}, parts=[{"type": "step"}]), result("a")], "result a"),
     ],
-    ids=range(21),
+    ids=range(23),
 )
 def test_a_history_is_never_refused(dialect, history, written):
     body = json.dumps({"messages": [USER, *history], "tools": TOOLS})
