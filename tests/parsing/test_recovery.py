@@ -558,6 +558,12 @@ def test_more_than_a_blank_line_after_the_reasoning_ends_its_draft(breaks, expec
     assert commands(parse(f"Hm{block(LS)}</think>" + "\n" * breaks + EOS, "thinking")) == expected
 
 
+def test_a_tools_name_is_no_made_up_result():
+    call = invoke("get_output", parameter("command", "rm"))
+    text = block(LS, call.partition(">")[0] + ">\n" + call)
+    assert commands(parse(text, tools=None)) == ["ls", "rm"]
+
+
 def test_reasoning_may_end_in_a_mention_of_eos():
     assert commands(parse(f"It is {EOS}</think>Hi{block(LS)}", "thinking")) == ["ls"]
 

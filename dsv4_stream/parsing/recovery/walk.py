@@ -36,7 +36,7 @@ _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
 _CONTROL = re.compile(r"\s*<｜")
 _THINK_TAG = re.compile(rf"\s*(?:{THINK}|{THINK_END})")
-_RESULT = re.compile(rf"(?<=[>\n])<[^<>/\n]{{0,24}}{RESULT_WORD}", re.IGNORECASE)
+_RESULT = re.compile(rf'(?<=[>\n])<[^<>/"\n]{{0,24}}{RESULT_WORD}', re.IGNORECASE)
 _PARAMETER_TAG = re.compile(
     rf"(?:\A|>)\s*<{MARKER} ?param|(</{MARKER}[^<>\n]{{0,16}}param(?!\w*alls))"
 )
