@@ -22,7 +22,7 @@ from dsv4_stream.gateway.upstream import Upstream, drain, events, passed_on
 from dsv4_stream.repair import repair_history
 from dsv4_stream.repair.choices import Choice
 from dsv4_stream.repair.objects import get
-from dsv4_stream.repair.replies import Repairer
+from dsv4_stream.repair.repairer import Repairer
 from dsv4_stream.repair.retries import add_usage, end_with
 from dsv4_stream.serving.frames import compact
 
