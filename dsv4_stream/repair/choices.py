@@ -22,7 +22,7 @@ class Choice:
         self.host = HostCalls(tools)
         self.is_over = False
         self.ending: EndReason | None = None
-        self.finish_reason: str | None = None
+        self.finish_reason: object = None  # as the host spelt it
         self.calls: list[Call] = []
         self.faults: list[Fault] = []
         self._on_fault = on_fault
