@@ -29,6 +29,10 @@ def open_reasoning(turn: Turn, tag: Tag) -> State:
     return State.THINKING
 
 
+def text(turn: Turn, shown: str) -> State:
+    return turn.pass_on(shown)
+
+
 def end_reasoning(turn: Turn, tag: Tag) -> State:
     _show_lead(turn, tag)
     turn.events.append(ReasoningEnd(turn.lexer.offset()))

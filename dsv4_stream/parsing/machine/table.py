@@ -60,14 +60,14 @@ TABLE: Final = {
     ),
     State.THINKING: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, Turn.pass_on),
+        on(Kind.TEXT, in_prose.text),
         on(Kind.THINK_END, in_prose.end_reasoning, State.CONTENT),
         on(Kind.EOS, in_prose.eos, State.EOS, State.DRAFT),
         on(OTHERWISE, in_prose.markup, State.DRAFT),
     ),
     State.CONTENT: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, Turn.pass_on),
+        on(Kind.TEXT, in_prose.text),
         on(Kind.WRAPPER, in_prose.wrapper, State.TOOL_CALLS, State.DRAFT),
         on(Kind.EOS, in_prose.eos, State.EOS, State.DRAFT),
         on(OTHERWISE, in_prose.markup, State.DRAFT),
