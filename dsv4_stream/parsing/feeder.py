@@ -35,10 +35,11 @@ from dsv4_stream.parsing.stops import StopFilter
 _FOR_THE_MACHINE: Final = 0
 _PART_OF_A_TAG: Final = 1
 _PART_OF_A_VALUE: Final = 2
-_START_OF_A_LINE: Final = 3
-_CONTENT_WITH_STOPS: Final = 4
-_CONTENT: Final = 5
-_REASONING: Final = 6
+_PART_OF_A_WRAPPER: Final = 3
+_START_OF_A_LINE: Final = 4
+_CONTENT_WITH_STOPS: Final = 5
+_CONTENT: Final = 6
+_REASONING: Final = 7
 
 _WRAPPER_START: Final = "<" + DSML
 # Before Python 3.12, a member of an enum is slow to find.
@@ -109,6 +110,11 @@ class Feeder:
                 return self.feed(text)
         elif shortcut == _START_OF_A_LINE:
             return self._pass_prose(text)
+        elif shortcut == _PART_OF_A_WRAPPER:
+            has_room = len(lexer.text) + len(text) <= self._longest_tag
+            if has_room and text.isidentifier():
+                lexer.add(text)
+                return []
         return self._feed_machine(text)
 
     def _await_tag(self, longest: int) -> None:
@@ -216,7 +222,7 @@ class Feeder:
         elif state is _PARAMETER:
             self._shortcut = _FOR_THE_MACHINE if "｜" in begun else _PART_OF_A_VALUE
         elif begun.endswith(_WRAPPER_START):
-            self._await_tag(len(begun) + len("tool_calls"))
+            self._shortcut, self._longest_tag = _PART_OF_A_WRAPPER, len(begun) + len("tool_calls")
         elif (state is _THINKING or state is _IN_CONTENT) and not (begun or turn.takes_marks):
             self._await_prose()
 

@@ -10,7 +10,7 @@ import tracemalloc
 import pytest
 from awkward import AWKWARD
 from fragments import FRAGMENTS
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from laws import check_events, check_no_other_call, check_nothing_is_lost
 from strategies import (
@@ -217,6 +217,7 @@ def test_memory_is_flat_over_a_million_tokens_of_prose():
 
 
 @given(any_turns, cuts, tool_lists, endings, stops)
+@example(("chat", "\n```\n<｜DSML｜\n```\ntool"), [], None, "stop", ())
 def test_the_shortcut_changes_nothing(turn, cuts, tools, ending, stop):
     mode, text = turn
     quick = StreamParser(mode, tools=tools, stop=stop)
