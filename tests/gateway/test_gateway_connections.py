@@ -136,14 +136,18 @@ def test_a_reply_under_way_survives_the_signal_to_stop(backend, workers):
 def test_a_signal_while_the_workers_start_stops_them_all(backend, tmp_path):
     options = ["--backend", backend.url, "--port", "0", "--workers", "8"]
     command = [sys.executable, "-m", "dsv4_stream", "serve", *options]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, cwd=tmp_path) as process:
+    # Unbuffered, or `readline` would keep later lines from `communicate`.
+    with subprocess.Popen(command, stderr=subprocess.PIPE, bufsize=0, cwd=tmp_path) as process:
         try:
             assert b"serving" in process.stderr.readline()
             wait_until(psutil.Process(process.pid).children)
             process.terminate()
-            assert (process.communicate(timeout=30)[1], process.returncode) == (b"", 0)
+            lines = process.communicate(timeout=30)[1].splitlines()
         finally:
             process.kill()
+    # A worker that is quicker than the signal says what it has found out about the backend.
+    complaints = [line for line in lines if b"INFO - writing v4 prompts" not in line]
+    assert (complaints, process.returncode) == ([], 0)
 
 
 def test_a_slow_but_steady_reader_is_not_cut_off(backend):
