@@ -189,7 +189,7 @@ def _add_piece(whole: dict[str, Any], piece: dict[str, Any]) -> None:
             _add_piece(whole.setdefault(key, {}), fields_of(value))
         elif not whole.get(key):
             whole[key] = value
-        elif key in ("arguments", "input") or (key == "name" and value != whole[key]):
+        elif value and (key in ("arguments", "input") or (key == "name" and value != whole[key])):
             whole[key] = whole.pop(key) + value  # popped, so that Python can extend it in place
 
 

@@ -361,6 +361,16 @@ def test_a_call_that_the_sdk_takes_unchecked_is_passed_on(odd):
     assert repaired.choices[0].delta.tool_calls == given.choices[0].delta.tool_calls
 
 
+@pytest.mark.parametrize("empty", ["", {}])
+@pytest.mark.parametrize("arguments", ['{"command": "ls"}', {"command": "ls"}])
+def test_an_empty_piece_adds_nothing_to_a_call(arguments, empty):
+    call = {"index": 0, "id": "a", "function": {"name": "shell", "arguments": arguments}}
+    pieces = [call, {"index": 0, "function": {"arguments": empty}}]
+    given = [*(chunk({"tool_calls": [piece]}) for piece in pieces), chunk({}, "tool_calls")]
+    *_, last = repair_stream(given, TOOLS)
+    assert last["choices"][0]["delta"]["tool_calls"] == [call]
+
+
 def test_calls_that_share_an_index_stay_apart():
     calls = completion("", [LS, FINISH])["choices"][0]["message"]["tool_calls"]
     stream = [chunk({"tool_calls": [{"index": 0, **call}]}) for call in calls]
