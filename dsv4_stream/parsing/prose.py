@@ -32,12 +32,15 @@ class Line:
         self._is_quotation = False
         self._ticks = 0  # of the run of backticks under way
         self._span = 0  # of the run that opened a span
+        self._span_begins_like_fence = False  # with a language's name, and not with a space
         self._run_character = ""
         self._run_length = 0
         self._fence_character = ""
         self._fence_length = 0
         self._inner_fences = 0
         self.follows_fence = False  # the last line with text opened or closed one, or may have
+        self._has_unsure_fence = False  # one may have opened in mid-line, so any line may be code
+        self.has_block_since_fence = False  # one that stayed text, since more followed it
 
     def copy(self) -> Line:
         twin: Line = Line()
@@ -45,9 +48,12 @@ class Line:
         twin._is_quotation = self._is_quotation
         twin._may_be_indented_code = self._may_be_indented_code
         twin._ticks, twin._span = self._ticks, self._span
+        twin._span_begins_like_fence = self._span_begins_like_fence
         twin._run_character, twin._run_length = self._run_character, self._run_length
         twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
         twin._inner_fences, twin.follows_fence = self._inner_fences, self.follows_fence
+        twin._has_unsure_fence = self._has_unsure_fence
+        twin.has_block_since_fence = self.has_block_since_fence
         return twin
 
     def at_column_zero(self) -> bool:
@@ -65,6 +71,9 @@ class Line:
 
     def in_fence(self) -> bool:
         return self._fence_length > 0 or self._opens_fence()
+
+    def may_be_in_fence(self) -> bool:
+        return self.in_fence() or self._has_unsure_fence
 
     def in_code(self) -> bool:
         return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
@@ -99,6 +108,8 @@ class Line:
         for index, between in enumerate(text.split("`")):
             self._ticks += 1 if index else 0
             if between and self._ticks:
+                if self._span == 0:
+                    self._span_begins_like_fence = between[0].isalpha() or between[0] == "\r"
                 self._span = 0 if self._span == self._ticks else self._span or self._ticks
                 self._ticks = 0
 
@@ -133,6 +144,11 @@ class Line:
         is_underline = self._phase != _TEXT and self._run_length > _SHORTEST_FENCE
         return self._indent < _CODE_INDENT and not is_underline
 
+    def _ends_like_fence_opener(self) -> bool:
+        if self._span == 0:
+            return self._ticks >= _SHORTEST_FENCE
+        return self._span >= _SHORTEST_FENCE and self._span_begins_like_fence and self.in_span()
+
     def _end_line(self) -> None:
         self.follows_fence = self.follows_fence and self._phase == _INDENT
         if self._run_length or self._span != self._ticks:
@@ -144,9 +160,12 @@ class Line:
     def _see_fence(self) -> None:
         """Unlike Markdown, a model nests fences of one length, and names each one's language."""
         self.follows_fence = max(self._span, self._ticks, self._run_length) >= _SHORTEST_FENCE
+        self.has_block_since_fence = self.has_block_since_fence and not self.follows_fence
         if self._fence_length == 0:
             if self._opens_fence():
                 self._fence_character, self._fence_length = self._run_character, self._run_length
+            elif self._ends_like_fence_opener():
+                self._has_unsure_fence = True
         elif self._run_length < self._fence_length or self._run_character != self._fence_character:
             # This may be a closer glued to the code. Then the next fence is no inner one.
             if self._ticks >= self._fence_length and self._span == 0:
@@ -206,5 +225,5 @@ class Prose:
     def may_open_block(self, lead: str) -> bool:
         """Whether a wrapper after these line breaks is where the format puts one."""
         line = self.line
-        may_be_code = line.in_fence() or (line.follows_fence and lead.count("\n") < 2)
+        may_be_code = line.may_be_in_fence() or (line.follows_fence and lead.count("\n") < 2)
         return line.at_column_zero() and not (self.is_reasoning or may_be_code)

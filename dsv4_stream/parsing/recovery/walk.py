@@ -31,7 +31,12 @@ from dsv4_stream.parsing.recovery.section import Section
 from dsv4_stream.parsing.recovery.tags import RESULT_WORD
 from dsv4_stream.parsing.rules import Rules
 
-_SENTENCE_GOES_ON = re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))|[，。；：！？、）]")
+# For the character before a tag, what must follow the tag if the text only speaks of it.
+_REST_OF_MENTION = {
+    " ": re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))|[，。；：！？、）]"),
+    "*": re.compile(r":?\*+(?![^\s,.;:!?)，。；：！？、）])"),  # these end bold, and begin none
+    **{mark: re.compile(f"[,.，。]?{re.escape(end)}") for mark, end in QUOTATION_MARKS.items()},
+}
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
 _CONTROL = re.compile(r"\s*<｜")
@@ -117,9 +122,8 @@ class Walk(Section):
         text, last = self._source.text, self.prose.last_text[-1:]
         if self.has_calls or self.prose.line.is_blank():
             return False
-        partner = QUOTATION_MARKS.get(last)
-        is_in_quotes = partner is not None and text.startswith(partner, end)
-        return is_in_quotes or (last == " " and _SENTENCE_GOES_ON.match(text, end) is not None)
+        rest = _REST_OF_MENTION.get(last)
+        return rest is not None and rest.match(text, end) is not None
 
     def _is_spelt_out(self, end: int) -> bool:
         """Whether a sentence goes on after an EOS in it. Only padding follows a true one."""
@@ -180,6 +184,7 @@ class Walk(Section):
             return self._last_draft(block, lead, tag)
         names_other_tool = is_example and any(call.name for call in block.calls)
         if ending == "more" or names_other_tool:
+            prose.line.has_block_since_fence = True
             return self.show_markup(lead, end)
         if prose.in_code():  # had the model stopped here, it would have run
             return self.show_markup(lead, end, FaultKind.STRAY_MARKUP)
@@ -190,6 +195,8 @@ class Walk(Section):
         flaw = next((call.flaw for call in block.calls if call.flaw), None)
         if flaw is None and not all(arguments.matches_tools(rules, call) for call in block.calls):
             flaw = FaultKind.UNVOUCHED_CALL
+        if self.prose.line.has_block_since_fence and self.prose.line.may_be_in_fence():
+            flaw = flaw or FaultKind.SEVERAL_BLOCKS  # either both are examples, or both are calls
         lacks_invoke = not first.name and first.open_value < 0
         if lacks_invoke and has_marker(tag) and not self.prose.is_reasoning:
             return self.drop(FaultKind.UNREADABLE_CALL, lead, block.end)
