@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr
@@ -16,6 +17,8 @@ _TEXT: Final = 4
 _SHORTEST_FENCE: Final = 3
 _CODE_INDENT: Final = 4
 _IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
+_LANGUAGE: Final = re.compile(r"[A-Za-z0-9+#-]{0,16}\s*")  # all that may follow a fence's opener
+_ENOUGH_OF_SPAN: Final = 24  # characters, to tell a language's name from a sentence
 # Each opening mark, and its partner.
 QUOTATION_MARKS: Final = dict(zip("\"'“‘「『([（【", "\"'”’」』)]）】", strict=True))
 
@@ -32,28 +35,25 @@ class Line:
         self._is_quotation = False
         self._ticks = 0  # of the run of backticks under way
         self._span = 0  # of the run that opened a span
-        self._span_begins_like_fence = False  # with a language's name, and not with a space
+        self._span_text = ""  # how it begins
         self._run_character = ""
         self._run_length = 0
         self._fence_character = ""
         self._fence_length = 0
+        self._is_mid_line_fence = False  # then its closer may be in mid-line too
         self._inner_fences = 0
         self.follows_fence = False  # the last line with text opened or closed one, or may have
-        self._has_unsure_fence = False  # one may have opened in mid-line, so any line may be code
-        self.has_block_since_fence = False  # one that stayed text, since more followed it
 
     def copy(self) -> Line:
         twin: Line = Line()
         twin._phase, twin._indent = self._phase, self._indent
         twin._is_quotation = self._is_quotation
         twin._may_be_indented_code = self._may_be_indented_code
-        twin._ticks, twin._span = self._ticks, self._span
-        twin._span_begins_like_fence = self._span_begins_like_fence
+        twin._ticks, twin._span, twin._span_text = self._ticks, self._span, self._span_text
         twin._run_character, twin._run_length = self._run_character, self._run_length
         twin._fence_character, twin._fence_length = self._fence_character, self._fence_length
+        twin._is_mid_line_fence = self._is_mid_line_fence
         twin._inner_fences, twin.follows_fence = self._inner_fences, self.follows_fence
-        twin._has_unsure_fence = self._has_unsure_fence
-        twin.has_block_since_fence = self.has_block_since_fence
         return twin
 
     def at_column_zero(self) -> bool:
@@ -64,16 +64,13 @@ class Line:
 
     def is_under_way(self) -> bool:
         """Whether only a backtick or a line break can change anything."""
-        return self._phase == _TEXT and self._ticks == 0
+        return self._phase == _TEXT and self._ticks == 0 and self._span < _SHORTEST_FENCE
 
     def in_span(self) -> bool:
         return self._span != self._ticks
 
     def in_fence(self) -> bool:
         return self._fence_length > 0 or self._opens_fence()
-
-    def may_be_in_fence(self) -> bool:
-        return self.in_fence() or self._has_unsure_fence
 
     def in_code(self) -> bool:
         return self.in_span() or self.in_fence() or self._is_quotation or self._is_indented_code()
@@ -90,7 +87,7 @@ class Line:
     def _extend(self, text: str) -> None:
         if not text:
             return
-        if self._ticks or "`" in text:
+        if self._ticks or self._span >= _SHORTEST_FENCE or "`" in text:
             self._count_ticks(text)
         if self._phase == _TEXT or text[0].isalpha():
             self._phase = _TEXT
@@ -108,10 +105,11 @@ class Line:
         for index, between in enumerate(text.split("`")):
             self._ticks += 1 if index else 0
             if between and self._ticks:
-                if self._span == 0:
-                    self._span_begins_like_fence = between[0].isalpha() or between[0] == "\r"
+                self._span_text = "`" if self._span else ""
                 self._span = 0 if self._span == self._ticks else self._span or self._ticks
                 self._ticks = 0
+            if self._span >= _SHORTEST_FENCE:
+                self._span_text = (self._span_text + between)[:_ENOUGH_OF_SPAN]
 
     def _skip_margin(self, text: str) -> str:
         """Pass the indent and any bullet. Return what is left, if it may be a fence."""
@@ -144,10 +142,13 @@ class Line:
         is_underline = self._phase != _TEXT and self._run_length > _SHORTEST_FENCE
         return self._indent < _CODE_INDENT and not is_underline
 
-    def _ends_like_fence_opener(self) -> bool:
-        if self._span == 0:
-            return self._ticks >= _SHORTEST_FENCE
-        return self._span >= _SHORTEST_FENCE and self._span_begins_like_fence and self.in_span()
+    def _ends_in_opener(self) -> bool:
+        """Markdown has no fence that opens in mid-line, but a model writes "So: ```xml"."""
+        if self._is_quotation or self._is_indented_code():
+            return False
+        if self._span < _SHORTEST_FENCE:
+            return self._span == 0 and self._ticks >= _SHORTEST_FENCE
+        return self._ticks == 0 and _LANGUAGE.fullmatch(self._span_text) is not None
 
     def _end_line(self) -> None:
         self.follows_fence = self.follows_fence and self._phase == _INDENT
@@ -158,17 +159,24 @@ class Line:
         self._indent = self._ticks = self._span = self._run_length = 0
 
     def _see_fence(self) -> None:
-        """Unlike Markdown, a model nests fences of one length, and names each one's language."""
         self.follows_fence = max(self._span, self._ticks, self._run_length) >= _SHORTEST_FENCE
-        self.has_block_since_fence = self.has_block_since_fence and not self.follows_fence
-        if self._fence_length == 0:
-            if self._opens_fence():
-                self._fence_character, self._fence_length = self._run_character, self._run_length
-            elif self._ends_like_fence_opener():
-                self._has_unsure_fence = True
+        if self._fence_length > 0:
+            self._see_fence_in_fence()
+        elif self._opens_fence():
+            self._fence_character, self._fence_length = self._run_character, self._run_length
+            self._is_mid_line_fence = False
+        elif self._ends_in_opener():
+            self._fence_character, self._fence_length = "`", self._span or self._ticks
+            self._is_mid_line_fence = True
+
+    def _see_fence_in_fence(self) -> None:
+        """Unlike Markdown, a model nests fences of one length, and names each one's language."""
+        ends_in_closer = self._ticks >= self._fence_length and self._span == 0
+        if ends_in_closer and self._is_mid_line_fence and self._inner_fences == 0:
+            self._fence_length = 0
         elif self._run_length < self._fence_length or self._run_character != self._fence_character:
             # This may be a closer glued to the code. Then the next fence is no inner one.
-            if self._ticks >= self._fence_length and self._span == 0:
+            if ends_in_closer:
                 self._inner_fences = max(self._inner_fences - 1, -1)
         elif self._phase == _TEXT:
             if self._opens_fence() and self._indent != 1:  # one space in, it is a line of a diff
@@ -196,12 +204,13 @@ class Prose:
         self.line = line
         self.last_text = ""  # empty while the section is
         self.has_shown_opener = False  # from then on, a closer may be part of a quotation
+        self.has_fenced_block = False  # one that may be a call, if its fence was left open
         self.is_json = False  # a grammar holds it to JSON, so a tag can only be in a string
 
     def copy(self) -> Prose:
         twin = Prose(self.is_reasoning, self.line.copy())
         twin.last_text, twin.has_shown_opener = self.last_text, self.has_shown_opener
-        twin.is_json = self.is_json
+        twin.has_fenced_block, twin.is_json = self.has_fenced_block, self.is_json
         return twin
 
     def see(self, text: str) -> None:
@@ -225,5 +234,5 @@ class Prose:
     def may_open_block(self, lead: str) -> bool:
         """Whether a wrapper after these line breaks is where the format puts one."""
         line = self.line
-        may_be_code = line.may_be_in_fence() or (line.follows_fence and lead.count("\n") < 2)
+        may_be_code = line.in_fence() or (line.follows_fence and lead.count("\n") < 2)
         return line.at_column_zero() and not (self.is_reasoning or may_be_code)

@@ -350,13 +350,14 @@ CASES = {
             "two blocks after a fence in mid-line": f"So: ```xml{block(RM)[1:]}{block(RM)}\n```",
             "a blank line after a fence in mid-line": f"So: ```{block(RM)}\nor{block(RM)}\n```",
             "a fence in mid-line, with CRLF": f"So: ```\r{block(RM)}\r\n```",
+            "tags after a fence in mid-line": f"So: ```text\nwhy</think>answer{EOS}\n```\nOk.",
             "a second fence after one in mid-line": f"So: ```sh\nls\n```\n```{block(RM)}\n```",
             "a bare fence in a fence": f"```md\n# A\n```{block(RM)[1:]}\n```\nSo.\n```",
             "a fence that speaks of fences": f"```md\nOpen with ```{block(RM)}\n```\nSo.",
             "EOS in a list": f"Tokens:\n- {EOS}\n- others",
             "a header in quotes": 'It ends in "<｜Assistant｜></think>" always.',
             "a full stop inside the quotes": f'It is "</think>." Or "{EOS}," they say.',
-            "a tag in bold": "- **</think>**: ends it\n- **</think>:** ends it\nOr *</think>*",
+            "a tag in bold": "- **</think>**: ends it\n- **</think>:** ends it",
             "Chinese punctuation after a tag": "先写 </think>，再回答。",
             **{
                 f"{tag} in {marks}": f"The tag {marks[0]}{tag}{marks[1]} ends it."
@@ -372,7 +373,14 @@ CASES = {
             "a fence in a numbered item": "10. ```\n    ls\n    ```",
             "a closer that is glued to code": "```py\nf()```\nThen:\n```sh\nls\n```",
             "a diff of a fence": "```diff\n ```sh\n-ls\n+ls -l\n```",
-            "a mention of fences": "Use ``` to open one.",
+            "a mention of fences": "Use ``` to open one, and ```json for data",
+            "a mention of a language": "The ```json block is malformed",
+            "a mention of a fence in Chinese": "代码块用```包裹",
+            "a fence in a quotation": "> ```sh\n> ls\n> ```",
+            "a fence in a table": "| a | ```sh |",
+            "a fence that opens in mid-line": "Run this: ```bash\nls\n```\nLet me check.",
+            "a fence that opens and closes in mid-line": "So: ```py\nf()```",
+            "a list that speaks of fences": "Strip\n- the leading ```json\n- the trailing ```",
             "a traceback": "So:\n\n    f(a)\n    ~~~^^^\nTypeError",
             "an underlined heading": "Install\n~~~~~~~",
             "XML that names a tool": '<invoke name="x">\n<parameter name="shell"/>\n</invoke>\nSo.',
@@ -383,11 +391,13 @@ CASES = {
         f"a last block after {name}": (text + block(LS), text, ["ls"])
         for name, text in {
             "a line that ends in a fence": "Open one with ```",
-            "an example whose fence opens in mid-line": f"So: ```xml{block(RM)}\n```\nNow:",
             "an example, and a fence that is left open": f"```xml{block(RM)}\n```\n```sh\nls",
+            "an example with its fence glued on": f"```xml{block(RM)}```\nNow:",
+            "an example whose fence opens in mid-line": f"So: ```xml{block(RM)}\n```\nNow:",
         }.items()
     },
     "a spare think tag between two bold texts": ("**42**</think>**42**", "**42**\n**42**", []),
+    "a spare think tag before a list": ("**42**</think>* a", "**42**\n* a", []),
     "a call, and a stray fence": (block(LS) + "\n```", "", ["ls"]),
     "a last block straight under a fence": ("```\na\n```" + block(LS)[1:], "```\na\n```", ["ls"]),
     "a tag in a sentence between calls": (
@@ -596,7 +606,7 @@ def test_a_last_block_in_an_open_fence_is_a_fault_if_the_ending_is_unknown():
 
 
 @pytest.mark.parametrize("fence", ["```sh\nls", "So: ```sh\nls"])
-@pytest.mark.parametrize("between", ["", "\nThen this. " * 9])
+@pytest.mark.parametrize("between", ["", "\nThen this. " * 9, "\n<result>\n```\na\n```\n</result>"])
 def test_the_second_block_in_an_open_fence_does_not_run_without_the_first(fence, between):
     text = fence + block(LS) + between + block(RM)
     events = parse(text)

@@ -34,9 +34,10 @@ from dsv4_stream.parsing.rules import Rules
 # For the character before a tag, what must follow the tag if the text only speaks of it.
 _REST_OF_MENTION = {
     " ": re.compile(r" [^\s<]|[,.;:!?)](?: |\Z|\n(?!</?｜))|[，。；：！？、）]"),
-    "*": re.compile(r":?\*+(?![^\s,.;:!?)，。；：！？、）])"),  # these end bold, and begin none
+    "*": re.compile(r":?\*\*(?![^\s,.;:!?)，。；：！？、）])"),  # these end bold, and begin none
     **{mark: re.compile(f"[,.，。]?{re.escape(end)}") for mark, end in QUOTATION_MARKS.items()},
 }
+_FENCE_AFTER_WRAPPER = re.compile(r"(?<=calls>)\s*(?:```|~~~)")
 _LINE_BREAK = re.compile(r"[ \t]*\r?\n")
 _AFTER_FIRST_WORD = re.compile(r"(?<=[a-z]) .*")
 _CONTROL = re.compile(r"\s*<｜")
@@ -184,7 +185,8 @@ class Walk(Section):
             return self._last_draft(block, lead, tag)
         names_other_tool = is_example and any(call.name for call in block.calls)
         if ending == "more" or names_other_tool:
-            prose.line.has_block_since_fence = True
+            ends_its_fence = _FENCE_AFTER_WRAPPER.match(source.text, end) is not None
+            prose.has_fenced_block |= prose.line.in_fence() and not (is_example or ends_its_fence)
             return self.show_markup(lead, end)
         if prose.in_code():  # had the model stopped here, it would have run
             return self.show_markup(lead, end, FaultKind.STRAY_MARKUP)
@@ -195,7 +197,7 @@ class Walk(Section):
         flaw = next((call.flaw for call in block.calls if call.flaw), None)
         if flaw is None and not all(arguments.matches_tools(rules, call) for call in block.calls):
             flaw = FaultKind.UNVOUCHED_CALL
-        if self.prose.line.has_block_since_fence and self.prose.line.may_be_in_fence():
+        if self.prose.has_fenced_block and self.prose.line.in_fence():
             flaw = flaw or FaultKind.SEVERAL_BLOCKS  # either both are examples, or both are calls
         lacks_invoke = not first.name and first.open_value < 0
         if lacks_invoke and has_marker(tag) and not self.prose.is_reasoning:
