@@ -6,7 +6,7 @@ from pydantic import ConfigDict, Field, with_config
 from typing_extensions import Required, TypedDict
 
 from dsv4_stream.errors import RequestError as RequestError
-from dsv4_stream.serving.bodies import (
+from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     Items,
     Sampling,
@@ -19,7 +19,7 @@ from dsv4_stream.serving.bodies import (
     only,
     strict_fields,
 )
-from dsv4_stream.serving.thinking import ThinkingOptions
+from dsv4_stream.serving.requests.thinking import ThinkingOptions
 
 MOST_CHOICES = 16
 

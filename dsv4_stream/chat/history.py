@@ -15,10 +15,10 @@ from dsv4_stream.prompt.messages import (
     reasoning_in,
     with_refusal,
 )
-from dsv4_stream.serving import tools
-from dsv4_stream.serving.bodies import read_parts
-from dsv4_stream.serving.history import Transcript, custom_call, function_call
-from dsv4_stream.serving.tools import OfferedTool
+from dsv4_stream.serving.requests import tools
+from dsv4_stream.serving.requests.bodies import read_parts
+from dsv4_stream.serving.requests.history import Transcript, custom_call, function_call
+from dsv4_stream.serving.requests.tools import OfferedTool
 
 
 def read_messages(

@@ -17,10 +17,10 @@ from dsv4_stream.chat.history import read_messages
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
-from dsv4_stream.serving import tools
-from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.request import Request
-from dsv4_stream.serving.tools import OfferedTool, ToolChoice
+from dsv4_stream.serving.requests import tools
+from dsv4_stream.serving.requests.bodies import RawBody, read_body
+from dsv4_stream.serving.requests.request import Request
+from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice
 
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:

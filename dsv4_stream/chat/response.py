@@ -18,13 +18,13 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.serving.arguments import LiveCall
-from dsv4_stream.serving.chunks import Logprob
-from dsv4_stream.serving.errors import error_body
-from dsv4_stream.serving.frames import UNSET, Template, compact, quote_ascii, read_frames
-from dsv4_stream.serving.reply import gather_reply
-from dsv4_stream.serving.tools import custom_input
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.errors import error_body
+from dsv4_stream.serving.replies.frames import UNSET, Template, compact, quote_ascii, read_frames
+from dsv4_stream.serving.replies.reply import gather_reply
+from dsv4_stream.serving.replies.usage import Usage
+from dsv4_stream.serving.requests.tools import custom_input
+from dsv4_stream.serving.turns.chunks import Logprob
 
 _DATA: Final = "data: "
 _DONE: Final = "data: [DONE]\n\n"

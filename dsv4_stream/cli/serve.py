@@ -38,7 +38,7 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
     from dsv4_stream.gateway.app import Gateway
     from dsv4_stream.gateway.memory import ReasoningMemory
     from dsv4_stream.gateway.service import Service
-    from dsv4_stream.serving.steering import Rules
+    from dsv4_stream.serving.turns.steering import Rules
 
     rules = Rules(
         options.thinking_budget,

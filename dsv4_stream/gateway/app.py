@@ -15,7 +15,7 @@ from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protoco
 from dsv4_stream.gateway.reply import Reply
 from dsv4_stream.gateway.service import Choice, Service
 from dsv4_stream.gateway.site import Site
-from dsv4_stream.serving.usage import sum_choices
+from dsv4_stream.serving.replies.usage import sum_choices
 
 _SECONDS_TO_BE_READY = 5
 # In the `openai` SDK, this raises at a custom call. It gets a function's, with one `input`.

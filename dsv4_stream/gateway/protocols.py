@@ -15,8 +15,8 @@ from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading
 from dsv4_stream.serving import Turn
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.requests.request import Request
 
 Json = dict[str, Any]
 

@@ -24,7 +24,7 @@ from dsv4_stream.repair.choices import Choice
 from dsv4_stream.repair.objects import get
 from dsv4_stream.repair.repairer import Repairer
 from dsv4_stream.repair.retries import add_usage, end_with
-from dsv4_stream.serving.frames import compact
+from dsv4_stream.serving.replies.frames import compact
 
 Item = tuple[bytes, Any]  # an event or a whole reply: its bytes if they are right, and its JSON
 

@@ -5,8 +5,8 @@ from dataclasses import replace
 from dsv4_stream.errors import RequestError
 from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.prompt.messages import Message
-from dsv4_stream.serving.request import Request
-from dsv4_stream.serving.steering import Rules
+from dsv4_stream.serving.requests.request import Request
+from dsv4_stream.serving.turns.steering import Rules
 
 MODEL = "deepseek-reasoner"
 _REASONING_TOKENS = 32_768

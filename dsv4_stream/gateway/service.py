@@ -14,10 +14,10 @@ from dsv4_stream.gateway.recorder import FaultRecorder
 from dsv4_stream.gateway.threads import in_thread
 from dsv4_stream.gateway.turn import TurnRunner
 from dsv4_stream.serving import Turn
-from dsv4_stream.serving.meter import count_prompt
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.request import Request
-from dsv4_stream.serving.steering import Rules
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.requests.request import Request
+from dsv4_stream.serving.turns.meter import count_prompt
+from dsv4_stream.serving.turns.steering import Rules
 
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
 _MOST_JSON_VALUES = 1_000_000

@@ -15,7 +15,7 @@ from dsv4_stream.gateway.prompts import Prompt, write_prompt
 from dsv4_stream.gateway.recorder import FaultRecorder
 from dsv4_stream.gateway.threads import in_thread
 from dsv4_stream.serving import Completion, ReplyError, Turn
-from dsv4_stream.serving.chunks import Chunk
+from dsv4_stream.serving.turns.chunks import Chunk
 
 Emit = Callable[[list[AnyEvent]], Awaitable[None]]
 

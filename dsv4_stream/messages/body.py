@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, model_validator
 
-from dsv4_stream.serving.bodies import (
+from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     Items,
     Sampling,
@@ -20,7 +20,7 @@ from dsv4_stream.serving.bodies import (
     never,
     only,
 )
-from dsv4_stream.serving.thinking import ThinkingOptions
+from dsv4_stream.serving.requests.thinking import ThinkingOptions
 
 _READABLE_BLOCKS = (
     "text",

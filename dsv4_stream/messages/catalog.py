@@ -3,8 +3,8 @@
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.json_text import to_json
 from dsv4_stream.messages.body import ChangedTool, Choice, ListedTool
-from dsv4_stream.serving.catalog import Catalog
-from dsv4_stream.serving.tools import OfferedTool, ToolChoice, offer
+from dsv4_stream.serving.requests.catalog import Catalog
+from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice, offer
 
 
 class ToolCatalog(Catalog):

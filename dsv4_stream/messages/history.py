@@ -7,7 +7,7 @@ from itertools import groupby
 from dsv4_stream.messages.body import Block, InputMessage, Source
 from dsv4_stream.messages.catalog import ToolCatalog
 from dsv4_stream.prompt.messages import Message, ToolCall
-from dsv4_stream.serving.history import Transcript
+from dsv4_stream.serving.requests.history import Transcript
 
 Content = str | list[Block] | None
 

@@ -4,8 +4,8 @@ from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.messages.body import MessagesBody
 from dsv4_stream.messages.catalog import ToolCatalog
 from dsv4_stream.messages.history import HistoryReader
-from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.requests.bodies import RawBody, read_body
+from dsv4_stream.serving.requests.request import Request
 
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:

@@ -6,7 +6,7 @@ from typing_extensions import Unpack
 
 from dsv4_stream.messages.reading import read_request
 from dsv4_stream.messages.response import MessageWriter
-from dsv4_stream.serving.turn import Answerable
+from dsv4_stream.serving.turns.turn import Answerable
 
 
 class MessageOptions(TypedDict, total=False):

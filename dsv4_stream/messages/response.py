@@ -23,8 +23,8 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.arguments import LiveCall
-from dsv4_stream.serving.frames import (
+from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.frames import (
     UNSET,
     Template,
     compact,
@@ -32,8 +32,8 @@ from dsv4_stream.serving.frames import (
     quote_ascii,
     read_frames,
 )
-from dsv4_stream.serving.reply import gather_reply
-from dsv4_stream.serving.usage import Usage, read_usage
+from dsv4_stream.serving.replies.reply import gather_reply
+from dsv4_stream.serving.replies.usage import Usage, read_usage
 
 # The block that is open.
 _NONE: Final = 0

@@ -3,6 +3,6 @@
 from dsv4_stream.errors import RequestError
 from dsv4_stream.responses.request import ResponsesRequest
 from dsv4_stream.responses.response import ResponseWriter
-from dsv4_stream.serving.errors import error_body
+from dsv4_stream.serving.replies.errors import error_body
 
 __all__ = ["RequestError", "ResponseWriter", "ResponsesRequest", "error_body"]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Final, Literal
 
 from pydantic import BeforeValidator, Field, WrapValidator
 
-from dsv4_stream.serving.bodies import (
+from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     Items,
     Part,
@@ -19,8 +19,8 @@ from dsv4_stream.serving.bodies import (
     never,
     only,
 )
-from dsv4_stream.serving.history import describe
-from dsv4_stream.serving.thinking import Reasoning, ThinkingOptions
+from dsv4_stream.serving.requests.history import describe
+from dsv4_stream.serving.requests.thinking import Reasoning, ThinkingOptions
 
 CALLS: Final = ("function_call", "custom_tool_call", "tool_search_call")
 RESULTS: Final = ("function_call_output", "custom_tool_call_output")

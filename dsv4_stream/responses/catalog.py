@@ -7,9 +7,9 @@ from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference, ToolUpdate
-from dsv4_stream.serving import tools
-from dsv4_stream.serving.catalog import Catalog
-from dsv4_stream.serving.tools import OfferedTool, ToolChoice
+from dsv4_stream.serving.requests import tools
+from dsv4_stream.serving.requests.catalog import Catalog
+from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice
 
 SEARCH: Final = "tool_search"
 

@@ -7,8 +7,8 @@ from __future__ import annotations
 
 from typing import Final, final
 
-from dsv4_stream.serving.frames import compact, load_arguments, quote_ascii
-from dsv4_stream.serving.tools import OfferedTool, custom_input
+from dsv4_stream.serving.replies.frames import compact, load_arguments, quote_ascii
+from dsv4_stream.serving.requests.tools import OfferedTool, custom_input
 
 
 @final

@@ -16,10 +16,10 @@ from dsv4_stream.responses.body import (
 )
 from dsv4_stream.responses.catalog import SEARCH, ToolCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
-from dsv4_stream.serving import tools
-from dsv4_stream.serving.bodies import RawBody, read_body
-from dsv4_stream.serving.history import Transcript, custom_call, function_call
-from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.requests import tools
+from dsv4_stream.serving.requests.bodies import RawBody, read_body
+from dsv4_stream.serving.requests.history import Transcript, custom_call, function_call
+from dsv4_stream.serving.requests.request import Request
 
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:

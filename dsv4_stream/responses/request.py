@@ -7,8 +7,8 @@ from typing_extensions import Unpack
 
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
-from dsv4_stream.serving.tools import OfferedTool
-from dsv4_stream.serving.turn import Answerable
+from dsv4_stream.serving.requests.tools import OfferedTool
+from dsv4_stream.serving.turns.turn import Answerable
 
 
 class ResponseOptions(TypedDict, total=False):

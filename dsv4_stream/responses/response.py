@@ -20,10 +20,10 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.arguments import LiveCall
-from dsv4_stream.serving.frames import UNSET, Template, compact, read_frames
-from dsv4_stream.serving.tools import OfferedTool
-from dsv4_stream.serving.usage import Usage, read_usage
+from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.frames import UNSET, Template, compact, read_frames
+from dsv4_stream.serving.replies.usage import Usage, read_usage
+from dsv4_stream.serving.requests.tools import OfferedTool
 
 # What the deltas of the open item carry.
 _NOTHING: Final = 0

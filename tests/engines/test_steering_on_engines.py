@@ -14,7 +14,7 @@ from servers import QUESTION, Backend, ask, gateway
 from support import TOOLS, block, dsml, invoke, parameter, tokenizer_path
 
 from dsv4_stream.chat import ChatRequest
-from dsv4_stream.serving.grammar import answer_grammar
+from dsv4_stream.serving.turns.grammar import answer_grammar
 
 OPEN_BLOCK = dsml("\n\n<§tool_calls>\n")
 OPEN_FORECAST = dsml('<§invoke name="forecast">\n')

@@ -19,7 +19,7 @@ from support import block, case_id, cut_at, invoke, outcome, parameter, run, vec
 
 from dsv4_stream import ToolCallAbort
 from dsv4_stream.messages import MessagesRequest, MessageWriter, error_body
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving.replies.usage import Usage
 
 LS = invoke("shell", parameter("command", "ls"), parameter("timeout", "5", "false"))
 USER = {"role": "user", "content": "Hi"}

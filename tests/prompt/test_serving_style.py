@@ -10,7 +10,7 @@ from dsv4_stream.prompt.messages import Message, Tool, ToolCall
 from dsv4_stream.prompt.render import write_prompt
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import spell_tools
-from dsv4_stream.serving.history import arrange
+from dsv4_stream.serving.requests.history import arrange
 
 USER, ANSWER = Message("user", "Hi"), Message("assistant", "Yes", "Hm")
 TEXTS = st.sampled_from(["", "a", 'a"<\n', "a::b::c", "<think>", IMAGE])

@@ -22,8 +22,8 @@ from support import EOS, TOOLS, block, case_id, dsml, invoke, outcome, parameter
 
 from dsv4_stream import ContentDelta, Finish, ToolCallAbort, ToolCallEnd, ToolCallStart
 from dsv4_stream.responses import ResponsesRequest, ResponseWriter
-from dsv4_stream.serving.frames import read_frames
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving.replies.frames import read_frames
+from dsv4_stream.serving.replies.usage import Usage
 
 LS = invoke("shell", parameter("command", "ls"))
 TURN = "Hm.</think>Looking." + block(LS, invoke("finish"))

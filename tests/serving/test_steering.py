@@ -20,7 +20,7 @@ from dsv4_stream.chat import ChatRequest, RequestError
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.format.dialects import BOS, V4
 from dsv4_stream.serving import ReplyError
-from dsv4_stream.serving.chunks import Chunk, Logprob
+from dsv4_stream.serving.turns.chunks import Chunk, Logprob
 
 OPEN_BLOCK = dsml("\n\n<§tool_calls>\n")
 OPEN_SHELL = dsml('<§invoke name="shell">\n')

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, Protocol
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.gateway.prompts import Prompt
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.chunks import Chunk
-from dsv4_stream.serving.grammar import Grammar
+from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.serving.turns.grammar import Grammar
 
 
 class Order(NamedTuple):

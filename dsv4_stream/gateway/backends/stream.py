@@ -7,7 +7,7 @@ import aiohttp
 from dsv4_stream.gateway.backends.failures import FAILURES, explain
 from dsv4_stream.gateway.backends.frames import FrameReader
 from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.serving.chunks import Chunk
+from dsv4_stream.serving.turns.chunks import Chunk
 
 
 class CompletionStream:

@@ -18,7 +18,7 @@ from dsv4_stream.format.dialects import EOS, THINK_END
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Tools
 from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
-from dsv4_stream.serving.arguments import LiveCall
+from dsv4_stream.serving.replies.arguments import LiveCall
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
 Calls = Literal["whole", "live"]

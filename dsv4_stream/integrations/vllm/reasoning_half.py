@@ -12,7 +12,7 @@ from dsv4_stream.integrations.halves.answer import Answer, read_whole
 from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import declared_tools
-from dsv4_stream.serving.thinking import is_thinking
+from dsv4_stream.serving.requests.thinking import is_thinking
 
 
 class ReasoningHalf(ReasoningParser):  # type: ignore[misc]

@@ -7,7 +7,7 @@ from typing import final
 
 from dsv4_stream.events import AnyEvent, ContentDelta, Fault, ReasoningDelta, ReasoningEnd
 from dsv4_stream.format.vocabulary import Vocabulary
-from dsv4_stream.serving.chunks import Chunk, Logprob
+from dsv4_stream.serving.turns.chunks import Chunk, Logprob
 
 
 @final

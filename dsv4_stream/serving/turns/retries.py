@@ -11,8 +11,8 @@ from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, ToolCall
-from dsv4_stream.serving.grammar import invoke_opener
-from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.turns.grammar import invoke_opener
 
 # A call is dropped as one of these, with no index, if not even its name can be read.
 _OF_NAMELESS_CALLS: Final = (FaultKind.RUNAWAY_NAME, FaultKind.UNREADABLE_CALL)

@@ -6,7 +6,7 @@ from typing import NamedTuple, final
 from dsv4_stream.format.dialects import EOS
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.chunks import sampled_segments
+from dsv4_stream.serving.turns.chunks import sampled_segments
 
 
 class Part(NamedTuple):

@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect, ThinkingMode
-from dsv4_stream.serving.bodies import Shape
+from dsv4_stream.serving.requests.bodies import Shape
 
 _EFFORTS: Final = {
     **dict.fromkeys(["none", "minimal", "low"], "low"),

@@ -13,14 +13,14 @@ from dsv4_stream.events import AnyEvent, EndReason
 from dsv4_stream.format.dialects import Dialect, DialectName, find_dialect
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.bodies import RawBody
-from dsv4_stream.serving.chunks import Chunk
-from dsv4_stream.serving.grammar import Grammar, GrammarKind
-from dsv4_stream.serving.meter import count_prompt
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.request import Request
-from dsv4_stream.serving.steering import Rules, Steering
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving.replies.usage import Usage
+from dsv4_stream.serving.requests.bodies import RawBody
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.requests.request import Request
+from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.serving.turns.grammar import Grammar, GrammarKind
+from dsv4_stream.serving.turns.meter import count_prompt
+from dsv4_stream.serving.turns.steering import Rules, Steering
 
 _ANY_SEED = -1  # as in vLLM and llama-server
 _LEAST_TOP_P = 1e-6  # engines refuse 0; this too leaves only the likeliest token

@@ -7,7 +7,7 @@ from typing import Any, Final
 from dsv4_stream.errors import RequestError
 from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.format.json_text import load_json, mend_surrogates, to_json
-from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.requests.plan import Plan
 
 _MOST_REFERENCES: Final = 5_000  # a chain of them takes quadratic time to compile
 _LONGEST_PROBLEM: Final = 300

@@ -16,8 +16,8 @@ from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.render import write_prompt
 from dsv4_stream.prompt.style import Style
-from dsv4_stream.serving import history, thinking, tools
-from dsv4_stream.serving.request import Request
+from dsv4_stream.serving.requests import history, thinking, tools
+from dsv4_stream.serving.requests.request import Request
 
 _BEGUN_TAG = re.compile(r"\s*<(?!/[^>]*>)")  # any but a whole closer
 

@@ -21,10 +21,10 @@ from dsv4_stream.format.segments import Segment
 from dsv4_stream.parsing.open_turn import find_open_turn
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.joiners import Joiners, joined
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.retries import renumbered
-from dsv4_stream.serving.transcript import Part, Transcript
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.turns.joiners import Joiners, joined
+from dsv4_stream.serving.turns.retries import renumbered
+from dsv4_stream.serving.turns.transcript import Part, Transcript
 
 _THINK_END: Final = Segment(THINK_END, True)
 _ASSISTANT: Final = Segment(ASSISTANT, True)

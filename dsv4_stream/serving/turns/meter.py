@@ -7,8 +7,8 @@ from typing import Final, final
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving.chunks import Chunk, sampled_segments
-from dsv4_stream.serving.usage import Usage
+from dsv4_stream.serving.replies.usage import Usage
+from dsv4_stream.serving.turns.chunks import Chunk, sampled_segments
 
 UNLIMITED: Final = 1 << 60
 

@@ -35,14 +35,14 @@ from dsv4_stream.events import (
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
-from dsv4_stream.serving import retries
-from dsv4_stream.serving.checks import Checks, ReplyError
-from dsv4_stream.serving.chunks import Chunk
-from dsv4_stream.serving.grammar import Grammar, answer_grammar, calls_grammar, invoke_opener
-from dsv4_stream.serving.logprobs import LogprobSorter
-from dsv4_stream.serving.meter import UNLIMITED, Meter
-from dsv4_stream.serving.plan import Plan
-from dsv4_stream.serving.reader import Reader
+from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.turns import retries
+from dsv4_stream.serving.turns.checks import Checks, ReplyError
+from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.serving.turns.grammar import Grammar, answer_grammar, calls_grammar, invoke_opener
+from dsv4_stream.serving.turns.logprobs import LogprobSorter
+from dsv4_stream.serving.turns.meter import UNLIMITED, Meter
+from dsv4_stream.serving.turns.reader import Reader
 
 # A stop at the end of EOS would hide that the model ended the turn.
 _MARKER_STARTS: Final = [

@@ -6,7 +6,7 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import UPDATED_TOOLS_HEAD, Dialect
 from dsv4_stream.prompt.messages import Tool
 from dsv4_stream.prompt.tools import spell_tools
-from dsv4_stream.serving.tools import OfferedTool
+from dsv4_stream.serving.requests.tools import OfferedTool
 
 _MORE_TOOLS_HEAD = "\n\nThese tools are now available too:\n"
 # A short reference stands for a long schema, or for many tools, so the body's size is no bound.

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
 from dsv4_stream.format.dialects import THINK, THINK_END
-from dsv4_stream.serving.plan import Plan
+from dsv4_stream.serving.requests.plan import Plan
 
 Json = Mapping[str, Any]
 GrammarKind = Literal["schema", "tags"]

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from dsv4_stream.prompt.messages import JSON_MODE, Message, Tool
-from dsv4_stream.serving.tools import OfferedTool, ToolChoice
+from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice
 
 
 @dataclass(frozen=True)

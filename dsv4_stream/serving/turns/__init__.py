@@ -1,0 +1,1 @@
+"""`Turn`: which completions a reply takes, and what the client sees of them."""
