@@ -46,7 +46,7 @@ COMPILED_MODULES = [
     "messages/response.py",
     "responses/items.py",
     "responses/response.py",
-    "gateway/backends/frames.py",
+    "servers/gateway/backends/frames.py",
 ]
 # Their own time is slight. As Python they take whatever the reference takes, and can be inspected.
 LEFT_AS_PYTHON = {

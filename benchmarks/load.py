@@ -21,7 +21,7 @@ from real_tokenizer import encode
 from servers import gateway
 from support import TOOLS, tokenizer_path
 
-from dsv4_stream.gateway.server import streams_within_file_limit
+from dsv4_stream.servers.server import streams_within_file_limit
 
 CHAT = "/chat/completions"
 ROUNDS = 5

@@ -17,7 +17,7 @@ from dsv4_stream.cli.terminal import complain
 
 # The gateway is imported late, since the other commands run without the `server` extra.
 if TYPE_CHECKING:
-    from dsv4_stream.gateway.site import Service, Site
+    from dsv4_stream.servers.site import Service, Site
 
 API_KEY = "DSV4_STREAM_API_KEY"
 _ORIGIN = re.compile(r"\*|null|[a-z][\w+.-]*://[^/\s*]*")
@@ -109,11 +109,11 @@ def _serve(
     options: argparse.Namespace, make_service: Callable[[Site], Service], api_key: str | None
 ) -> int:
     try:
-        from dsv4_stream.gateway import server
-        from dsv4_stream.gateway.log import start_logging
-        from dsv4_stream.gateway.recorder import FaultRecorder
-        from dsv4_stream.gateway.reply import Patience
-        from dsv4_stream.gateway.site import Site
+        from dsv4_stream.servers import server
+        from dsv4_stream.servers.log import start_logging
+        from dsv4_stream.servers.recorder import FaultRecorder
+        from dsv4_stream.servers.reply import Patience
+        from dsv4_stream.servers.site import Site
     except ModuleNotFoundError as error:
         raise InputError(f"this needs {error.name}: pip install 'dsv4-stream[server]'") from None
 

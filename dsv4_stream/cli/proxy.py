@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 from dsv4_stream.cli import listening
 
 if TYPE_CHECKING:
-    from dsv4_stream.gateway.site import Service, Site
+    from dsv4_stream.servers.site import Service, Site
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
@@ -26,8 +26,8 @@ def run(options: argparse.Namespace) -> int:
 
     def make_proxy(site: Site) -> Service:
         # Late, since the other commands run without the `server` extra.
-        from dsv4_stream.gateway.proxy import Proxy
-        from dsv4_stream.gateway.upstream import Upstream
+        from dsv4_stream.servers.proxy.app import Proxy
+        from dsv4_stream.servers.proxy.upstream import Upstream
 
         return Proxy(site, Upstream(url, options.timeout), options.retries)
 

@@ -15,9 +15,9 @@ from dsv4_stream.prompt.ids import PromptTokenizer
 
 # The gateway is imported late, since the other commands run without the `server` extra.
 if TYPE_CHECKING:
-    from dsv4_stream.gateway.app import Gateway
-    from dsv4_stream.gateway.backends.interface import Backend
-    from dsv4_stream.gateway.site import Site
+    from dsv4_stream.servers.gateway.app import Gateway
+    from dsv4_stream.servers.gateway.backends.interface import Backend
+    from dsv4_stream.servers.site import Site
 
 BACKEND_KEY = "DSV4_STREAM_BACKEND_KEY"
 
@@ -35,9 +35,9 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
-    from dsv4_stream.gateway.app import Gateway
-    from dsv4_stream.gateway.memory import ReasoningMemory
-    from dsv4_stream.gateway.service import Service
+    from dsv4_stream.servers.gateway.app import Gateway
+    from dsv4_stream.servers.gateway.memory import ReasoningMemory
+    from dsv4_stream.servers.gateway.service import Service
     from dsv4_stream.serving.turns.steering import Rules
 
     rules = Rules(
@@ -59,11 +59,11 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
 
 
 def _backend(options: argparse.Namespace) -> Backend:
-    from dsv4_stream.gateway.backends.discovery import Given
-    from dsv4_stream.gateway.backends.engines import ENGINES
-    from dsv4_stream.gateway.backends.http import HttpBackend
-    from dsv4_stream.gateway.backends.interface import Setup
-    from dsv4_stream.gateway.backends.replay import ReplayBackend
+    from dsv4_stream.servers.gateway.backends.discovery import Given
+    from dsv4_stream.servers.gateway.backends.engines import ENGINES
+    from dsv4_stream.servers.gateway.backends.http import HttpBackend
+    from dsv4_stream.servers.gateway.backends.interface import Setup
+    from dsv4_stream.servers.gateway.backends.replay import ReplayBackend
 
     dialect = None if options.dialect == "auto" else options.dialect
     if options.replay is not None:
@@ -89,7 +89,7 @@ def _records(path: str) -> list[Record]:
 
 
 def _tokenizer(options: argparse.Namespace, dialect: str | None) -> PromptTokenizer | None:
-    from dsv4_stream.gateway.backends.discovery import check_tokenizer, load_tokenizer
+    from dsv4_stream.servers.gateway.backends.discovery import check_tokenizer, load_tokenizer
 
     if options.tokenizer is None:
         return None

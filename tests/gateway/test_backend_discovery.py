@@ -10,9 +10,9 @@ import pytest
 from servers import QUESTION, Backend, ask, both_ways, count_tokens, gateway, send
 from support import TOOLS, tokenizer_path
 
-from dsv4_stream.gateway.backends.catalog import Catalog
-from dsv4_stream.gateway.backends.discovery import Given, discover
-from dsv4_stream.gateway.backends.weights import clue_in_name
+from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.discovery import Given, discover
+from dsv4_stream.servers.gateway.backends.weights import clue_in_name
 
 
 @pytest.mark.parametrize(

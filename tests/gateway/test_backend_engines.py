@@ -8,7 +8,7 @@ import pytest
 from servers import QUESTION, Backend, ask, frame, frames, gateway, send, text_frame
 from support import TOOLS, dsml, tokenizer_path
 
-from dsv4_stream.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.catalog import Catalog
 
 
 @pytest.fixture(scope="module")

@@ -2,7 +2,7 @@ import asyncio
 
 import pytest
 
-from dsv4_stream.gateway.deadlines import within
+from dsv4_stream.servers.deadlines import within
 
 
 def test_a_cancellation_that_comes_with_the_result_is_not_lost():

@@ -11,7 +11,7 @@ import pytest
 from servers import KEYS, QUESTION, Backend, ask, endless, gateway, metrics, send, wait_until
 from support import TOOLS, block, invoke
 
-from dsv4_stream.gateway.threads import in_thread
+from dsv4_stream.servers.threads import in_thread
 
 
 def test_metrics(served, backend):

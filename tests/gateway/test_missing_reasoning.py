@@ -5,8 +5,8 @@ import pytest
 from servers import QUESTION, both_ways, metrics
 from support import EOS, TOOLS, block, invoke, messages_tools, parameter
 
-from dsv4_stream.gateway.memory import ReasoningMemory
 from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.servers.gateway.memory import ReasoningMemory
 
 TURN = "My plan.</think>" + block(invoke("shell", parameter("command", "ls")))
 (USER,) = QUESTION["messages"]

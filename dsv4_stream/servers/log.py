@@ -6,7 +6,7 @@ import re
 from contextvars import ContextVar
 from functools import cache
 
-log = logging.getLogger("dsv4_stream.gateway")
+log = logging.getLogger("dsv4_stream.servers")
 request_id: ContextVar[str] = ContextVar("request_id", default="-")
 
 _SAFE_ID = re.compile(r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}")

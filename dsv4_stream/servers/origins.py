@@ -5,7 +5,7 @@ from collections.abc import Collection
 
 from aiohttp import web
 
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers.errors import ApiError
 
 # A desktop app has a scheme of its own. Any page can pose as `null`, so that is not here.
 _ON_THIS_MACHINE = re.compile(

@@ -7,8 +7,8 @@ from typing import Any
 
 from dsv4_stream.format.dialects import BOS
 from dsv4_stream.format.json_text import mend_surrogates, to_json
-from dsv4_stream.gateway.backends.interface import Order
-from dsv4_stream.gateway.log import request_id, warn_once
+from dsv4_stream.servers.gateway.backends.interface import Order
+from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.serving.turns.grammar import Json
 
 _ALWAYS_SENT = {

@@ -15,12 +15,12 @@ from aiohttp.typedefs import Handler
 from prometheus_client import CONTENT_TYPE_LATEST
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.gateway import metrics, origins
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError, overloaded
-from dsv4_stream.gateway.log import log, name_request, request_id
-from dsv4_stream.gateway.recorder import FaultRecorder
-from dsv4_stream.gateway.reply import Patience, Reply
+from dsv4_stream.servers import metrics, origins
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError, overloaded
+from dsv4_stream.servers.log import log, name_request, request_id
+from dsv4_stream.servers.recorder import FaultRecorder
+from dsv4_stream.servers.reply import Patience, Reply
 
 # A million tokens are about 4 MB of text, or 10 MB with every character escaped.
 _MOST_BODY_BYTES = 32 << 20

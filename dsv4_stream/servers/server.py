@@ -14,9 +14,9 @@ from multiprocessing.process import BaseProcess
 
 from aiohttp import web
 
-from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.log import log
-from dsv4_stream.gateway.site import Service, Site
+from dsv4_stream.servers import metrics
+from dsv4_stream.servers.log import log
+from dsv4_stream.servers.site import Service, Site
 
 try:
     from uvloop import new_event_loop

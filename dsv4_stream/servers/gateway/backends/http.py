@@ -10,17 +10,17 @@ from typing import Any, TypeVar
 import aiohttp
 from pydantic_core import to_json
 
-from dsv4_stream.gateway.backends.catalog import Catalog
-from dsv4_stream.gateway.backends.discovery import Given, discover
-from dsv4_stream.gateway.backends.engines import Engine
-from dsv4_stream.gateway.backends.failures import FAILURES, explain, refusal
-from dsv4_stream.gateway.backends.frames import FrameReader
-from dsv4_stream.gateway.backends.interface import Order, Setup, Stream
-from dsv4_stream.gateway.backends.session import new_session
-from dsv4_stream.gateway.backends.stream import CompletionStream
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError, ContextExceededError
-from dsv4_stream.gateway.log import request_id, warn_once
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError, ContextExceededError
+from dsv4_stream.servers.failures import FAILURES, explain, refusal
+from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.discovery import Given, discover
+from dsv4_stream.servers.gateway.backends.engines import Engine
+from dsv4_stream.servers.gateway.backends.frames import FrameReader
+from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
+from dsv4_stream.servers.gateway.backends.stream import CompletionStream
+from dsv4_stream.servers.log import request_id, warn_once
+from dsv4_stream.servers.session import new_session
 
 _T = TypeVar("_T")
 

@@ -7,13 +7,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from dsv4_stream.events import AnyEvent
-from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.backends.interface import Backend, Order, Stream
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError, ContextExceededError
-from dsv4_stream.gateway.prompts import Prompt, write_prompt
-from dsv4_stream.gateway.recorder import FaultRecorder
-from dsv4_stream.gateway.threads import in_thread
+from dsv4_stream.servers import metrics
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError, ContextExceededError
+from dsv4_stream.servers.gateway.backends.interface import Backend, Order, Stream
+from dsv4_stream.servers.gateway.prompts import Prompt, write_prompt
+from dsv4_stream.servers.recorder import FaultRecorder
+from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving import Completion, ReplyError, Turn
 from dsv4_stream.serving.turns.chunks import Chunk
 

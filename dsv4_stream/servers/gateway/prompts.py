@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from pydantic_core import to_json
 
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving.turns.turn import Completion
 
 _IDS_AT_ONCE = 20_000  # between two parts, the event loop can have the GIL

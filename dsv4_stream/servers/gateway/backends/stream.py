@@ -4,9 +4,9 @@ import asyncio
 
 import aiohttp
 
-from dsv4_stream.gateway.backends.failures import FAILURES, explain
-from dsv4_stream.gateway.backends.frames import FrameReader
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.failures import FAILURES, explain
+from dsv4_stream.servers.gateway.backends.frames import FrameReader
 from dsv4_stream.serving.turns.chunks import Chunk
 
 

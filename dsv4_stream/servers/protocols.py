@@ -11,9 +11,9 @@ from dsv4_stream.chat import reading as chat_reading
 from dsv4_stream.chat import response as chat_response
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading
+from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving import Turn
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.request import Request

@@ -7,7 +7,7 @@ import re
 import aiohttp
 from pydantic_core import from_json
 
-from dsv4_stream.gateway.errors import ApiError, ContextExceededError, overloaded
+from dsv4_stream.servers.errors import ApiError, ContextExceededError, overloaded
 
 _UNREADABLE = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 FAILURES = (asyncio.TimeoutError, aiohttp.ClientError, *_UNREADABLE)

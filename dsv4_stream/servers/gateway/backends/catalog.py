@@ -2,8 +2,8 @@
 
 from typing import Any
 
-from dsv4_stream.gateway.backends.engines import ENGINES, UNKNOWN
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.gateway.backends.engines import ENGINES, UNKNOWN
 
 # Whatever the prompt, these put a chat template round it. Ollama's models belong to "library".
 _OWNERS_THAT_WRAP = {"ds4.c": "ds4", "library": "Ollama"}

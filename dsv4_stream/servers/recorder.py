@@ -7,8 +7,8 @@ from collections.abc import Iterable
 
 from dsv4_stream.events import FaultKind
 from dsv4_stream.format.records import Record, write_record
-from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.log import log, request_id
+from dsv4_stream.servers import metrics
+from dsv4_stream.servers.log import log, request_id
 
 
 class FaultRecorder:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from dsv4_stream.format.dialects import find_dialect
-from dsv4_stream.gateway.backends import weights
-from dsv4_stream.gateway.backends.catalog import Catalog
-from dsv4_stream.gateway.backends.engines import UNKNOWN, Engine
-from dsv4_stream.gateway.backends.interface import Setup
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.log import log, warn_once
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.gateway.backends import weights
+from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.engines import UNKNOWN, Engine
+from dsv4_stream.servers.gateway.backends.interface import Setup
+from dsv4_stream.servers.log import log, warn_once
 
 # A path under the server's root, and a body to post, to its answer: `{}` if it has no such route.
 Ask = Callable[[str, dict[str, Any] | None], Awaitable[dict[str, Any]]]

@@ -12,18 +12,18 @@ from dsv4_stream.chat import ChunkWriter, error_body
 from dsv4_stream.format.dialects import THINK_END
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.records import Record
-from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.log import log
-from dsv4_stream.gateway.reply import Reply
-from dsv4_stream.gateway.site import Site
-from dsv4_stream.gateway.threads import in_thread
-from dsv4_stream.gateway.upstream import Upstream, drain, events, passed_on
 from dsv4_stream.repair import repair_history
 from dsv4_stream.repair.choices import Choice
 from dsv4_stream.repair.objects import get
 from dsv4_stream.repair.repairer import Repairer
 from dsv4_stream.repair.retries import add_usage, end_with
+from dsv4_stream.servers import metrics
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.log import log
+from dsv4_stream.servers.proxy.upstream import Upstream, drain, events, passed_on
+from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.site import Site
+from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving.replies.frames import compact
 
 Item = tuple[bytes, Any]  # an event or a whole reply: its bytes if they are right, and its JSON

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.gateway.errors import ApiError
 from dsv4_stream.prompt.messages import Message
+from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving.requests.request import Request
 from dsv4_stream.serving.turns.steering import Rules
 

@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final, final
 
-from dsv4_stream.gateway.backends.failures import refusal
-from dsv4_stream.gateway.backends.fields import Frame, read_frame
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.failures import refusal
+from dsv4_stream.servers.gateway.backends.fields import Frame, read_frame
 from dsv4_stream.serving.turns.chunks import Chunk, Ending, Logprob
 
 _LONGEST_LINE: Final = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids

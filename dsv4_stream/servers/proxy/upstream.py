@@ -8,11 +8,11 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
-from dsv4_stream.gateway.backends.failures import explain
-from dsv4_stream.gateway.backends.session import new_session
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.log import request_id
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.failures import explain
+from dsv4_stream.servers.log import request_id
+from dsv4_stream.servers.session import new_session
 
 _LONGEST_EVENT = 64 << 20
 # Headers that begin so are of one connection, of a body's framing, or of a browser and this server.

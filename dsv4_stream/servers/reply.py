@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 from aiohttp import web
 
-from dsv4_stream.gateway import metrics
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError
+from dsv4_stream.servers import metrics
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError
 
 _STREAM_HEADERS = {
     "Content-Type": "text/event-stream; charset=utf-8",

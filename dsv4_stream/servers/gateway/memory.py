@@ -9,8 +9,8 @@ import sys
 import threading
 from collections import OrderedDict
 
-from dsv4_stream.gateway import metrics
 from dsv4_stream.prompt.messages import Message
+from dsv4_stream.servers import metrics
 
 _OWN_CALL_ID = re.compile(r"(?:call|toolu)_\d+_([0-9a-f]{24})")
 _BYTES_PER_ENTRY = 200

@@ -4,15 +4,15 @@ import re
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from dsv4_stream.gateway import reasoner
-from dsv4_stream.gateway.backends.interface import Backend, Setup
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.log import log, warn_once
-from dsv4_stream.gateway.memory import ReasoningMemory
-from dsv4_stream.gateway.protocols import Protocol, Writer, WriterOptions
-from dsv4_stream.gateway.recorder import FaultRecorder
-from dsv4_stream.gateway.threads import in_thread
-from dsv4_stream.gateway.turn import TurnRunner
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.gateway import reasoner
+from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
+from dsv4_stream.servers.gateway.memory import ReasoningMemory
+from dsv4_stream.servers.gateway.turn import TurnRunner
+from dsv4_stream.servers.log import log, warn_once
+from dsv4_stream.servers.protocols import Protocol, Writer, WriterOptions
+from dsv4_stream.servers.recorder import FaultRecorder
+from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving import Turn
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.request import Request

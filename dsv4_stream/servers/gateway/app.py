@@ -9,12 +9,12 @@ from typing import Any
 from aiohttp import web
 
 from dsv4_stream.events import AnyEvent
-from dsv4_stream.gateway.deadlines import within
-from dsv4_stream.gateway.errors import ApiError
-from dsv4_stream.gateway.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
-from dsv4_stream.gateway.reply import Reply
-from dsv4_stream.gateway.service import Choice, Service
-from dsv4_stream.gateway.site import Site
+from dsv4_stream.servers.deadlines import within
+from dsv4_stream.servers.errors import ApiError
+from dsv4_stream.servers.gateway.service import Choice, Service
+from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
+from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.site import Site
 from dsv4_stream.serving.replies.usage import sum_choices
 
 _SECONDS_TO_BE_READY = 5

@@ -1,0 +1,1 @@
+"""Drives an exchange against a hosted endpoint."""
