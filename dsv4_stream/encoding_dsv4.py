@@ -108,7 +108,7 @@ tool_call_template = '<{dsml_token}invoke name="{name}">\n{arguments}\n</{dsml_t
 """The format string of one call."""
 tool_calls_template = "<{dsml_token}{tc_block_name}>\n{tool_calls}\n</{dsml_token}{tc_block_name}>"
 """The format string of a block of calls."""
-tool_calls_block_name = _V4.wrapper.removeprefix(dsml_token)
+tool_calls_block_name = _V4.tags.names[0].removeprefix(dsml_token)
 """The name of the tag around a block of calls."""
 tool_output_template = _dialects.TOOL_RESULT + "{content}" + _dialects.TOOL_RESULT_END
 """The format string of a tool's result."""
@@ -241,7 +241,7 @@ def parse_tool_calls(index: int, text: str) -> tuple[int, str | None, _Objects]:
 
     Returns the index after it, its closer and its flat calls. Raises `FormatError`.
     """
-    opener, closer = f"\n\n<{_V4.wrapper}", f"</{_V4.wrapper}>"
+    opener, closer = f"\n\n{_V4.tags.wrapper[:-1]}", _V4.tags.wrapper_end
     if index >= len(text):
         return index, None, []
     parser = StreamParser("chat", strict=True)

@@ -7,6 +7,9 @@ DeepSeek's: Copyright (c) 2023 DeepSeek, MIT licence (see LICENSE).
 from dataclasses import dataclass, field, replace
 from typing import Final, Literal, get_args
 
+from dsv4_stream.format.tags import CALLS, Tags, spell_tags
+from dsv4_stream.format.tags import DSML as DSML
+
 ThinkingMode = Literal["thinking", "chat"]
 """Whether the model reasons before it answers."""
 THINKING_MODES: Final[tuple[str, ...]] = get_args(ThinkingMode)
@@ -24,7 +27,6 @@ IMAGE: Final = "<｜deepseek_image｜>"
 THINK: Final = "<think>"
 THINK_END: Final = "</think>"
 THINK_END_ALIAS: Final = "<｜end▁of▁thinking｜>"  # no token, but the model spells it out
-DSML: Final = "｜DSML｜"
 TASKS: Final = {
     task: f"<｜{task}｜>"
     for task in ("action", "query", "authority", "domain", "title", "read_url")
@@ -72,19 +74,19 @@ def _numeric_effort(level: int) -> str:
     )
 
 
-def _example_block(wrapper: str, invoke: str, parameter: str, name: str) -> str:
+def _example_block(tags: Tags, name: str) -> str:
+    parameter = tags.parameter("$PARAMETER_NAME", "$PARAMETER_VALUE", '" string="true|false">')
     return (
-        f'<{wrapper}>\n<{invoke} name="{name}">\n'
-        f'<{parameter} name="$PARAMETER_NAME" string="true|false">$PARAMETER_VALUE</{parameter}>\n'
-        f'...\n</{invoke}>\n<{invoke} name="{name}2">\n...\n</{invoke}>\n</{wrapper}>\n\n'
+        f"{tags.wrapper}\n{tags.invoke(name)}\n{parameter}\n...\n{tags.invoke_end}\n"
+        f"{tags.invoke(name + '2')}\n...\n{tags.invoke_end}\n{tags.wrapper_end}\n\n"
     )
 
 
-def _v4_tools_head(wrapper: str, invoke: str, parameter: str) -> str:
+def _v4_tools_head(tags: Tags) -> str:
     return (
         "## Tools\n\nYou have access to a set of tools to help answer the user's question. "
-        f'You can invoke tools by writing a "<{wrapper}>" block like the following:\n\n'
-        f"{_example_block(wrapper, invoke, parameter, '$TOOL_NAME')}"
+        f'You can invoke tools by writing a "{tags.wrapper}" block like the following:\n\n'
+        f"{_example_block(tags, '$TOOL_NAME')}"
         'String parameters should be specified as is and set `string="true"`. For all other types '
         "(numbers, booleans, arrays, objects), pass the value in JSON format and set "
         '`string="false"`.\n\n'
@@ -95,18 +97,18 @@ def _v4_tools_head(wrapper: str, invoke: str, parameter: str) -> str:
     )
 
 
-def _v32_tools_head(wrapper: str, invoke: str, parameter: str) -> str:
+def _v32_tools_head(tags: Tags) -> str:
     return (
         "## Tools\n\nYou have access to a set of tools you can use to answer the user's question.\n"
-        f'You can invoke functions by writing a "<{wrapper}>" block like the following as part of '
-        f"your reply to the user:\n{_example_block(wrapper, invoke, parameter, '$FUNCTION_NAME')}"
+        f'You can invoke functions by writing a "{tags.wrapper}" block like the following as '
+        f"part of your reply to the user:\n{_example_block(tags, '$FUNCTION_NAME')}"
         "String and scalar parameters should be specified as is without any escaping or quotes, "
         'while lists and objects should use JSON format. The "string" attribute should be set to '
         '"true" for string type parameters and "false" for other types (numbers, booleans, '
         "arrays, objects).\n\n"
         "If the thinking_mode is enabled, then after function results you should strongly "
         "consider outputting a thinking block. Here is an example:\n\n"
-        f"<{wrapper}>\n...\n</{wrapper}>\n\n<function_results>\n...\n</function_results>\n\n"
+        f"{tags.wrapper}\n...\n{tags.wrapper_end}\n\n<function_results>\n...\n</function_results>\n\n"
         "<think>...thinking about results</think>\n\n"
         "Here are the functions available in JSONSchema format:\n<functions>\n"
     )
@@ -117,10 +119,7 @@ class Dialect:
     """How one model generation spells its turns."""
 
     name: DialectName
-    # Tag names, marker included.
-    wrapper: str
-    invoke: str
-    parameter: str
+    tags: Tags = field(repr=False)
     tools_head: str = field(repr=False)
     tools_tail: str = field(repr=False)
     # Each accepted `reasoning_effort`, and what it writes in thinking mode.
@@ -139,9 +138,9 @@ class Dialect:
     grammar_style: str = "deepseek_xml"
 
 
-_V4_TAGS = (f"{DSML}tool_calls", f"{DSML}invoke", f"{DSML}parameter")
-_V41_TAGS = (f"{DSML} calls", f"{DSML} invoke", f"{DSML} parameter")
-_V32_TAGS = (f"{DSML}function_calls", f"{DSML}invoke", f"{DSML}parameter")
+_V4_TAGS = spell_tags(f"tool_{CALLS}")
+_V41_TAGS = spell_tags(CALLS, gap=" ")
+_V32_TAGS = spell_tags(f"function_{CALLS}")
 _V4_TOOLS_TAIL = (
     "\n\nYou MUST strictly follow the above defined tool name and parameter schemas to invoke "
     "tool calls.\n"
@@ -149,8 +148,8 @@ _V4_TOOLS_TAIL = (
 
 V4: Final = Dialect(
     "v4",
-    *_V4_TAGS,
-    tools_head=_v4_tools_head(*_V4_TAGS),
+    _V4_TAGS,
+    tools_head=_v4_tools_head(_V4_TAGS),
     tools_tail=_V4_TOOLS_TAIL,
     efforts={None: "", "high": "", "max": EFFORT_ABSOLUTE},
     roles=("system", "developer", "user", "latest_reminder", "assistant", "tool"),
@@ -162,8 +161,8 @@ _V4_0731 = replace(
 )
 _V41 = Dialect(
     "v4.1",
-    *_V41_TAGS,
-    tools_head=_v4_tools_head(*_V41_TAGS),
+    _V41_TAGS,
+    tools_head=_v4_tools_head(_V41_TAGS),
     tools_tail=_V4_TOOLS_TAIL,
     efforts={
         None: _numeric_effort(75),
@@ -181,8 +180,8 @@ _V41 = Dialect(
 )
 _V32 = Dialect(
     "v3.2",
-    *_V32_TAGS,
-    tools_head=_v32_tools_head(*_V32_TAGS),
+    _V32_TAGS,
+    tools_head=_v32_tools_head(_V32_TAGS),
     tools_tail="\n</functions>\n",
     efforts={None: ""},
     roles=("system", "developer", "user", "assistant", "tool"),

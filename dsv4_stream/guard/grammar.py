@@ -8,8 +8,9 @@ from typing import NamedTuple
 
 from dsv4_stream.format.dialects import DSML, EOS
 from dsv4_stream.format.names import spelling_problem
+from dsv4_stream.format.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL
 from dsv4_stream.parsing.arguments.schemas import Schema, Toolbox
-from dsv4_stream.parsing.lexing.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL, Spelling
+from dsv4_stream.parsing.lexing.tags import Spelling
 from dsv4_stream.parsing.states import State
 
 REMEMBERED = 4096  # answers in each cache

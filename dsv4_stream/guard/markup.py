@@ -10,10 +10,11 @@ from typing import Any
 
 from dsv4_stream.format.dialects import DSML, EOS, DialectName, find_dialect
 from dsv4_stream.format.segments import Segment
+from dsv4_stream.format.tags import JSON_TAIL, STRING_TAIL
 from dsv4_stream.guard.grammar import REMEMBERED, Grammar, Spot
 from dsv4_stream.guard.tokens import index_of, spell, split_name
 from dsv4_stream.parsing.arguments.literals import is_json
-from dsv4_stream.parsing.lexing.tags import JSON_TAIL, SPELLINGS, STRING_TAIL
+from dsv4_stream.parsing.lexing.tags import SPELLINGS
 from dsv4_stream.parsing.machine.signals import Place
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.ids import PromptTokenizer

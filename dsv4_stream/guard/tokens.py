@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from weakref import WeakKeyDictionary
 
 from dsv4_stream.format.dialects import DSML, EOS
+from dsv4_stream.format.tags import STRING_TAIL
 from dsv4_stream.format.vocabulary import Vocabulary
-from dsv4_stream.parsing.lexing.tags import STRING_TAIL
 
 # Ordinary tokens can spell these two, and must not. So each stands as a byte that UTF-8 never has.
 _STAND_INS = {DSML.encode(): b"\xff", EOS.encode(): b"\xfe"}

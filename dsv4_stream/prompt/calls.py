@@ -8,6 +8,7 @@ from typing import Any, Final, final
 from dsv4_stream.errors import PromptError
 from dsv4_stream.format.dialects import DIALECTS, Dialect
 from dsv4_stream.format.json_text import join_members, read_value, split_members
+from dsv4_stream.format.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fields import expect_object, inside, spell_json
 from dsv4_stream.prompt.messages import Message, ToolCall
@@ -17,12 +18,13 @@ from dsv4_stream.prompt.style import Style
 @final
 class _Tags:
     def __init__(self, dialect: Dialect) -> None:
-        self.block = markup(f"\n\n<{dialect.wrapper}>\n")
-        self.block_end = markup(f"</{dialect.wrapper}>")
-        self.invoke = markup(f'<{dialect.invoke} name="')
-        self.invoke_end = markup(f"</{dialect.invoke}>\n")
-        self.parameter = markup(f'<{dialect.parameter} name="')
-        self.parameter_end = markup(f"</{dialect.parameter}>\n")
+        tags = dialect.tags
+        self.block = markup(f"\n\n{tags.wrapper}\n")
+        self.block_end = markup(tags.wrapper_end)
+        self.invoke = markup(tags.invoke_head)
+        self.invoke_end = markup(f"{tags.invoke_end}\n")
+        self.parameter = markup(tags.parameter_head)
+        self.parameter_end = markup(f"{tags.parameter_end}\n")
 
 
 _TAGS: Final = {name: _Tags(dialect) for name, dialect in DIALECTS.items()}
@@ -43,7 +45,7 @@ class CallWriter:
 
     def open_invoke(self, name: str) -> None:
         self._fragments.extend(self._tags.invoke)
-        self._fragments.append(name + '">\n')
+        self._fragments.append(name + INVOKE_TAIL + "\n")
 
     def write_block(self, calls: list[ToolCall], message: Message) -> None:
         self.open_block()
@@ -63,13 +65,13 @@ class CallWriter:
         spellings: dict[str, str] | None = None
         for key, value in values.items():
             if isinstance(value, str):
-                line = f'{key}" string="true">' + value
+                line = f"{key}{STRING_TAIL}" + value
             else:
                 spelling = ""
                 if self._style.keep_json_spelling and not _is_plain(key, value, arguments):
                     spellings = _spellings(arguments) if spellings is None else spellings
                     spelling = spellings.get(key, "")
-                line = f'{key}" string="false">{spelling or spell_json(value, "arguments")}'
+                line = f"{key}{JSON_TAIL}{spelling or spell_json(value, 'arguments')}"
             self._fragments.extend(self._tags.parameter)
             self._fragments.append(line)
             self._fragments.extend(self._tags.parameter_end)

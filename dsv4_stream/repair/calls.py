@@ -24,8 +24,8 @@ _SPARE_TAGS = (FaultKind.STRAY_MARKUP, FaultKind.REPETITION_LOOP)
 _GAP = "(?: (?=parameter|invoke))?"  # V4.1 has one after the marker
 _OWN_MARKER = re.compile(REAL_MARKER + _GAP)
 _ANY_MARKER = re.compile(f"(?:(?:(?<=<)|(?<=</)){MARKER}|{REAL_MARKER}){_GAP}")
-_VALUE_END = f"</{V4.parameter}>\n"
-_CALL_END = f"</{V4.invoke}>\n</{V4.wrapper}>"
+_VALUE_END = f"{V4.tags.parameter_end}\n"
+_CALL_END = f"{V4.tags.invoke_end}\n{V4.tags.wrapper_end}"
 
 
 class HostCalls:
@@ -199,7 +199,7 @@ def _block(call: Call, trusts_strings: bool = True) -> str:
 
 def _unclosed(call: Call, trusts_strings: bool = True) -> str:
     """The call as the model would have written it, up to the closer of its invoke."""
-    text = f'\n\n<{V4.wrapper}>\n<{V4.invoke} name="{_name(call)}">\n'
+    text = f"\n\n{V4.tags.wrapper}\n{V4.tags.invoke(_name(call))}\n"
     arguments = _arguments(call)
     if arguments is None:
         return f"{text}{_text(call)}\n"
@@ -209,7 +209,7 @@ def _unclosed(call: Call, trusts_strings: bool = True) -> str:
             value, flag = spelling.strip().replace("｜", r"\uff5c"), ' string="false"'
         elif not trusts_strings and "DSML" in value:
             flag = ""
-        text += f'<{V4.parameter} name="{key}"{flag}>{value}{_VALUE_END}'
+        text += f'{V4.tags.parameter_head}{key}"{flag}>{value}{_VALUE_END}'
     return text
 
 

@@ -11,13 +11,11 @@ from typing import Final, final
 from dsv4_stream._support.characters import Characters
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.format.dialects import ASSISTANT, BOS, DSML, EOS, THINK
+from dsv4_stream.format.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL
 from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
 from dsv4_stream.parsing.lexing.tags import (
     BY_WRAPPER,
     CONTROL_TAGS,
-    INVOKE_TAIL,
-    JSON_TAIL,
-    STRING_TAIL,
     UNEXPECTED,
     Kind,
     Spelling,

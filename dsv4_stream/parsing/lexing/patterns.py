@@ -21,7 +21,7 @@ FOREIGN_WORD: Final = "tool_call"  # other models put a call in this tag
 WORD: Final = any_of(
     name.removeprefix(DSML).strip()
     for each in DIALECTS.values()
-    for name in (each.wrapper, each.invoke, each.parameter, FOREIGN_WORD)
+    for name in (*each.tags.names, FOREIGN_WORD)
 )
 
 _BAR: Final = "[|｜‖]"

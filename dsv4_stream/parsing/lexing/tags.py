@@ -60,26 +60,24 @@ class Tag:
 
 
 UNEXPECTED: Final = Tag(Kind.UNEXPECTED, "")
-INVOKE_TAIL: Final = '">'
-STRING_TAIL: Final = '" string="true">'
-JSON_TAIL: Final = '" string="false">'
 
 
 @final
 @mypyc_attr(serializable=True)
 class Spelling:
-    """A head runs up to the name in its tag, and one of the tails above from there on."""
+    """A dialect's tags as the lexer meets them in a block, each with the line break before it."""
 
     def __init__(self, dialect: Dialect) -> None:
         self.has_namespaces = dialect.namespaces
-        self.words = [dialect.wrapper, dialect.invoke, dialect.parameter]
-        self.wrapper = f"<{dialect.wrapper}>"
-        self.invoke_head = f'\n<{dialect.invoke} name="'
-        self.parameter_head = f'\n<{dialect.parameter} name="'
-        self.parameter_end = Tag(Kind.PARAMETER_END, f"</{dialect.parameter}>")
-        self.invoke_end = Tag(Kind.INVOKE_END, f"\n</{dialect.invoke}>")
-        self.empty_invoke_end = Tag(Kind.INVOKE_END, f"\n\n</{dialect.invoke}>")
-        self.wrapper_end = Tag(Kind.WRAPPER_END, f"\n</{dialect.wrapper}>")
+        tags = dialect.tags
+        self.words = list(tags.names)
+        self.wrapper = tags.wrapper
+        self.invoke_head = f"\n{tags.invoke_head}"
+        self.parameter_head = f"\n{tags.parameter_head}"
+        self.parameter_end = Tag(Kind.PARAMETER_END, tags.parameter_end)
+        self.invoke_end = Tag(Kind.INVOKE_END, f"\n{tags.invoke_end}")
+        self.empty_invoke_end = Tag(Kind.INVOKE_END, f"\n\n{tags.invoke_end}")
+        self.wrapper_end = Tag(Kind.WRAPPER_END, f"\n{tags.wrapper_end}")
 
 
 SPELLINGS: Final = {name: Spelling(dialect) for name, dialect in DIALECTS.items()}

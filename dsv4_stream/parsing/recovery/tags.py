@@ -63,7 +63,7 @@ RESULT_WORD = "(?:result|output|response|observation)"  # in the tag of one that
 _PARTS = {
     spelling: part
     for each in DIALECTS.values()
-    for spelling, part in zip((each.wrapper, each.invoke, each.parameter), Part, strict=False)
+    for spelling, part in zip(each.tags.names, Part, strict=False)
 }
 _EXACT = re.compile(
     rf'<(/?)({any_of(_PARTS)})(?: name="([^"<>\r\n]+)"(?: string="(true|false)")?)?>'

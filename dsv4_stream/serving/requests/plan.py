@@ -8,6 +8,7 @@ from dsv4_stream.errors import PromptError, RequestError
 from dsv4_stream.events import ToolCallEnd
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.json_text import mend_surrogates
+from dsv4_stream.format.tags import INVOKE
 from dsv4_stream.parsing.options import ParserOptions
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
@@ -141,7 +142,7 @@ class Plan:
         if prefill.content:
             turn += [THINK_END, prefill.content]
         # The model could complete a tag that is begun after the last call, and so vouch for it.
-        calls, closer, rest = turn[-1].rpartition("invoke>")
+        calls, closer, rest = turn[-1].rpartition(f"{INVOKE}>")
         if closer and _BEGUN_TAG.match(rest):
             turn[-1] = calls + closer
         segments = to_segments(turn, mends_surrogates=True)

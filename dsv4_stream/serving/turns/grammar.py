@@ -25,8 +25,8 @@ class Grammar(NamedTuple):
 
 def invoke_opener(plan: Plan, name: str | None) -> str:
     """Up to its first parameter, or with no name, up to where the name begins."""
-    start = f'<{plan.dialect.invoke} name="'
-    return start if name is None else f'{start}{name}">\n'
+    tags = plan.dialect.tags
+    return tags.invoke_head if name is None else f"{tags.invoke(name)}\n"
 
 
 def answer_grammar(plan: Plan) -> Grammar | None:
@@ -34,11 +34,11 @@ def answer_grammar(plan: Plan) -> Grammar | None:
     if plan.opener:
         return calls_grammar(plan, invoke_opener(plan, plan.named) if plan.named else "")
     request, schema = plan.request, plan.request.answer_schema()
-    opener = f"<{plan.dialect.wrapper}>"
+    opener = plan.dialect.tags.wrapper
     if schema is None or (request.prefill and request.prefill.content):  # it would start afresh
         if not any(tool.is_strict for tool in plan.tools):
             return None
-        closer = f"</{plan.dialect.wrapper}>"
+        closer = plan.dialect.tags.wrapper_end
         block = {"type": "tag", "begin": f"{opener}\n", "content": _calls(plan), "end": closer}
         prose = {"triggers": [opener], "stop_after_first": True, "excludes": [THINK, THINK_END]}
         return Grammar("tags", {"type": "triggered_tags", "tags": [block], **prose})
@@ -62,7 +62,7 @@ def _rest_of_block(plan: Plan, opened: str) -> Json:
         if tag["begin"].startswith(opened)
     ]
     more = [] if plan.max_calls == 1 else [{**_calls(plan), "at_least_one": False}]
-    return _sequence(_either(first), *more, f"</{plan.dialect.wrapper}>")
+    return _sequence(_either(first), *more, plan.dialect.tags.wrapper_end)
 
 
 def _calls(plan: Plan) -> Json:
@@ -80,7 +80,7 @@ def _invokes(plan: Plan) -> list[Json]:
                 "json_schema": (tool.is_strict and tool.shown.parameters) or True,
                 "style": plan.dialect.grammar_style,
             },
-            "end": f"</{plan.dialect.invoke}>\n",
+            "end": f"{plan.dialect.tags.invoke_end}\n",
         }
         for tool in plan.tools
     ]

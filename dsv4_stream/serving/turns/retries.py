@@ -48,7 +48,7 @@ def first_lost_call(events: list[AnyEvent], names: list[str]) -> tuple[int, str]
 
 def damaged_draft(plan: Plan, events: list[AnyEvent]) -> str:
     """A whole block for the request's tools that only its damage kept from running, or `""`."""
-    closer = f"</{plan.dialect.wrapper}>"
+    closer = plan.dialect.tags.wrapper_end
     for fault in events:
         if not isinstance(fault, Fault) or fault.effect != "shown" or fault.kind in _OF_EXAMPLES:
             continue
@@ -63,7 +63,7 @@ def write_again(plan: Plan, text: str, kept: list[ToolCallEnd], name: str | None
     fragments = [text]
     calls = [ToolCall(call.name, call.arguments) for call in kept]
     CallWriter(fragments, plan.style).write_block(calls, Message("assistant"))
-    del fragments[-len(markup(f"</{plan.dialect.wrapper}>")) :]
+    del fragments[-len(markup(plan.dialect.tags.wrapper_end)) :]
     start = invoke_opener(plan, None)
     fragments += [*markup(start), invoke_opener(plan, name).removeprefix(start)]
     return to_segments(fragments, mends_surrogates=True)
