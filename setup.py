@@ -20,6 +20,8 @@ COMPILED_MODULES = [
     "events.py",
     "format/json_text.py",
     "format/names.py",
+    "loops.py",
+    "loops/*.py",
     "parsing/*.py",
     "parsing/arguments/*.py",
     "parsing/lexing/*.py",

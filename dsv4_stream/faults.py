@@ -48,6 +48,8 @@ class FaultKind(str, Enum):
     UNVOUCHED_CALL = "unvouched-call"
     SURPLUS_CALL = "surplus-call"
     INVENTED_TURN = "invented-turn"
+    REASONING_LOOP = "reasoning-loop"
+    LEAKED_CALL = "leaked-call"
 
     def __str__(self) -> str:
         return str(self.value)
@@ -93,6 +95,8 @@ _PROBLEMS: Final = {
     "unvouched-call": "A malformed tool call did not fit any of the tools",
     "surplus-call": "There were more tool calls than are allowed",
     "invented-turn": "The output went on into another turn",
+    "reasoning-loop": "The reasoning kept repeating itself",
+    "leaked-call": "The host sent a tool call as text",
 }
 _OUTCOMES: Final = {
     "repaired": "this was repaired",

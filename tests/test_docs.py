@@ -18,6 +18,7 @@ COMMANDS = re.findall(r"^\$ (.*)\n((?:[^$`].*\n)*)", TEXTS["cli.md"], re.MULTILI
 FAULT_ROWS = re.findall(
     r"^\| `([a-z-]+)` \|(.*?) \|(.*?) \| (.*) \|$", TEXTS["recovery.md"], re.MULTILINE
 )
+NOT_OF_A_PARSER = [FaultKind.REASONING_LOOP, FaultKind.LEAKED_CALL]
 
 
 # The example in transformers.md needs torch, so tests/engines runs it.
@@ -42,7 +43,8 @@ def test_command_examples(command, printed, tmp_path):
 
 
 def test_every_fault_kind_has_an_example():
-    assert [row[0] for row in FAULT_ROWS] == list(FaultKind)
+    assert [row[0] for row in FAULT_ROWS] == list(FaultKind)[: -len(NOT_OF_A_PARSER)]
+    assert all(f"`{kind}`" in TEXTS["recovery.md"] for kind in NOT_OF_A_PARSER)
 
 
 @pytest.mark.parametrize(
