@@ -20,6 +20,7 @@ COMPILED_MODULES = [
     "events.py",
     "format/json_text.py",
     "format/names.py",
+    "format/sse.py",
     "loops.py",
     "loops/*.py",
     "parsing/*.py",

@@ -12,6 +12,7 @@ from dsv4_stream.chat import ChunkWriter, error_body
 from dsv4_stream.format.dialects import THINK_END
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.records import Record
+from dsv4_stream.format.sse import read_field
 from dsv4_stream.repair import repair_history
 from dsv4_stream.repair.choices import Choice
 from dsv4_stream.repair.objects import get
@@ -141,8 +142,7 @@ class Try:
         if is_streamed:
             stream = events(response)
             async for event in stream:
-                lines = [line[5:] for line in event.split(b"\n") if line.startswith(b"data:")]
-                data = b"\n".join(lines).strip()
+                data = read_field(event).strip().encode()
                 if data == b"[DONE]":
                     self.done = event + await drain(stream)
                     break

@@ -8,13 +8,13 @@ import aiohttp
 from aiohttp import web
 from yarl import URL
 
+from dsv4_stream.format.sse import EVENT_END, EventSplitter
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import explain
 from dsv4_stream.servers.log import request_id
 from dsv4_stream.servers.session import new_session
 
-_LONGEST_EVENT = 64 << 20
 # Headers that begin so are of one connection, of a body's framing, or of a browser and this server.
 _NOT_PASSED_ON = (
     *("connection", "keep-alive", "proxy-", "trailer", "transfer-encoding", "upgrade", "expect"),
@@ -81,19 +81,13 @@ async def drain(stream: AsyncIterator[bytes]) -> bytes:
 
 async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
     """Each server-sent event, with the blank line that ends it."""
-    lines: list[bytes] = []
-    unfinished, size = bytearray(), 0
+    splitter = EventSplitter()
     async for data in response.content.iter_any():
-        unfinished += data
-        size += len(data)
-        if size > _LONGEST_EVENT:
-            raise ApiError(502, "backend_error", "the backend sent an event without end")
-        if b"\n" in data:
-            *whole, unfinished = unfinished.split(b"\n")
-            for line in whole:
-                lines.append(bytes(line.removesuffix(b"\r")))
-                if not lines[-1]:
-                    yield b"\n".join(lines) + b"\n"
-                    lines, size = [], 0
-    if lines or unfinished:
-        yield b"\n".join([*lines, unfinished]).rstrip() + b"\n\n"
+        try:
+            ended = splitter.feed(data)
+        except ValueError as error:
+            raise ApiError(502, "backend_error", f"the backend failed: {error}") from None
+        for event in ended:
+            yield event + EVENT_END
+    for event in splitter.finish():
+        yield event + EVENT_END

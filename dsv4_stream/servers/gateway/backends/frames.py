@@ -4,12 +4,12 @@ import re
 from collections.abc import Sequence
 from typing import Any, Final, final
 
+from dsv4_stream.format.sse import EventSplitter, read_field
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import refusal
 from dsv4_stream.servers.gateway.backends.fields import Frame, read_frame
 from dsv4_stream.serving.turns.chunks import Chunk, Ending, Logprob
 
-_LONGEST_LINE: Final = 64 << 20  # vLLM's first chunk may repeat all the prompt's ids
 _ENDINGS: Final[dict[str, Ending]] = {"stop": "stop", "length": "length", "repetition": "length"}
 _NUMERICAL_FAILURE: Final = "NaN happened"  # SGLang reports it as a stop string
 _LEAST_LOGPROB: Final = -9999.0  # as at OpenAI, since JSON has no infinity
@@ -24,23 +24,13 @@ class FrameReader:
         self._has_latin_1 = has_latin_1
         self._key = key
         self._rivals = rivals
-        self._unfinished = bytearray()
+        self._splitter = EventSplitter()
 
     def read(self, data: bytes, chunks: list[Chunk]) -> None:
         """Add to `chunks`, which so keeps those that came before an error."""
-        lines, line_end, rest = data.rpartition(b"\n")
-        if line_end and self._unfinished:
-            lines = bytes(self._unfinished + lines)
-            self._unfinished.clear()
-        if rest:
-            self._unfinished += rest
-            if len(self._unfinished) > _LONGEST_LINE:
-                raise ValueError("a line without end")
-        for line in lines.decode(errors="replace").split("\n"):
-            if not line:
-                continue
-            field, _, value = line.partition(":")
-            if field == "data" and value.strip() not in ("", "[DONE]"):
+        for event in self._splitter.feed(data):
+            value = read_field(event)
+            if value.strip() not in ("", "[DONE]"):
                 frame = read_frame(value)
                 if frame.get("error") or frame.get("object") == "error":
                     raise refusal(value, self._key)
@@ -48,8 +38,8 @@ class FrameReader:
                 if chunk.logprobs and self._has_latin_1:
                     chunk.logprobs = [_from_latin_1(each, chunk.text) for each in chunk.logprobs]
                 chunks.append(chunk)
-            elif field == "error":
-                raise refusal(value, self._key)
+            elif error := read_field(event, "error"):  # llama-server's own field
+                raise refusal(error, self._key)
 
 
 def _chunk(frame: Frame, rivals: int) -> Chunk:

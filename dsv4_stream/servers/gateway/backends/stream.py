@@ -39,9 +39,9 @@ class CompletionStream:
                 self._is_waiting, self._silence = True, 0.0
                 data = await self._content.readany()
                 self._is_waiting = False
+                self._frames.read(data or b"\n", chunks)  # the last event may lack its blank line
                 if not data:
                     break
-                self._frames.read(data, chunks)
             except ApiError as error:
                 self._failure = error
             except FAILURES as failure:
