@@ -17,7 +17,7 @@ from dsv4_stream.prompt.messages import (
 )
 from dsv4_stream.serving.requests import tools
 from dsv4_stream.serving.requests.bodies import read_parts
-from dsv4_stream.serving.requests.history import Transcript, custom_call, function_call
+from dsv4_stream.serving.requests.history import MessageCollector, custom_call, function_call
 from dsv4_stream.serving.requests.tools import OfferedTool
 
 
@@ -25,7 +25,7 @@ def read_messages(
     listed: list[ChatMessage], dialect: Dialect, offered: list[OfferedTool]
 ) -> tuple[list[Message], Message | None]:
     """The history, and the start of the answer if the last message is that."""
-    transcript = Transcript()
+    collector = MessageCollector()
     names = {(tool.name, tool.namespace): tool.shown.name for tool in offered}
     for index, given in enumerate(listed):
         message, fields = Message(given["role"]), cast("dict[str, Any]", given)
@@ -34,7 +34,7 @@ def read_messages(
         if isinstance(content, str):
             message.content = content
         elif content is not None:
-            _read_parts(message, content, transcript)
+            _read_parts(message, content, collector)
         if message.role == "tool":
             message.call_id = given.get("tool_call_id") or ""
         elif message.role == "assistant":
@@ -46,19 +46,19 @@ def read_messages(
             raise RequestError(message.place(f".{key}"), IS_NOT_READ)
         if given.get("prefix"):
             _check_prefix(message, len(listed))
-            transcript.add_to_answer(message)
-            return transcript.finish(is_prefill=True)
-        transcript.add(message)
-    return transcript.finish(is_prefill=False)
+            collector.add_to_answer(message)
+            return collector.finish(is_prefill=True)
+        collector.add(message)
+    return collector.finish(is_prefill=False)
 
 
-def _read_parts(message: Message, content: object, transcript: Transcript) -> None:
+def _read_parts(message: Message, content: object, collector: MessageCollector) -> None:
     texts: list[str] = []
     reasonings: list[str] = []
     place = message.place(".content")
     for position, part in enumerate(read_parts(content, place)):
         is_reasoning = message.role == "assistant" and part["type"] in REASONING_PARTS
-        text = transcript.part(part, f"{place}[{position}]")
+        text = collector.part(part, f"{place}[{position}]")
         (reasonings if is_reasoning else texts).append(text)
     message.content, message.reasoning = "\n\n".join(texts), "\n\n".join(reasonings)
 

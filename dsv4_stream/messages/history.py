@@ -7,7 +7,7 @@ from itertools import groupby
 from dsv4_stream.messages.body import Block, InputMessage, Source
 from dsv4_stream.messages.catalog import ToolCatalog
 from dsv4_stream.prompt.messages import Message, ToolCall
-from dsv4_stream.serving.requests.history import Transcript
+from dsv4_stream.serving.requests.history import MessageCollector
 
 Content = str | list[Block] | None
 
@@ -21,7 +21,7 @@ class HistoryReader:
     def __init__(self, catalog: ToolCatalog) -> None:
         self.is_claude_code = False
         self._catalog = catalog
-        self._transcript = Transcript()
+        self._collector = MessageCollector()
 
     def read(
         self, system: Content, turns: list[InputMessage]
@@ -30,7 +30,7 @@ class HistoryReader:
         texts = [self._text(block) for block in _blocks(system)]
         self.is_claude_code = any(_BILLING_LINE.match(text) for text in texts)
         if instructions := _paragraphs([_BILLING_LINE.sub("", text) for text in texts]):
-            self._transcript.add(Message("system", instructions))
+            self._collector.add(Message("system", instructions))
         last_user = max((i for i, turn in enumerate(turns) if turn.role == "user"), default=-1)
         for index, turn in enumerate(turns):
             place, text = f"messages[{index}].content", ""
@@ -48,7 +48,7 @@ class HistoryReader:
                 self._add(index, Message("user", self._texts(blocks, place)))
             if text := self._catalog.with_changes(text):
                 self._add(index, Message("system", text))
-        return self._transcript.finish(is_prefill=turns[-1].role == "assistant")
+        return self._collector.finish(is_prefill=turns[-1].role == "assistant")
 
     def _change_tools(self, blocks: list[Block], place: str) -> None:
         for index, block in enumerate(blocks):
@@ -60,7 +60,7 @@ class HistoryReader:
 
     def _add(self, index: int, message: Message) -> None:
         message.index = index
-        self._transcript.add(message)
+        self._collector.add(message)
 
     def _add_to_answer(self, index: int, blocks: list[Block]) -> None:
         for block in blocks or _blocks(""):
@@ -71,7 +71,7 @@ class HistoryReader:
             # Only Anthropic can read redacted thinking.
             elif block.tool is None and block.type not in ("thinking", "redacted_thinking"):
                 piece.content = self._text(block)
-            self._transcript.add_to_answer(piece)
+            self._collector.add_to_answer(piece)
 
     def _add_results(self, index: int, blocks: list[Block]) -> None:
         """A file beside a result, even before it, is the agent's, and so is given no place."""
@@ -106,7 +106,7 @@ class HistoryReader:
             text = self._texts(source.content or source.data, place and f"{place}.source.content")
             return _paragraphs([block.title, block.context, text])
         fields = block.unknown or block.model_dump(exclude_defaults=True, warnings=False)
-        return self._transcript.part(fields, place)
+        return self._collector.part(fields, place)
 
 
 def _read_call(block: Block) -> ToolCall:

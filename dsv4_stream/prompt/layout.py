@@ -16,6 +16,7 @@ class Layout:
 
     def __init__(self, turns: list[Message], style: Style, drops_reasoning: bool) -> None:
         self.fragments: list[str] = []
+        self.images: list[str] = []  # the URL for each image token among them
         self.turns = turns
         self.style = style
         self._last_dropped = last_round_start(turns, style.dialect) if drops_reasoning else -1

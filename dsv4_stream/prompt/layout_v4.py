@@ -53,11 +53,15 @@ class V4Layout(Layout):
                 self._write_content(part)
 
     def _write_content(self, part: Message) -> None:
-        if not part.has_images:
+        if part.pieces is None:
             self.fragments.append(part.content)
             return
-        for position, text in enumerate(part.content.split(IMAGE)):
-            self.fragments += [IMAGE, text] if position else [text]
+        for piece in part.pieces:
+            if isinstance(piece, str):
+                self.fragments.append(piece)
+            else:
+                self.fragments.append(IMAGE)
+                self.images.append(piece.url)
 
     def _write_suffix(self, index: int, turn: Message) -> None:
         serving = self.style.serving

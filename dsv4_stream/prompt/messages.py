@@ -20,6 +20,7 @@ _OTHER_REASONING_KEYS: Final = (
     "thinking_blocks",
 )
 IS_NOT_READ: Final = 'is not read; a message\'s text goes in "content"'
+IMAGE_NOTE: Final = "[Unsupported Image]"
 
 
 @final
@@ -49,6 +50,18 @@ class ToolCall:
 
 @final
 @mypyc_attr(serializable=True)
+class Image:
+    """An image in a message. Its pixels are never read: inline data is a `data:` URL."""
+
+    def __init__(self, url: str = "", detail: str = "", place: str = "") -> None:
+        self.url = url
+        self.detail = detail  # OpenAI's, if the client gave one
+        self.place = place  # in the request, if it is the user's own
+        self.is_new = False  # the user has just attached it
+
+
+@final
+@mypyc_attr(serializable=True)
 class Message:
     """One message. `call_id` names the call that a `tool` message answers."""
 
@@ -71,18 +84,26 @@ class Message:
         self.response_format = response_format
         # A user turn that is more than its content: `user` texts, `tool` results and `other`s.
         self.parts: list[Message] | None = None
+        # Only if it has images: its texts and images in order, with nothing between them.
+        # `content` then has a note in the place of each image.
+        self.pieces: list[str | Image] | None = None
 
         # The rest is what only the reference's dicts can say.
         self.index = -1  # in the caller's list
         self.has_tools = bool(tools)  # they keep old reasoning even where they are not written
         self.has_eos = True
-        self.has_images = False  # each image token in the content stands for one
         self.is_trained_on = True
         self.task: object = None
         self.flaw: PromptError | None = None  # an error only if the message is written
 
     def place(self, field: str) -> str:
         return f"messages[{self.index}]{field}"
+
+    def write(self, pieces: list[str | Image]) -> None:
+        """Set the content of a message that is being made."""
+        has_images = any(isinstance(piece, Image) for piece in pieces)
+        self.pieces = pieces if has_images else None
+        self.content = "".join([each if isinstance(each, str) else IMAGE_NOTE for each in pieces])
 
 
 def text_of(part: dict[str, Any]) -> str | None:
@@ -153,6 +174,6 @@ def with_instructions(
         tools=tools or given.tools,
         response_format=response_format or given.response_format,
     )
-    system.index, system.task, system.has_images = given.index, given.task, given.has_images
+    system.index, system.task, system.pieces = given.index, given.task, given.pieces
     system.flaw = None if tools else given.flaw
     return [system, *(messages[1:] if has_system else messages)]

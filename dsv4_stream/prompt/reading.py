@@ -19,6 +19,7 @@ from dsv4_stream.prompt.fields import (
 from dsv4_stream.prompt.messages import (
     IS_NOT_READ,
     REASONING_PARTS,
+    Image,
     Message,
     Tool,
     ToolCall,
@@ -132,16 +133,24 @@ class Reader:
                 self._part_text(message, part, f"{place}[{index}]")
                 for index, part in enumerate(content)
             ]
-            message.content = "\n\n".join([text for text in texts if text is not None])
+            self._write(message, "\n\n".join([text for text in texts if text is not None]))
         elif content is not None:
             raise wrong_type(place, "a string or a list", content)
+
+    def _write(self, message: Message, text: str) -> None:
+        """Where there are images, `_text` has refused any image token that is not one."""
+        message.content = text
+        if self._takes_images and IMAGE in text:
+            pieces: list[str | Image] = []
+            for each in text.split(IMAGE):
+                pieces += [Image(), each]
+            message.write(pieces[1:])
 
     def _part_text(self, message: Message, value: object, place: str) -> str | None:
         part = expect_object(value, place)
         kind = part.get("type")
         if kind in _IMAGE_TYPES:
             if self._takes_images and message.role in ("system", "user", "tool"):
-                message.has_images = True
                 return IMAGE
             # Only in a tool result do the text-only models have a placeholder for one.
             if self._is_rich or message.role != "tool":
@@ -169,7 +178,7 @@ class Reader:
                 self._read_content(part, fields.get("content"), part_place + ".content")
             elif kind in _IMAGE_TYPES or text_of(fields) is not None:
                 part = Message("user")
-                part.content = self._part_text(part, fields, part_place) or ""
+                self._write(part, self._part_text(part, fields, part_place) or "")
             else:
                 part = Message("other", placeholder(kind))
             part.index = index

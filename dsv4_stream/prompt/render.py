@@ -11,11 +11,6 @@ from dsv4_stream.prompt.messages import Message
 from dsv4_stream.prompt.style import Style
 
 
-def write_prompt(messages: list[Message], style: Style) -> list[str]:
-    """The fragments of a whole prompt."""
-    return lay_out(messages, style, [], True).fragments
-
-
 def lay_out(
     messages: list[Message],
     style: Style,

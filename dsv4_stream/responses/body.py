@@ -7,8 +7,8 @@ from pydantic import BeforeValidator, Field, WrapValidator
 
 from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
+    ContentPart,
     Items,
-    Part,
     Sampling,
     Schema,
     Shape,
@@ -108,15 +108,15 @@ class Update(Shape):
 class Item(Shape):
     type: Annotated[str, never("item_reference", _NO_ITEMS)] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
-    content: TextOrItems[Part] = Field(default_factory=list)
-    summary: TextOrItems[Part] = Field(default_factory=list)
+    content: TextOrItems[ContentPart] = Field(default_factory=list)
+    summary: TextOrItems[ContentPart] = Field(default_factory=list)
     encrypted_content: str = ""
     call_id: str = ""
     name: str = ""
     namespace: str = ""
     arguments: Any = None
     input: str = ""
-    output: TextOrItems[Part] = Field(default_factory=list)
+    output: TextOrItems[ContentPart] = Field(default_factory=list)
     tools: Tools = Field(default_factory=list)
     note: str = ""  # what can be read in an item of another type
 

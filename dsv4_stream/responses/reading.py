@@ -18,7 +18,7 @@ from dsv4_stream.responses.catalog import SEARCH, ToolCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
 from dsv4_stream.serving.requests import tools
 from dsv4_stream.serving.requests.bodies import RawBody, read_body
-from dsv4_stream.serving.requests.history import Transcript, custom_call, function_call
+from dsv4_stream.serving.requests.history import MessageCollector, custom_call, function_call
 from dsv4_stream.serving.requests.request import Request
 
 
@@ -67,7 +67,7 @@ class _Conversation:
     def __init__(self, catalog: ToolCatalog, instructions: str) -> None:
         self._catalog = catalog
         # Nothing goes between two items: after a retry, the second is the rest of the first.
-        self._transcript = Transcript(separator="")
+        self._collector = MessageCollector(separator="")
         self._has_begun = False  # whether there is more than the system prompt
         self._has_calls = False  # in the answer being read
         self._ends_in_answer = False
@@ -102,7 +102,7 @@ class _Conversation:
     def end(self) -> tuple[list[Message], Message | None]:
         """The history, and a last answer that is still to be finished, as after a lost stream."""
         is_open = self._ends_in_answer and self._has_begun and not self._has_calls
-        return self._transcript.finish(is_prefill=is_open)
+        return self._collector.finish(is_prefill=is_open)
 
     def _read_message(self, item: Item, place: str) -> None:
         if item.role is None:
@@ -128,17 +128,17 @@ class _Conversation:
     def _join(self, parts: Any, place: str = "") -> str:
         if isinstance(parts, str):
             return parts
-        spell = self._transcript.part
+        spell = self._collector.part
         return "\n\n".join([spell(part, place and f"{place}[{i}]") for i, part in enumerate(parts)])
 
     def _add_to_answer(self, piece: Message) -> None:
         self._ends_in_answer = True
-        self._transcript.add_to_answer(piece)
+        self._collector.add_to_answer(piece)
 
     def _add(self, message: Message) -> None:
         self._has_begun |= message.role not in ("system", "developer")
         self._has_calls = False
-        self._transcript.add(message)
+        self._collector.add(message)
 
 
 def _echo(body: ResponsesBody) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from dsv4_stream.format.dialects import DIALECTS, IMAGE
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, Tool, ToolCall
-from dsv4_stream.prompt.render import write_prompt
+from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.serving.requests.history import arrange
@@ -27,7 +27,7 @@ HISTORIES = st.lists(
 
 def write(messages, dialect="v4", mode="thinking"):
     style = Style(DIALECTS[dialect], mode, keep_json_spelling=True, serving=True)
-    return write_prompt(messages, style)
+    return lay_out(messages, style, [], True).fragments
 
 
 @pytest.mark.parametrize("dialect", DIALECTS)

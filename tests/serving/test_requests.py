@@ -11,6 +11,7 @@ from dsv4_stream.chat import ChatRequest, RequestError
 
 each_dialect = pytest.mark.parametrize("dialect", ["v4", "v4-0731", "v4.1", "v3.2"])
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AA=="}}
+FILE = {"type": "file"}
 USER = {"role": "user", "content": "more"}
 REMINDER = "<system-reminder>\nBe brief.\n</system-reminder>"
 PATCH = {
@@ -91,13 +92,13 @@ def test_an_answer_in_two_messages_is_one_turn(dialect):
     [
         ([calling("a"), result("a", "cut \ud83d")], "cut \ufffd"),
         ([calling("a", arguments='{"a": "\\ud800"}'), result("a")], '"true">\ufffd<'),
-        ([calling("a"), result("a", [IMAGE])], "[Unsupported Image]"),
-        ([calling("a"), result("a"), said("user", [IMAGE])], "[Unsupported Image]"),
+        ([calling("a"), result("a", [FILE])], "[Unsupported File]"),
+        ([calling("a"), result("a"), said("user", [FILE])], "[Unsupported File]"),
         ([said("assistant", "", refusal=False), USER], "more"),
-        ([calling("a"), result("a"), USER, said("user", [IMAGE])], "[Unsupported Image]"),
+        ([calling("a"), result("a"), USER, said("user", [FILE])], "[Unsupported File]"),
         ([said("user", [{"type": "input_text", "text": "Words."}])], "Words."),
-        ([said("user", [IMAGE, {"type": "file"}]), USER], "[Unsupported File]"),
-        ([said("user", [IMAGE]), calling("a"), result("a")], "[Unsupported Image]"),
+        ([said("user", [IMAGE, FILE]), said("assistant", "Ok."), USER], "[Unsupported File]"),
+        ([said("user", [FILE]), calling("a"), result("a")], "[Unsupported File]"),
         ([calling("a", name=""), result("a")], 'name="">'),
         ([calling("a", name='a::b::"c'), result("a")], 'a::b::"c'),
         ([calling("a", arguments='{"command": "l'), result("a")], '{"command": "l'),

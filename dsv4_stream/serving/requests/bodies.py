@@ -121,14 +121,14 @@ _NoGrammar = Annotated[Any, only(because="ask for a JSON schema or for strict to
 
 
 @with_config(ConfigDict(strict=True, extra="allow"))
-class Part(TypedDict, total=False):
+class ContentPart(TypedDict, total=False):
     """A content part. Its other keys are kept, since clients put text under many."""
 
     type: Required[str]
     text: str | None
 
 
-_PARTS = TypeAdapter[Any](TextOrItems[Part])
+_PARTS = TypeAdapter[Any](TextOrItems[ContentPart])
 
 
 def check_message(fields: object) -> object:

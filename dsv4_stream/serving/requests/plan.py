@@ -14,10 +14,12 @@ from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.messages import Message, with_instructions
-from dsv4_stream.prompt.render import write_prompt
+from dsv4_stream.prompt.layout import Layout
+from dsv4_stream.prompt.messages import Image, Message, with_instructions
+from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.serving.requests import history, thinking, tools
+from dsv4_stream.serving.requests.images import screen_images
 from dsv4_stream.serving.requests.request import Request
 
 _BEGUN_TAG = re.compile(r"\s*<(?!/[^>]*>)")  # any but a whole closer
@@ -32,13 +34,15 @@ class Plan:
         max_tokens: The client's limit, or None.
         sampling: `temperature` and the like, as far as the client set them.
         segments: The prompt, for `PromptTokenizer.encode`.
+        images: In `v4.1`, the URL for each image token of the prompt, in their order. Inline
+            data is a `data:` URL. The others are the client's word: check one before you fetch it.
     """
 
     # A prompt can only force a call by opening it, and so by ending the reasoning first.
     # With `reasons_first` the reasoning is left open, and a turn adds `opener` after it.
     def __init__(self, request: Request, dialect: Dialect, *, reasons_first: bool = False) -> None:
-        self.request = request
         self.dialect = dialect
+        self.request = request = screen_images(request, self._obstacle)
         self.model = request.model
         self.stream = request.stream
         self.max_tokens = request.max_tokens
@@ -60,7 +64,8 @@ class Plan:
         self.is_reasoning = (
             request.thinking and not prefill.content and (reasons_first or not opener)
         )
-        fragments = self._write_history(style)
+        layout = self._write_history(style)
+        fragments, self.images = layout.fragments, layout.images
         if request.thinking:
             fragments += (
                 [prefill.reasoning] if self.is_reasoning else [prefill.reasoning, THINK_END]
@@ -102,14 +107,20 @@ class Plan:
             "max_calls": self.max_calls,
         }
 
-    def _write_history(self, style: Style) -> list[str]:
+    def _obstacle(self, _image: Image) -> str:
+        if self.dialect.rich_messages:
+            return ""
+        return f"{self.dialect.name} reads only text; remove the image, or use a v4.1 model"
+
+    def _write_history(self, style: Style) -> Layout:
         request = self.request
         shown, choice = [tool.shown for tool in self.tools], request.tool_choice
         if request.listed is not None and choice.only is None and choice.mode != "none":
             shown = list(request.listed)
         messages = history.arrange(request.messages, self.dialect)
+        messages = with_instructions(messages, shown, request.response_format)
         try:
-            return write_prompt(with_instructions(messages, shown, request.response_format), style)
+            return lay_out(messages, style, [], True)
         except PromptError as error:
             raise RequestError(error.place, error.problem) from None
 

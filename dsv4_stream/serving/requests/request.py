@@ -35,6 +35,7 @@ class Request:
     logprobs: int | None = None  # how many alternatives to list for each token
 
     left_out: Sequence[str] = ()  # the types of server tools, and of items with no text, for a log
+    unseen_images: Sequence[str] = ()  # for each image that has only its note, why
     echo: Mapping[str, Any] = field(default_factory=dict)  # settings that the reply repeats
     places: Mapping[str, str] = field(default_factory=dict)
 

@@ -160,6 +160,8 @@ class Completion:
         sampling: The request's sampling options, with DeepSeek's `temperature` and `top_p` where
             it sets none. A `top_k` or `min_p` that is absent should be off.
         grammar: What the engine should enforce from this completion's first token on, or None.
+        images: The URL for each image token of the prompt, in their order, for the engine to
+            expand. Inline data is a `data:` URL. Only `v4.1` has any.
     """
 
     def __init__(self, turn: Turn[Any]) -> None:
@@ -170,6 +172,7 @@ class Completion:
         self.max_tokens: int = max(steering.tokens_left(), 1)
         self.sampling: dict[str, Any] = _sampling(turn.request, steering)
         self.grammar: Grammar | None = steering.grammar
+        self.images: list[str] = list(turn.request.images)
         self.is_finished = False
 
     @property
