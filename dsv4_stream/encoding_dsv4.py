@@ -20,7 +20,7 @@ from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.encode import encode_messages
 from dsv4_stream.prompt.layout_v4 import V4Layout
 from dsv4_stream.prompt.messages import Message
-from dsv4_stream.prompt.reading import Reader
+from dsv4_stream.prompt.reading import MessageReader
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import tools_section
 
@@ -65,7 +65,7 @@ __all__ = [
 ]
 
 _Objects = list[dict[str, Any]]
-_READER = Reader(_V4, merged=True)
+_READER = MessageReader(_V4, merged=True)
 _KEYS_A_TURN_KEEPS = ("content", "task", "wo_eos", "mask")
 
 bos_token = _dialects.BOS

@@ -60,16 +60,16 @@ class ChatMessage(TypedDict, total=False):
     tools: Annotated[Any, only(None, [], because="use the request's tools instead")]
 
 
-class Grammar(Shape):
+class InputGrammar(Shape):
     syntax: str = ""
     definition: str = ""
 
 
-class InputFormat(Shape):
-    grammar: Grammar = Grammar()
+class ChatInputFormat(Shape):
+    grammar: InputGrammar = InputGrammar()
 
 
-class Function(Shape):
+class ChatFunction(Shape):
     name: ToolName
     description: str = ""
     parameters: Schema | None = None
@@ -77,13 +77,13 @@ class Function(Shape):
     namespace: Namespace = None
 
 
-class CustomFunction(Function):
-    format: InputFormat = InputFormat()
+class CustomFunction(ChatFunction):
+    format: ChatInputFormat = ChatInputFormat()
 
 
 class ChatTool(Shape):
     type: Literal["function", "custom"] = "function"
-    function: Function | None = None
+    function: ChatFunction | None = None
     custom: CustomFunction | None = None
     namespace: Namespace = None
 
@@ -95,8 +95,8 @@ class AllowedTools(Shape):
 
 class ChatToolChoice(Shape):
     type: Literal["none", "auto", "required", "function", "custom", "allowed_tools"]
-    function: Function | None = None
-    custom: Function | None = None
+    function: ChatFunction | None = None
+    custom: ChatFunction | None = None
     namespace: Namespace = None
     allowed_tools: AllowedTools | None = None
 

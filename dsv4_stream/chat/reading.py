@@ -6,11 +6,11 @@ from typing import Any
 
 from dsv4_stream.chat.body import (
     ChatBody,
+    ChatFunction,
     ChatTool,
     ChatToolChoice,
     CustomFunction,
-    Function,
-    Grammar,
+    InputGrammar,
     ResponseFormat,
 )
 from dsv4_stream.chat.history import read_messages
@@ -59,7 +59,9 @@ def _read_tools(listed: list[ChatTool], dialect: Dialect) -> list[OfferedTool]:
     counts = Counter(function.name for function in functions)
     offered = []
     for index, (tool, function) in enumerate(zip(listed, functions, strict=True)):
-        grammar = function.format.grammar if isinstance(function, CustomFunction) else Grammar()
+        grammar = (
+            function.format.grammar if isinstance(function, CustomFunction) else InputGrammar()
+        )
         made = tools.offer(
             dialect,
             f"tools[{index}].{tool.type}.name",
@@ -77,14 +79,14 @@ def _read_tools(listed: list[ChatTool], dialect: Dialect) -> list[OfferedTool]:
     return offered
 
 
-def _function(tool: ChatTool | ChatToolChoice, place: str) -> Function:
+def _function(tool: ChatTool | ChatToolChoice, place: str) -> ChatFunction:
     function = tool.custom if tool.type == "custom" else tool.function
     if function is None:
         raise RequestError(f"{place}.{tool.type}", "Field required")
     return function
 
 
-def _namespace(tool: ChatTool | ChatToolChoice, function: Function) -> tuple[str, str]:
+def _namespace(tool: ChatTool | ChatToolChoice, function: ChatFunction) -> tuple[str, str]:
     return namespace_of(vars(tool), vars(function))
 
 

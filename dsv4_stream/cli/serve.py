@@ -37,7 +37,7 @@ def run(options: argparse.Namespace) -> int:
 def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
     from dsv4_stream.servers.gateway.app import Gateway
     from dsv4_stream.servers.gateway.memory import ReasoningMemory
-    from dsv4_stream.servers.gateway.service import Service
+    from dsv4_stream.servers.gateway.service import GatewayService
     from dsv4_stream.serving.turns.steering import Rules
 
     rules = Rules(
@@ -46,7 +46,7 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
         default_max_tokens=options.max_tokens,
         can_go_on=options.replay is None,
     )
-    service = Service(
+    service = GatewayService(
         _backend(options),
         rules,
         is_reasoner=options.profile is not None,

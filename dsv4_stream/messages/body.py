@@ -37,7 +37,7 @@ _READABLE_BLOCKS = (
 _OF_CHAT = "that is a tool of Chat Completions; give a name and an input_schema"
 
 
-class ListedTool(Shape):
+class MessagesTool(Shape):
     # Any other type is defined by Anthropic, and comes without a schema.
     type: Annotated[str, never("function", _OF_CHAT)] = "custom"
     name: str = ""
@@ -51,17 +51,17 @@ class ListedTool(Shape):
 class ChangedTool(Shape):
     type: str
     name: str = ""
-    definition: ListedTool | None = None
+    definition: MessagesTool | None = None
 
 
-class Source(Shape):
+class BlockSource(Shape):
     type: str = ""
     data: str = ""
     url: str = ""
-    content: TextOrItems[Block] | None = None
+    content: TextOrItems[ContentBlock] | None = None
 
 
-class Block(Shape):
+class ContentBlock(Shape):
     type: str
     text: str = ""
     thinking: str = ""
@@ -71,17 +71,17 @@ class Block(Shape):
     input: Any = None
     # A result.
     tool_use_id: str = ""
-    content: TextOrItems[Block] | None = None
+    content: TextOrItems[ContentBlock] | None = None
     is_error: bool = False
     status: str = ""
     tool_name: str = ""
     # A document, or a search result.
     title: str = ""
     context: str = ""
-    source: Annotated[Source, if_text(lambda url: {"url": url})] | None = None
+    source: Annotated[BlockSource, if_text(lambda url: {"url": url})] | None = None
     # A change of tools, or those that a compaction stands for.
     tool: ChangedTool | None = None
-    tool_changes: Items[Block] | None = None
+    tool_changes: Items[ContentBlock] | None = None
     unknown: dict[str, Any] | None = None  # all the fields of a block of another type
 
     @model_validator(mode="before")
@@ -93,7 +93,7 @@ class Block(Shape):
         return fields
 
 
-class Choice(Shape):
+class MessagesToolChoice(Shape):
     type: Literal["auto", "any", "tool", "none"]
     name: str = ""
     disable_parallel_tool_use: bool = False
@@ -106,7 +106,7 @@ class OutputConfig(Shape):
 
 class InputMessage(Shape):
     role: Literal["user", "assistant", "system"]
-    content: TextOrItems[Block] | None = None
+    content: TextOrItems[ContentBlock] | None = None
     # Of a system message.
     clear_at: str = "never"
     output_config: OutputConfig = OutputConfig()
@@ -116,14 +116,14 @@ class InputMessage(Shape):
 
 class MessagesBody(Sampling, ThinkingOptions):
     model: str = ""
-    system: TextOrItems[Block] | None = None
+    system: TextOrItems[ContentBlock] | None = None
     messages: Annotated[Items[InputMessage], Field(min_length=1)]
     stream: bool = False
     # A request to count tokens has none, and 0 only warms the cache.
     max_tokens: Annotated[int, Field(ge=0)] | None = None
     stop_sequences: Stops = Field(default_factory=list)
-    tools: Items[ListedTool] | None = None
-    tool_choice: Choice = Choice(type="auto")
+    tools: Items[MessagesTool] | None = None
+    tool_choice: MessagesToolChoice = MessagesToolChoice(type="auto")
     mcp_servers: Items[Any] | None = None
     output_config: OutputConfig = OutputConfig()
     output_format: AnswerFormat | None = None  # the older place of `output_config.format`

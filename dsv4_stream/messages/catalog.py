@@ -2,13 +2,13 @@
 
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.json_text import to_json
-from dsv4_stream.messages.body import ChangedTool, Choice, ListedTool
+from dsv4_stream.messages.body import ChangedTool, MessagesTool, MessagesToolChoice
 from dsv4_stream.serving.requests.catalog import Catalog
 from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice, offer
 
 
-class ToolCatalog(Catalog):
-    def __init__(self, dialect: Dialect, listed: list[ListedTool]) -> None:
+class MessagesCatalog(Catalog):
+    def __init__(self, dialect: Dialect, listed: list[MessagesTool]) -> None:
         super().__init__(dialect)
         self._left_out_names: set[str] = set()
         # A deferred tool is found through another. With no such tool it could never be called.
@@ -27,7 +27,7 @@ class ToolCatalog(Catalog):
         self.left_out.append(changed.type)
         return []
 
-    def choice(self, given: Choice) -> ToolChoice:
+    def choice(self, given: MessagesToolChoice) -> ToolChoice:
         """A call that only a server tool could make is not forced: the model answers without it."""
         if given.type == "tool":
             is_left_out = given.name in self._left_out_names
@@ -36,7 +36,7 @@ class ToolCatalog(Catalog):
             return ToolChoice("auto" if self._left_out_names and not self.known else "required")
         return ToolChoice(given.type)
 
-    def _offer(self, tool: ListedTool, place: str, can_defer: bool) -> list[OfferedTool]:
+    def _offer(self, tool: MessagesTool, place: str, can_defer: bool) -> list[OfferedTool]:
         if tool.type != "custom":
             self.left_out.append(tool.type)
             self._left_out_names.add(tool.name)

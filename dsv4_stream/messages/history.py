@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterable
 from itertools import groupby
 
-from dsv4_stream.messages.body import Block, InputMessage, Source
-from dsv4_stream.messages.catalog import ToolCatalog
+from dsv4_stream.messages.body import BlockSource, ContentBlock, InputMessage
+from dsv4_stream.messages.catalog import MessagesCatalog
 from dsv4_stream.prompt.messages import Message, ToolCall
 from dsv4_stream.serving.requests.history import MessageCollector
 
-Content = str | list[Block] | None
+Content = str | list[ContentBlock] | None
 
 # Claude Code's. It differs between conversations, so no two would share a cached prefix.
 _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
@@ -18,7 +18,7 @@ _BILLING_LINE = re.compile(r"\Ax-anthropic-billing-header:.*\n*")
 class HistoryReader:
     """Reads one conversation."""
 
-    def __init__(self, catalog: ToolCatalog) -> None:
+    def __init__(self, catalog: MessagesCatalog) -> None:
         self.is_claude_code = False
         self._catalog = catalog
         self._collector = MessageCollector()
@@ -50,7 +50,7 @@ class HistoryReader:
                 self._add(index, Message("system", text))
         return self._collector.finish(is_prefill=turns[-1].role == "assistant")
 
-    def _change_tools(self, blocks: list[Block], place: str) -> None:
+    def _change_tools(self, blocks: list[ContentBlock], place: str) -> None:
         for index, block in enumerate(blocks):
             if block.tool_changes:
                 self._change_tools(block.tool_changes, f"{place}[{index}].tool_changes")
@@ -62,7 +62,7 @@ class HistoryReader:
         message.index = index
         self._collector.add(message)
 
-    def _add_to_answer(self, index: int, blocks: list[Block]) -> None:
+    def _add_to_answer(self, index: int, blocks: list[ContentBlock]) -> None:
         for block in blocks or _blocks(""):
             piece = Message("assistant", reasoning=block.thinking)
             piece.index = index
@@ -73,7 +73,7 @@ class HistoryReader:
                 piece.content = self._text(block)
             self._collector.add_to_answer(piece)
 
-    def _add_results(self, index: int, blocks: list[Block]) -> None:
+    def _add_results(self, index: int, blocks: list[ContentBlock]) -> None:
         """A file beside a result, even before it, is the agent's, and so is given no place."""
         for are_results, run in groupby(blocks, lambda block: block.type == "tool_result"):
             if are_results:
@@ -82,7 +82,7 @@ class HistoryReader:
             else:
                 self._add(index, Message("user", self._texts(list(run))))
 
-    def _result(self, block: Block) -> Message:
+    def _result(self, block: ContentBlock) -> Message:
         mark = "Error: " if block.is_error or block.status == "failed" else ""
         return Message("tool", mark + self._texts(block.content), call_id=block.tool_use_id)
 
@@ -93,13 +93,13 @@ class HistoryReader:
         blocks = [(i, block) for i, block in enumerate(content or ()) if block.tool is None]
         return "\n\n".join([self._text(b, place and f"{place}[{i}]") for i, b in blocks])
 
-    def _text(self, block: Block, place: str = "") -> str:
+    def _text(self, block: ContentBlock, place: str = "") -> str:
         if block.type == "text":
             return block.text or self._texts(block.content)
         if block.type == "tool_reference":
             name, tool = block.tool_name, self._catalog.known.get(block.tool_name)
             return self._catalog.find([tool], name) if tool else f"[Unavailable tool: {name}]"
-        source = block.source or Source()
+        source = block.source or BlockSource()
         if block.type in ("search_result", "compaction"):
             return _paragraphs([block.title, source.url, self._texts(block.content)])
         if source.type in ("text", "content"):
@@ -109,7 +109,7 @@ class HistoryReader:
         return self._collector.part(fields, place)
 
 
-def _read_call(block: Block) -> ToolCall:
+def _read_call(block: ContentBlock) -> ToolCall:
     match block.input:
         # How Claude Code sends back arguments that were not JSON.
         case {"__unparsedToolInput": {"raw": str(raw)}}:
@@ -117,8 +117,8 @@ def _read_call(block: Block) -> ToolCall:
     return ToolCall(block.name, block.input, block.id)
 
 
-def _blocks(content: Content) -> list[Block]:
-    return [Block(type="text", text=content)] if isinstance(content, str) else content or []
+def _blocks(content: Content) -> list[ContentBlock]:
+    return [ContentBlock(type="text", text=content)] if isinstance(content, str) else content or []
 
 
 def _paragraphs(texts: Iterable[str]) -> str:

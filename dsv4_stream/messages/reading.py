@@ -2,7 +2,7 @@
 
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.messages.body import MessagesBody
-from dsv4_stream.messages.catalog import ToolCatalog
+from dsv4_stream.messages.catalog import MessagesCatalog
 from dsv4_stream.messages.history import HistoryReader
 from dsv4_stream.serving.requests.bodies import RawBody, read_body
 from dsv4_stream.serving.requests.request import Request
@@ -10,7 +10,7 @@ from dsv4_stream.serving.requests.request import Request
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(MessagesBody, raw)
-    catalog = ToolCatalog(dialect, body.tools or [])
+    catalog = MessagesCatalog(dialect, body.tools or [])
     catalog.left_out += ["mcp_servers"] if body.mcp_servers else []
     history = HistoryReader(catalog)
     messages, prefill = history.read(body.system, body.messages)

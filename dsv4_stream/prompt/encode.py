@@ -11,7 +11,7 @@ from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.padding import check_calls
-from dsv4_stream.prompt.reading import Reader
+from dsv4_stream.prompt.reading import MessageReader
 from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 
@@ -132,7 +132,7 @@ def read_conversation(
         raise PromptError("dialect", str(error)) from None
     drop, keep_spelling = bool(drop_thinking), bool(keep_json_spelling)
     style = Style(found, thinking_mode, reasoning_effort, drop, keep_spelling)
-    reader = Reader(found, for_segments=not as_text)
+    reader = MessageReader(found, for_segments=not as_text)
     earlier = reader.messages(context or [], "context")
     later = reader.messages(messages, "messages")
     if tools and earlier:

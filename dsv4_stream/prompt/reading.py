@@ -37,7 +37,7 @@ _ABOUT_A_MESSAGE: Final = ("role", "id", "name", "tool_call_id", "tools", "respo
 
 
 @final
-class Reader:
+class MessageReader:
     """Reads for one dialect. Only segments can hold images, and only if the dialect has them."""
 
     def __init__(self, dialect: Dialect, for_segments: bool = False, merged: bool = False) -> None:

@@ -52,7 +52,7 @@ class InputFormat(Shape):
     definition: str = ""
 
 
-class Function(Shape):
+class ToolDefinition(Shape):
     type: str
     name: str = ""
     description: str = ""
@@ -63,11 +63,11 @@ class Function(Shape):
     execution: str = "server"  # of a tool search
 
 
-class ListedTool(Function):
-    tools: Items[Function] = Field(default_factory=list)  # of a namespace
+class ResponsesTool(ToolDefinition):
+    tools: Items[ToolDefinition] = Field(default_factory=list)  # of a namespace
 
 
-KnownTool = Annotated[ListedTool, BeforeValidator(_keep_only_the_type_of_others)]
+KnownTool = Annotated[ResponsesTool, BeforeValidator(_keep_only_the_type_of_others)]
 Tools = Items[KnownTool]
 
 
@@ -77,7 +77,7 @@ class ToolReference(Shape):
     namespace: str = ""
 
 
-class Choice(ToolReference):
+class ResponsesToolChoice(ToolReference):
     mode: Literal["auto", "required"] = "auto"
     tools: Items[ToolReference] = Field(default_factory=list)
 
@@ -93,7 +93,7 @@ class ToolUpdate(Shape):
     replace: Items[Entry] | None = None
 
 
-class Text(Shape):
+class TextOptions(Shape):
     format: AnswerFormat = AnswerFormat(type="text")
 
 
@@ -101,11 +101,11 @@ class Update(Shape):
     """A `configuration_update` item. Each setting holds until a later one changes it."""
 
     reasoning: Reasoning = Reasoning()
-    text: Text | None = None
+    text: TextOptions | None = None
     tools: ToolUpdate = ToolUpdate()
 
 
-class Item(Shape):
+class InputItem(Shape):
     type: Annotated[str, never("item_reference", _NO_ITEMS)] = "message"
     role: Literal["system", "developer", "user", "assistant"] | None = None
     content: TextOrItems[ContentPart] = Field(default_factory=list)
@@ -121,7 +121,7 @@ class Item(Shape):
     note: str = ""  # what can be read in an item of another type
 
 
-def _read_item(fields: object, check: Callable[[object], Item]) -> Item | Update:
+def _read_item(fields: object, check: Callable[[object], InputItem]) -> InputItem | Update:
     if not isinstance(fields, Mapping):
         return check(fields)
     kind = fields.get("type")
@@ -144,15 +144,17 @@ class ResponsesBody(Sampling, ThinkingOptions):
     model: str = ""
     instructions: str = ""
     input: Annotated[
-        Items[Annotated[Item, WrapValidator(_read_item)]],
+        Items[Annotated[InputItem, WrapValidator(_read_item)]],
         if_text(lambda text: [{"role": "user", "content": text}]),
     ] = Field(default_factory=list)
     stream: bool = False
     max_output_tokens: TokenCount | None = None
     tools: Tools = Field(default_factory=list)
-    tool_choice: Annotated[Choice, if_text(_mode_as_choice)] = Choice(type="auto")
+    tool_choice: Annotated[ResponsesToolChoice, if_text(_mode_as_choice)] = ResponsesToolChoice(
+        type="auto"
+    )
     parallel_tool_calls: bool = True
-    text: Text = Text()
+    text: TextOptions = TextOptions()
     metadata: Annotated[dict[str, str], Field(fail_fast=True)] = Field(default_factory=dict)
 
     top_logprobs: Annotated[Any, only(0, because=_NO_LOGPROBS)] = None

@@ -6,7 +6,13 @@ from dataclasses import replace
 from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.responses.body import Choice, Function, ListedTool, ToolReference, ToolUpdate
+from dsv4_stream.responses.body import (
+    ResponsesTool,
+    ResponsesToolChoice,
+    ToolDefinition,
+    ToolReference,
+    ToolUpdate,
+)
 from dsv4_stream.serving.requests import tools
 from dsv4_stream.serving.requests.catalog import Catalog
 from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice
@@ -14,14 +20,14 @@ from dsv4_stream.serving.requests.tools import OfferedTool, ToolChoice
 SEARCH: Final = "tool_search"
 
 
-def runs_at_client(tool: Function) -> bool:
+def runs_at_client(tool: ToolDefinition) -> bool:
     if tool.type == SEARCH:
         return tool.execution == "client"
     return tool.type in ("function", "custom", "namespace")
 
 
-class ToolCatalog(Catalog):
-    def read(self, listed: list[ListedTool], place: str, *, is_late: bool = False) -> None:
+class ResponsesCatalog(Catalog):
+    def read(self, listed: list[ResponsesTool], place: str, *, is_late: bool = False) -> None:
         """Offer the tools of a list, from the start or from this point of the conversation."""
         made = [self._offer(*member) for member in self._members(listed, place)]
         # Without a search, nothing could ever load a deferred tool.
@@ -38,7 +44,7 @@ class ToolCatalog(Catalog):
                 self.declare(replace(tool, is_deferred=is_hidden))
         self.add(list(late.values()))
 
-    def load(self, listed: list[ListedTool], place: str) -> str:
+    def load(self, listed: list[ResponsesTool], place: str) -> str:
         """Offer what a search found, and return its result. It is history: nothing is refused."""
         found, summary = [], []
         for tool, inner, namespace in self._members(listed, place):
@@ -59,7 +65,7 @@ class ToolCatalog(Catalog):
         self.add([t for each in entries if each.reference for t in self._named(each.reference)])
         self.read([each.definition for each in entries if each.definition], place, is_late=True)
 
-    def choice(self, given: Choice) -> ToolChoice:
+    def choice(self, given: ResponsesToolChoice) -> ToolChoice:
         """A choice that only a tool which was left out could meet leaves the model free."""
         if given.type in ("auto", "none"):
             return ToolChoice("auto" if given.type == "auto" else "none")
@@ -92,8 +98,8 @@ class ToolCatalog(Catalog):
         return named
 
     def _members(
-        self, listed: list[ListedTool], place: str
-    ) -> Iterator[tuple[Function, str, tuple[str, str]]]:
+        self, listed: list[ResponsesTool], place: str
+    ) -> Iterator[tuple[ToolDefinition, str, tuple[str, str]]]:
         """Each tool that can be offered, with its place and its namespace."""
         for index, tool in enumerate(listed):
             is_group = tool.type == "namespace"
@@ -109,7 +115,7 @@ class ToolCatalog(Catalog):
                 else:
                     self.left_out.append(member.type)
 
-    def _offer(self, tool: Function, place: str, namespace: tuple[str, str]) -> OfferedTool:
+    def _offer(self, tool: ToolDefinition, place: str, namespace: tuple[str, str]) -> OfferedTool:
         is_search = tool.type == SEARCH
         made = tools.offer(
             self.dialect,
@@ -125,7 +131,7 @@ class ToolCatalog(Catalog):
         return replace(made, is_search=True) if is_search else made
 
 
-def _summarize(tool: Function, namespace: tuple[str, str]) -> dict[str, Any]:
+def _summarize(tool: ToolDefinition, namespace: tuple[str, str]) -> dict[str, Any]:
     """A found tool, as deepseek-recipe lists it in the result of a search."""
     fields: dict[str, Any] = {"type": tool.type, "name": tool.name}
     if tool.type == "function":

@@ -9,12 +9,12 @@ from dsv4_stream.responses.body import (
     CALLS,
     MODES,
     RESULTS,
-    Item,
-    ListedTool,
+    InputItem,
     ResponsesBody,
+    ResponsesTool,
     Update,
 )
-from dsv4_stream.responses.catalog import SEARCH, ToolCatalog, runs_at_client
+from dsv4_stream.responses.catalog import SEARCH, ResponsesCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
 from dsv4_stream.serving.requests import tools
 from dsv4_stream.serving.requests.bodies import RawBody, read_body
@@ -24,7 +24,7 @@ from dsv4_stream.serving.requests.request import Request
 
 def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(ResponsesBody, raw)
-    catalog = ToolCatalog(dialect)
+    catalog = ResponsesCatalog(dialect)
     catalog.read(body.tools, "tools")
     conversation = _Conversation(catalog, body.instructions)
     effort, text = body.reasoning.effort, body.text
@@ -34,7 +34,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         "response_format": "text.format",
         "max_tokens": "max_output_tokens",
     }
-    items: list[Item | Update] = list(body.input)
+    items: list[InputItem | Update] = list(body.input)
     for index, item in enumerate(items):
         conversation.read(item, f"input[{index}]")
         if isinstance(item, Update):
@@ -64,7 +64,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
 class _Conversation:
     """Items to messages. All the items that the model wrote in a row are one answer."""
 
-    def __init__(self, catalog: ToolCatalog, instructions: str) -> None:
+    def __init__(self, catalog: ResponsesCatalog, instructions: str) -> None:
         self._catalog = catalog
         # Nothing goes between two items: after a retry, the second is the rest of the first.
         self._collector = MessageCollector(separator="")
@@ -74,7 +74,7 @@ class _Conversation:
         if instructions:
             self._add(Message("system", instructions))
 
-    def read(self, item: Item | Update, place: str) -> None:
+    def read(self, item: InputItem | Update, place: str) -> None:
         self._ends_in_answer = False
         if isinstance(item, Update):
             self._catalog.update(item.tools, f"{place}.tools")
@@ -104,13 +104,13 @@ class _Conversation:
         is_open = self._ends_in_answer and self._has_begun and not self._has_calls
         return self._collector.finish(is_prefill=is_open)
 
-    def _read_message(self, item: Item, place: str) -> None:
+    def _read_message(self, item: InputItem, place: str) -> None:
         if item.role is None:
             raise RequestError(f"{place}.role", "Field required")
         add = self._add_to_answer if item.role == "assistant" else self._add
         add(Message(item.role, self._join(item.content, f"{place}.content")))
 
-    def _read_reasoning(self, item: Item) -> None:
+    def _read_reasoning(self, item: InputItem) -> None:
         sealed = item.encrypted_content
         carried = sealed.removeprefix(CARRIED) if sealed.startswith(CARRIED) else ""
         if text := self._join(item.content) or carried or self._join(item.summary):
@@ -118,7 +118,7 @@ class _Conversation:
         elif sealed and sealed != CARRIED:
             self._catalog.left_out.append("encrypted_content")
 
-    def _read_call(self, item: Item) -> ToolCall:
+    def _read_call(self, item: InputItem) -> ToolCall:
         own_name = SEARCH if item.type == "tool_search_call" else item.name
         name = tools.model_name(self._catalog.dialect, own_name, item.namespace)
         if item.type == "custom_tool_call":
@@ -155,5 +155,5 @@ def _echo(body: ResponsesBody) -> dict[str, Any]:
     }
 
 
-def _echo_tool(tool: ListedTool) -> dict[str, Any]:
+def _echo_tool(tool: ResponsesTool) -> dict[str, Any]:
     return {"description": tool.description, **tool.model_dump(exclude_unset=True)}

@@ -10,7 +10,7 @@ import pytest
 from servers import QUESTION, Backend, ask, both_ways, count_tokens, gateway, send
 from support import TOOLS, tokenizer_path
 
-from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.catalog import ModelList
 from dsv4_stream.servers.gateway.backends.discovery import Given, discover
 from dsv4_stream.servers.gateway.backends.weights import clue_in_name
 
@@ -47,7 +47,7 @@ def discovered(*models, single=(), info=None, only=None):
             return info or {}
         return {"tokens": [1] * (1 if body["prompt"] in single else 5)}
 
-    found = asyncio.run(discover(Catalog(models), Given(only, None, None, None, 0), ask_backend))
+    found = asyncio.run(discover(ModelList(models), Given(only, None, None, None, 0), ask_backend))
     return getattr(found, "code", None) or found.dialect.name
 
 
@@ -117,7 +117,7 @@ def test_no_ids_go_unasked_to_an_engine_that_takes_only_text(tmp_path):
         {"id": str(tmp_path)},
         {"id": "a", "root": str(tmp_path), "owned_by": "lmdeploy"},
     ):
-        assert asyncio.run(discover(Catalog([model]), given, None)).tokenizer is None
+        assert asyncio.run(discover(ModelList([model]), given, None)).tokenizer is None
 
 
 def test_with_a_model_only_that_one_is_listed():

@@ -8,7 +8,7 @@ import pytest
 from servers import QUESTION, Backend, ask, frame, frames, gateway, send, text_frame
 from support import TOOLS, dsml, tokenizer_path
 
-from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.catalog import ModelList
 
 
 @pytest.fixture(scope="module")
@@ -122,7 +122,7 @@ def test_ids_that_cannot_fit_are_not_sent(engines):
     [(["a"], "x", "a"), (["a", "b"], "b", "b"), (["a", "b"], "x", "x"), (["a", "b"], "", "a")],
 )
 def test_the_models_name(listed, asked, used):
-    assert Catalog([{"id": name} for name in listed]).model_for(asked) == used
+    assert ModelList([{"id": name} for name in listed]).model_for(asked) == used
 
 
 def test_a_backend_without_a_model_list():

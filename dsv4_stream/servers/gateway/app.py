@@ -11,7 +11,7 @@ from aiohttp import web
 from dsv4_stream.events import AnyEvent
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError
-from dsv4_stream.servers.gateway.service import Choice, Service
+from dsv4_stream.servers.gateway.service import GatewayService, RunningChoice
 from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
 from dsv4_stream.servers.reply import Reply
 from dsv4_stream.servers.site import Site
@@ -25,7 +25,7 @@ _STREAM_HELPER = "chat.completions.stream"
 @dataclass
 class Gateway:
     site: Site
-    service: Service
+    service: GatewayService
 
     def routes(self) -> list[web.RouteDef]:
         routes = [web.get("/ready", self._ready)]
@@ -101,7 +101,7 @@ def _in_both_shapes(model: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _follow_all(
-    choices: list[Choice], reply: Reply, is_streamed: bool
+    choices: list[RunningChoice], reply: Reply, is_streamed: bool
 ) -> list[list[AnyEvent]]:
     """The events of each that were not sent. A reply that fails so has no `finish_reason`."""
     following = [asyncio.create_task(_follow(choice, reply, is_streamed)) for choice in choices]
@@ -112,7 +112,7 @@ async def _follow_all(
             task.cancel()
 
 
-async def _follow(choice: Choice, reply: Reply, is_streamed: bool) -> list[AnyEvent]:
+async def _follow(choice: RunningChoice, reply: Reply, is_streamed: bool) -> list[AnyEvent]:
     kept: list[AnyEvent] = []
     sse, is_first = choice.writer.sse, True
 

@@ -24,13 +24,13 @@ _MOST_JSON_VALUES = 1_000_000
 _JSON_STRING = re.compile(rb'"[^"]*"')
 
 
-class Choice(NamedTuple):
+class RunningChoice(NamedTuple):
     runner: TurnRunner
     writer: Writer
 
 
 @dataclass(frozen=True)
-class Service:
+class GatewayService:
     """Its methods raise `ApiError` and `RequestError`."""
 
     backend: Backend
@@ -52,7 +52,9 @@ class Service:
         setup = await self.backend.setup()
         return await in_thread(len(body), count)
 
-    async def prepare(self, protocol: Protocol, body: bytes, knows_custom: bool) -> list[Choice]:
+    async def prepare(
+        self, protocol: Protocol, body: bytes, knows_custom: bool
+    ) -> list[RunningChoice]:
         """`knows_custom` says whether the client can read the call of a custom tool."""
 
         def begin() -> list[Turn[Any]]:
@@ -73,11 +75,13 @@ class Service:
             request.model or model, not self.live_arguments, self.reasoning_key, knows_custom
         )
         return [
-            Choice(TurnRunner(turns[index], self.backend, model, index, self.recorder), writer)
+            RunningChoice(
+                TurnRunner(turns[index], self.backend, model, index, self.recorder), writer
+            )
             for index, writer in enumerate(protocol.writers(turns, options))
         ]
 
-    def remember(self, choice: Choice) -> None:
+    def remember(self, choice: RunningChoice) -> None:
         reader = choice.runner.turn.steering.reader
         if reader.names:
             self.memory.keep(choice.writer.unique, "".join(reader.reasoning))

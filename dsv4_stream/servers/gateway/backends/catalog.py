@@ -9,7 +9,7 @@ from dsv4_stream.servers.gateway.backends.engines import ENGINES, UNKNOWN
 _OWNERS_THAT_WRAP = {"ds4.c": "ds4", "library": "Ollama"}
 
 
-class Catalog:
+class ModelList:
     def __init__(self, models: list[dict[str, Any]]) -> None:
         self.models = [{**model, "id": str(model["id"])} for model in models]
         self.contexts = {model["id"]: _context(model) for model in self.models}

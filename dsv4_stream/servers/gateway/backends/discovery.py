@@ -13,7 +13,7 @@ from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.gateway.backends import weights
-from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.catalog import ModelList
 from dsv4_stream.servers.gateway.backends.engines import UNKNOWN, Engine
 from dsv4_stream.servers.gateway.backends.interface import Setup
 from dsv4_stream.servers.log import log, warn_once
@@ -50,7 +50,7 @@ def check_tokenizer(tokenizer: PromptTokenizer, dialect: str) -> None:
     tokenizer.encode(encode_segments(question, "thinking", dialect=name, tools=[{"name": "f"}]))
 
 
-async def discover(catalog: Catalog, given: Given, ask: Ask) -> Setup | ApiError:
+async def discover(catalog: ModelList, given: Given, ask: Ask) -> Setup | ApiError:
     """The error is for every request, until the backend lists other models."""
     if catalog.wrapper and given.engine is None:
         problem = f"{catalog.wrapper} wraps prompts in a chat template, so it cannot be a backend"

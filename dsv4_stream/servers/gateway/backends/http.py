@@ -13,7 +13,7 @@ from pydantic_core import to_json
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, ContextExceededError
 from dsv4_stream.servers.failures import FAILURES, explain, refusal
-from dsv4_stream.servers.gateway.backends.catalog import Catalog
+from dsv4_stream.servers.gateway.backends.catalog import ModelList
 from dsv4_stream.servers.gateway.backends.discovery import Given, discover
 from dsv4_stream.servers.gateway.backends.engines import Engine
 from dsv4_stream.servers.gateway.backends.frames import FrameReader
@@ -38,7 +38,7 @@ class HttpBackend:
         self._key = key
         self._timeout = timeout
         self._given = given
-        self._catalog = Catalog([])
+        self._catalog = ModelList([])
         self._catalog_expires = 0.0
         self._listing: asyncio.Task[ApiError | None] | None = None
         self._setup: Setup | ApiError | None = None
@@ -134,8 +134,8 @@ class HttpBackend:
         self._catalog, self._catalog_expires = catalog, time.monotonic() + _CATALOG_SECONDS
         return refused
 
-    async def _read_catalog(self) -> Catalog:
-        return Catalog((await self._json(f"{self._url}/models", None))["data"])
+    async def _read_catalog(self) -> ModelList:
+        return ModelList((await self._json(f"{self._url}/models", None))["data"])
 
     async def _ask(self, path: str, body: dict[str, Any] | None) -> dict[str, Any]:
         try:
