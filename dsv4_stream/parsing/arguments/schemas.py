@@ -13,6 +13,11 @@ WRAPPING_NAMES: Final = frozenset(
     ["arguments", "input"]
 )  # a model may put all its arguments in one
 _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
+FREE_FORM: Final = {  # the parameters of a custom tool
+    "type": "object",
+    "properties": {"input": {"type": "string"}},
+    "required": ["input"],
+}
 
 
 @final
@@ -39,9 +44,6 @@ class Schema:
 
     def lists(self, name: str) -> bool:
         return name in self._properties
-
-    def requires(self, name: str) -> bool:
-        return name in self._required
 
     def allows(self, name: str) -> bool:
         """Whether a repaired call may have it. A sign at its edge may be the slip's."""
@@ -107,7 +109,7 @@ class Toolbox:
         for tool in self._listed if self._schemas is None and not self._has_namespaces else ():
             function = tool.get("function", tool) if isinstance(tool, dict) else None
             if isinstance(function, dict) and function.get("name") == name:
-                return True
+                return "tools" not in function or name in self._read()  # it may be a namespace
         return name in self._read()
 
     def find(self, name: str) -> Schema | None:
@@ -115,6 +117,10 @@ class Toolbox:
         if name not in self._tools and name in schemas:
             self._tools[name] = Schema(schemas[name])
         return self._tools.get(name)
+
+    def is_custom(self, name: str) -> bool:
+        """Whether the tool takes free-form text, which the model writes as `input`."""
+        return self._read().get(name) is FREE_FORM
 
     def names(self) -> list[str]:
         return [name for name in self._read() if name]
@@ -129,19 +135,30 @@ class Toolbox:
 
     def _read(self) -> dict[str, object]:
         if self._schemas is None:
-            self._schemas = dict(
-                [_name_and_schema(tool, self._has_namespaces) for tool in self._listed]
-            )
+            self._schemas = dict(read_tools(self._listed, self._has_namespaces))
         return self._schemas
 
 
-def _name_and_schema(tool: object, has_namespaces: bool) -> tuple[str, object]:
-    outer = _mapping(dump_model(tool))
-    function = _mapping(outer.get("function")) or outer
-    name = str(function.get("name", ""))
-    if has_namespaces:
-        name = qualify(name, namespace_of(outer, function)[0])
-    return name, function.get("parameters") or function.get("input_schema")
+def read_tools(
+    tools: Sequence[object], has_namespaces: bool, namespace: str = ""
+) -> list[tuple[str, object]]:
+    """Each tool's name as the model writes it, or "" if it has none, and its schema."""
+    found: list[tuple[str, object]] = []
+    for tool in tools:
+        outer = _mapping(dump_model(tool))
+        inner = _mapping(outer.get("function") or outer.get("custom")) or outer
+        name, kind = str(inner.get("name") or ""), outer.get("type")
+        if kind == "namespace":
+            found += read_tools(_sequence(outer.get("tools")), has_namespaces, name)
+            continue
+        if name and has_namespaces:
+            name = qualify(name, namespace or namespace_of(outer, inner)[0])
+        elif name and namespace:
+            name = f"{namespace}__{name}"
+        is_custom = kind == "custom" and "input_schema" not in inner  # Anthropic's is a function
+        schema = inner.get("parameters") or inner.get("input_schema")
+        found.append((name, FREE_FORM if is_custom else schema))
+    return found
 
 
 def _parts(schema: object, root: object, combinators: tuple[str, ...]) -> list[Mapping[Any, Any]]:
