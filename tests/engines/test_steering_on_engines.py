@@ -5,16 +5,12 @@ from types import SimpleNamespace
 
 import pytest
 import requests
-import xgrammar
 from real_tokenizer import decode, encode
 from scripted.engine import Server
 from scripted.llama import literal, llama_command
 from scripted.play import Reply, logprob
 from servers import QUESTION, Backend, ask, gateway
 from support import TOOLS, block, dsml, invoke, parameter, tokenizer_path
-
-from dsv4_stream.chat import ChatRequest
-from dsv4_stream.serving.turns.grammar import answer_grammar
 
 OPEN_BLOCK = dsml("\n\n<§tool_calls>\n")
 OPEN_FORECAST = dsml('<§invoke name="forecast">\n')
@@ -126,13 +122,26 @@ def test_a_response_format_leaves_room_for_calls(model, served):
     [("auto", "Asking." + OPEN_BLOCK + OPEN_FORECAST), ("required", OPEN_FORECAST), (NAMED, "")],
     ids=["auto", "required", "named"],
 )
-def test_strict_tools(model, served, choice, lead, thinks):
+def test_strict_tools_are_enforced_at_the_second_try(model, served, choice, lead, thinks):
     needs_xgrammar(model)
-    answer = Reply(lead + MISTYPED + CLOSERS, otherwise=lead + GOOD + CLOSERS)
-    model.say(*["Hm.</think>"] * thinks, answer)
+    first = ["Hm.</think>"] * thinks + [lead + MISTYPED + CLOSERS]
+    again = Reply(MISTYPED + CLOSERS, otherwise=GOOD + CLOSERS)
+    model.say(*(["".join(first)] if choice == "auto" else first), again)
     effort = "high" if thinks else "none"
     reply = ask(served, tools=STRICT, tool_choice=choice, reasoning_effort=effort)
     assert reply["tool_calls"] == FORECAST
+
+
+def test_a_schema_that_the_engine_would_refuse_is_only_checked(model, served):
+    rain = {"type": "boolean", "not": {"const": "no"}}
+    more = {
+        "mm": {"type": "integer", "multipleOf": 5},
+        "at": {"type": "string", "pattern": "^(?!x).$", "format": "hostname"},
+    }
+    schema = {**SCHEMA, "properties": {"rain": rain, **(more if model.name != "llama" else {})}}
+    model.say("Hm.</think>", '{"rain": true}')
+    reply = ask(served, response_format={**FORMAT, "json_schema": {"name": "a", "schema": schema}})
+    assert list(json.loads(reply["content"])) == ["rain"]
 
 
 def test_a_dropped_call_is_sampled_again(model, served):
@@ -148,7 +157,7 @@ def test_a_retry_stays_under_the_grammar(model, served):
     broken = invoke("shell", parameter("command", "a"), parameter("command", "b"))
     rest = parameter("command", "ls") + dsml("</§invoke>\n") + OPEN_FORECAST
     again = Reply(rest + MISTYPED + CLOSERS, otherwise=rest + GOOD + CLOSERS)
-    model.say("Hm.</think>", block(broken), again)
+    model.say("Hm.</think>" + block(broken), again)
     assert ask(served, tools=STRICT)["tool_calls"][1:] == FORECAST
 
 
@@ -177,14 +186,3 @@ def test_logprobs_and_choices(model, served):
         if model.name != "llama":
             values = [each["logprob"] for each in found["content"]]
             assert values == [logprob(token_id) for token_id in encode("One two")]
-
-
-@pytest.mark.parametrize(
-    ("dialect", "name"),
-    [("v4", "deepseek_v4"), ("v4-0731", "deepseek_v4"), ("v4.1", "deepseek_v4_1")],
-)
-def test_the_grammar_of_strict_tools_is_xgrammars_own(dialect, name):
-    tools = [{**tool, "function": {"strict": False, **tool["function"]}} for tool in STRICT]
-    ours = answer_grammar(ChatRequest.parse({**QUESTION, "tools": tools}, dialect)).rules
-    theirs = xgrammar.get_model_structural_tag(name, tools, "auto", reasoning=False)
-    assert xgrammar.StructuralTag(format=ours) == theirs

@@ -1,10 +1,17 @@
-"""What an engine's own grammar is to enforce, from some place in the answer on."""
+"""When an engine's own grammar is to hold the model, and to what.
+
+Replies are checked and repaired anyway, and a grammar costs a completion and its compiling.
+So calls are sampled freely while a second try is in reserve. A format always has its grammar.
+"""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NamedTuple
 
-from dsv4_stream.format.dialects import THINK, THINK_END
+from dsv4_stream.format.dialects import THINK, THINK_END, Dialect
+from dsv4_stream.format.tags import DSML, JSON_TAIL, STRING_TAIL
+from dsv4_stream.parsing.arguments.schemas import Schema
 from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.turns.loosening import loosen
 
 Json = Mapping[str, Any]
 GrammarKind = Literal["schema", "tags"]
@@ -23,76 +30,120 @@ class Grammar(NamedTuple):
     rules: Json
 
 
+def grammar_kind(plan: Plan, retried: str | None, is_free: bool) -> GrammarKind | None:
+    """That of the grammar which a completion needs, if it begins the answer or a call. Cheap.
+
+    `retried` is the `invoke_opener` of a call that is tried again, and otherwise None.
+    `is_free` says that this is the first try, and that there can be a second.
+    """
+    if retried is None and not plan.opener and _format(plan) is not None:
+        return "tags" if plan.tools else "schema"
+    return "tags" if not is_free and any(tool.is_strict for tool in plan.tools) else None
+
+
+def build_grammar(plan: Plan, retried: str | None, is_free: bool) -> Grammar:
+    """The grammar itself, where `grammar_kind` gives one."""
+    schemas = {
+        tool.shown.name: tool.shown.parameters if tool.is_strict and not is_free else None
+        for tool in plan.tools
+    }
+    calls = CallGrammar(plan.dialect, schemas, plan.max_calls == 1)
+    if retried is not None or plan.opener:
+        opened = retried or (invoke_opener(plan, plan.named) if plan.named else "")
+        return Grammar("tags", calls.rest_of_block(opened))
+    if (schema := _format(plan)) is None:
+        return Grammar("tags", calls.text_or_block())
+    if not plan.tools:
+        return Grammar("schema", loosen(schema))
+    answer = {"type": "json_schema", "json_schema": loosen(schema)}
+    return Grammar("tags", _either([answer, calls.block()]))
+
+
 def invoke_opener(plan: Plan, name: str | None) -> str:
     """Up to its first parameter, or with no name, up to where the name begins."""
     tags = plan.dialect.tags
     return tags.invoke_head if name is None else f"{tags.invoke(name)}\n"
 
 
-def answer_grammar(plan: Plan) -> Grammar | None:
-    """For all that follows the reasoning, and the opener of a forced call."""
-    if plan.opener:
-        return calls_grammar(plan, invoke_opener(plan, plan.named) if plan.named else "")
-    request, schema = plan.request, plan.request.answer_schema()
-    opener = plan.dialect.tags.wrapper
-    if schema is None or (request.prefill and request.prefill.content):  # it would start afresh
-        if not any(tool.is_strict for tool in plan.tools):
-            return None
-        closer = plan.dialect.tags.wrapper_end
-        block = {"type": "tag", "begin": f"{opener}\n", "content": _calls(plan), "end": closer}
+class CallGrammar(NamedTuple):
+    """Structural tags for a block of calls.
+
+    No value may hold the marker. Otherwise a misspelt closer would pass as more of its value,
+    and the model could not end its turn.
+    """
+
+    dialect: Dialect
+    schemas: Mapping[str, Json | None]  # by tool; with None, only its tags are enforced
+    takes_one: bool
+
+    def text_or_block(self) -> Json:
+        opener = self.dialect.tags.wrapper
+        block = {"begin": f"{opener}\n", "content": self._calls(""), "end": self._closer()}
         prose = {"triggers": [opener], "stop_after_first": True, "excludes": [THINK, THINK_END]}
-        return Grammar("tags", {"type": "triggered_tags", "tags": [block], **prose})
-    if not plan.tools:
-        return Grammar("schema", schema)
-    calls = _sequence(f"\n\n{opener}\n", _rest_of_block(plan, ""))
-    return Grammar("tags", _either([{"type": "json_schema", "json_schema": schema}, calls]))
+        return {"type": "triggered_tags", "tags": [{"type": "tag", **block}], **prose}
+
+    def block(self) -> Json:
+        return _sequence(f"\n\n{self.dialect.tags.wrapper}\n", self.rest_of_block(""))
+
+    def rest_of_block(self, opened: str) -> Json:
+        """The prompt ends in `opened`, which is how the next call begins."""
+        return _sequence(self._calls(opened), self._closer())
+
+    def _closer(self) -> str:
+        return self.dialect.tags.wrapper_end
+
+    def _calls(self, opened: str) -> Json:
+        if self.takes_one:
+            return self._call(opened)
+        if not opened:
+            return {"type": "plus", "content": self._call("")}
+        return _sequence(self._call(opened), {"type": "star", "content": self._call("")})
+
+    def _call(self, opened: str) -> Json:
+        tags = self.dialect.tags
+        if not opened:
+            return _sequence(tags.invoke_head, self._call(tags.invoke_head))
+        typed, untyped = [], []
+        for name, schema in self.schemas.items():
+            if (opener := f"{tags.invoke(name)}\n").startswith(opened):
+                rest = _sequence(opener.removeprefix(opened))
+                if parameters := self._typed_parameters(schema):
+                    typed.append(_sequence(rest, parameters))
+                else:
+                    untyped.append(rest)
+        shared = [_sequence(_either(untyped), self._any_parameters())] if untyped else []
+        return _sequence(_either(typed + shared), f"{tags.invoke_end}\n")
+
+    def _typed_parameters(self, schema: Json | None) -> Json | None:
+        loose = loosen(schema or {}, is_of_call=True)
+        if Schema(loose).takes_any_name():  # xgrammar would take only identifiers for those
+            return None
+        options = {"style": self.dialect.grammar_style, "any_order": True, "excludes": [DSML]}
+        return {"type": "json_schema", "json_schema": loose, **options}
+
+    def _any_parameters(self) -> Json:
+        tags = self.dialect.tags
+        name = {"type": "any_text", "excludes": ['"', "\n", DSML]}
+        text = _sequence(STRING_TAIL, {"type": "any_text", "excludes": [DSML]})
+        json = _sequence(
+            JSON_TAIL, {"type": "json_schema", "json_schema": True, "excludes": [DSML]}
+        )
+        one = _sequence(tags.parameter_head, name, _either([text, json]), f"{tags.parameter_end}\n")
+        # DeepSeek's encoder leaves a blank line in a call that has none.
+        return _either([{"type": "star", "content": one}, _sequence("\n")])
 
 
-def calls_grammar(plan: Plan, opened: str) -> Grammar | None:
-    """For the rest of a block, in which the next invoke begins with `opened`."""
-    if not any(tool.is_strict for tool in plan.tools):
-        return None
-    return Grammar("tags", _rest_of_block(plan, opened))
-
-
-def _rest_of_block(plan: Plan, opened: str) -> Json:
-    first = [
-        _sequence(tag["begin"].removeprefix(opened), tag["content"], tag["end"])
-        for tag in _invokes(plan)
-        if tag["begin"].startswith(opened)
-    ]
-    more = [] if plan.max_calls == 1 else [{**_calls(plan), "at_least_one": False}]
-    return _sequence(_either(first), *more, plan.dialect.tags.wrapper_end)
-
-
-def _calls(plan: Plan) -> Json:
-    counts = {"at_least_one": True, "stop_after_first": plan.max_calls == 1}
-    return {"type": "tags_with_separator", "tags": _invokes(plan), "separator": "", **counts}
-
-
-def _invokes(plan: Plan) -> list[Json]:
-    return [
-        {
-            "type": "tag",
-            "begin": invoke_opener(plan, tool.shown.name),
-            "content": {
-                "type": "json_schema",
-                "json_schema": (tool.is_strict and tool.shown.parameters) or True,
-                "style": plan.dialect.grammar_style,
-            },
-            "end": f"{plan.dialect.tags.invoke_end}\n",
-        }
-        for tool in plan.tools
-    ]
+def _format(plan: Plan) -> Json | None:
+    """None after a prefix, since the grammar would start afresh."""
+    prefill = plan.request.prefill
+    return None if prefill and prefill.content else plan.request.answer_schema()
 
 
 def _sequence(*parts: str | Json) -> Json:
     elements = [
-        {"type": "const_string", "value": part} if isinstance(part, str) else part
-        for part in parts
-        if part
+        {"type": "const_string", "value": part} if isinstance(part, str) else part for part in parts
     ]
-    return {"type": "sequence", "elements": elements}
+    return elements[0] if len(elements) == 1 else {"type": "sequence", "elements": elements}
 
 
 def _either(formats: list[Json]) -> Json:

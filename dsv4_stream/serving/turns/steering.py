@@ -39,7 +39,7 @@ from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.turns import retries
 from dsv4_stream.serving.turns.checks import Checks, ReplyError
 from dsv4_stream.serving.turns.chunks import Chunk
-from dsv4_stream.serving.turns.grammar import Grammar, answer_grammar, calls_grammar, invoke_opener
+from dsv4_stream.serving.turns.grammar import Grammar, build_grammar, grammar_kind, invoke_opener
 from dsv4_stream.serving.turns.logprobs import LogprobSorter
 from dsv4_stream.serving.turns.meter import UNLIMITED, Meter
 from dsv4_stream.serving.turns.reader import Reader
@@ -75,7 +75,6 @@ class Steering:
         self.tries = 0  # after the first
         self.most_tries = rules.retries if rules.can_go_on else 0
         self.is_over = False
-        self.wanted_grammar = answer_grammar(plan)  # whether or not the engine can enforce it
         # Of this completion. After "again" comes another.
         self.ending: Literal["stop", "length", "unknown", "again"] | None = None
         self.grammar: Grammar | None = None
@@ -93,9 +92,9 @@ class Steering:
         self._held: list[AnyEvent] = []  # what the client may not see yet
         self._holds_answer = request.response_format is not None and not request.stream
         self._may_close_reasoning = rules.can_go_on
-        self._answer_grammar = self._enforced(self.wanted_grammar)
-        self._next_grammar = None if plan.is_reasoning else self._answer_grammar
-        self._steers_answer = plan.is_reasoning and bool(plan.opener or self._answer_grammar)
+        self._may_steer_answer = plan.is_reasoning
+        self._is_at_answer = not plan.is_reasoning  # only there can a grammar start
+        self._retried: str | None = None  # the opener of the call that is tried again
 
         # Where `meter.sampled` meets a rule.
         asked, budget = request.max_tokens, request.thinking_budget
@@ -107,6 +106,12 @@ class Steering:
         self._budget_end = budget if has_budget and budget is not None else UNLIMITED
         if self._budget_end <= 0:
             self._held = self._spend_budget()
+
+    @property
+    def wanted_grammar(self) -> Grammar | None:
+        """That of the next answer, whether or not the engine can enforce it."""
+        where = (self._plan, self._retried, self._is_free())
+        return build_grammar(*where) if grammar_kind(*where) else None
 
     def tokens_left(self) -> int:
         return self._max_tokens - self.meter.sampled
@@ -121,13 +126,14 @@ class Steering:
         self.meter.begin_completion()
         if self.logprobs is not None:
             self.logprobs.restart(len(self.reader.transcript.text()))
-        self.grammar, self._next_grammar = self._next_grammar, None  # it cannot resume half way
+        self.grammar = self.wanted_grammar if self._is_at_answer and self._has_grammar() else None
+        self._is_at_answer = False
         if self.grammar is not None and self._plan.request.response_format is not None:
             self.reader.parser.expect_json()
         self.stop = []
         if self.meter.completions == 1 and (self.grammar is None or self.grammar.kind == "schema"):
             stops = [stop for stop in self._plan.request.stop if not _can_cut_a_marker(stop)]
-            self.stop = [THINK_END] if self._steers_answer else stops
+            self.stop = [THINK_END] if self._steers_answer() else stops
 
     def feed(self, chunks: list[Chunk]) -> list[AnyEvent]:
         events: list[AnyEvent] = []
@@ -166,7 +172,7 @@ class Steering:
         if self.ending == "again" and self.tokens_left() <= 0:
             self.ending = "length"
         if self.ending == "length" or self.ending == "unknown":
-            self._steers_answer = self._may_close_reasoning = False
+            self._may_steer_answer = self._may_close_reasoning = False
             last = self.reader.finish("length" if self.ending == "length" else None)
             self._held += self._review(last)
             self._judge_cut()
@@ -211,14 +217,16 @@ class Steering:
             self.reader.note(event)
             if isinstance(event, ReasoningEnd):
                 self._end_reasoning()
-                if self._steers_answer:
-                    self._begin_answer(self._plan.opener, self._answer_grammar)
+                if self._steers_answer():
+                    self._begin_answer(self._plan.opener, None)
                     return events[: at + 1]
+            elif isinstance(event, Fault) and event.kind is FaultKind.CALL_IN_REASONING:
+                self._may_steer_answer = False  # the turn is over, and its calls are judged
             elif isinstance(event, Fault) and self._must_close_reasoning(event):
                 self._may_close_reasoning = False
                 self.reader.note(ReasoningEnd(event.offset))
                 self._end_reasoning()
-                self._begin_answer(self._plan.opener, self._answer_grammar)
+                self._begin_answer(self._plan.opener, None)
                 return [*events[: at + 1], ReasoningEnd(event.offset + len(THINK_END))]
         return events
 
@@ -230,9 +238,10 @@ class Steering:
         self._budget_end = UNLIMITED
         self._section_end = self.meter.sampled + self._rules.answer_limit
 
-    def _begin_answer(self, segments: list[Segment], grammar: Grammar | None) -> None:
+    def _begin_answer(self, segments: list[Segment], retried: str | None) -> None:
         self.reader.begin_answer(segments)
-        self.ending, self._next_grammar, self._steers_answer = "again", grammar, False
+        self.ending, self._retried = "again", retried
+        self._is_at_answer, self._may_steer_answer = True, False
 
     def _release(self, events: list[AnyEvent]) -> list[AnyEvent]:
         """Hold what may yet be tried again: a turn's last events, and an unstreamed format."""
@@ -267,7 +276,7 @@ class Steering:
                 return
         if not calls and (problem := self._problem_of_answer()):
             if has_try and self._take_back("".join(self.reader.content)):
-                self._try_again(self._plan.opener, self._answer_grammar)
+                self._try_again(self._plan.opener, None)
                 return
             problems.append(problem)
         if any(problems):
@@ -312,15 +321,21 @@ class Steering:
         known = name if any(tool.shown.name == name for tool in plan.tools) else None
         self._held += [ToolCallAbort(call.index) for call in calls]
         answer = retries.write_again(plan, "".join(self.reader.content), calls[:kept], known)
-        self._try_again(answer, self._enforced(calls_grammar(plan, invoke_opener(plan, known))))
+        self._try_again(answer, invoke_opener(plan, known))
 
-    def _try_again(self, answer: list[Segment], grammar: Grammar | None) -> None:
+    def _try_again(self, answer: list[Segment], retried: str | None) -> None:
         self.tries += 1
         self._held = [each for each in self._held if not isinstance(each, (ToolCallEnd, Finish))]
-        self._begin_answer(answer, grammar)
+        self._begin_answer(answer, retried)
 
-    def _enforced(self, grammar: Grammar | None) -> Grammar | None:
-        return grammar if grammar is not None and grammar.kind in self._rules.grammars else None
+    def _is_free(self) -> bool:
+        return self.tries == 0 < self.most_tries
+
+    def _has_grammar(self) -> bool:
+        return grammar_kind(self._plan, self._retried, self._is_free()) in self._rules.grammars
+
+    def _steers_answer(self) -> bool:
+        return self._may_steer_answer and (bool(self._plan.opener) or self._has_grammar())
 
 
 def _can_cut_a_marker(stop: str) -> bool:
