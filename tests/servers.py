@@ -3,12 +3,16 @@
 import http.client
 import json
 import os
+import random
 import re
+import struct
 import subprocess
 import sys
 import tempfile
 import threading
 import time
+import zlib
+from base64 import b64encode
 from collections import Counter
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -19,10 +23,14 @@ from urllib.parse import urlsplit
 import openai
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
+from support import tokenizer_path
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
 QUESTION = {"model": "m", "messages": [{"role": "user", "content": "Hi"}]}
 KEYS = {"DSV4_STREAM_API_KEY": "front-secret", "DSV4_STREAM_BACKEND_KEY": "back-secret"}
+IMAGE_ID = 129264
+IMAGE_TOKENS = 578  # what `Backend` makes of each image, as V4.1 does of 1280 by 720 pixels
+IMAGE_ROUTES = ("/inference/v1/generate", "/generate")
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
@@ -38,6 +46,40 @@ def count_tokens(prompt):
     parts = [prompt] if isinstance(prompt, str) else prompt
     words = r"<｜[^｜]+｜>|</?think>|｜DSML｜|[^\W_]+"
     return sum(len(re.findall(words, part)) if isinstance(part, str) else 1 for part in parts)
+
+
+def png(width=16, height=16, seed=0):
+    """An image of noise, which takes three bytes a pixel."""
+    noise = random.Random(seed).randbytes
+    pixels = zlib.compress(b"".join(b"\0" + noise(3 * width) for _ in range(height)), 0)
+    chunks = [b"IHDR" + struct.pack(">IIBBBBB", width, height, 8, 2, 0, 0, 0), b"IDAT" + pixels]
+    return b"\x89PNG\r\n\x1a\n" + b"".join(
+        struct.pack(">I", len(each) - 4) + each + struct.pack(">I", zlib.crc32(each))
+        for each in [*chunks, b"IEND"]
+    )
+
+
+def data_url(image):
+    return f"data:image/png;base64,{b64encode(image).decode()}"
+
+
+def image_part(url):
+    return {"type": "image_url", "image_url": {"url": url}}
+
+
+def write_v41_tokenizer(folder):
+    """V4's, with the two tokens that V4.1 renamed. V4.1's own is in no package."""
+    described = tokenizer_path().read_text(encoding="utf-8")
+    described = described.replace("<｜place▁holder▁no▁799｜>", "<｜System｜>")
+    described = described.replace("<｜image2｜>", "<｜deepseek_image｜>")
+    (folder / "tokenizer.json").write_text(described, encoding="utf-8")
+    return folder / "tokenizer.json"
+
+
+def id_frames(ids, finish="stop"):
+    """A completion as vLLM's `/inference/v1/generate` streams it."""
+    choices = [{"token_ids": [each]} for each in ids] + [{"finish_reason": finish}]
+    return [*(frame({"choices": [each]}) for each in choices), USAGE_FRAME, b"data: [DONE]\n\n"]
 
 
 def text_frame(text, finish=None, **more):
@@ -94,7 +136,11 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/tokenize":
             tokens = self.server.routes.get(self.path, lambda _: {})(body)
             return self.answer(200 if tokens else 404, [json.dumps(tokens).encode()])
-        self.tokens = self.server.count(body.get("prompt", ""))
+        if self.path in IMAGE_ROUTES and (self.server.image_status or not body):
+            return self.answer(self.server.image_status or 400, [b"{}"])
+        prompt = body.get("token_ids") or body.get("input_ids") or body.get("prompt", "")
+        images = body.get("content_parts") or body.get("image_data") or []
+        self.tokens = self.server.count(prompt) + len(images) * (IMAGE_TOKENS - 1)
         self.server.requests.append(
             SimpleNamespace(path=self.path, headers=self.headers, body=body, tokens=self.tokens)
         )
@@ -125,7 +171,7 @@ class Backend(ThreadingHTTPServer):
     """`script` maps a request body to the parts of the answer, or to a status, parts and headers.
 
     `model` is what its list says of the model, beside its name. `routes` maps `/tokenize` or the
-    path of a GET to a function of the body.
+    path of a GET to a function of the body. `image_status` closes the routes for images.
     """
 
     request_queue_size = 1024
@@ -135,6 +181,7 @@ class Backend(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.models = [{"id": "served", "object": "model", "root": "DeepSeek-V4", **model}]
         self.routes = {}
+        self.image_status = None
         self.reset()
         threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
 

@@ -148,4 +148,9 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="stream a call's arguments as they come; a client may then see a cut call",
     )
+    add(
+        "--allow-image-urls",
+        action="store_true",
+        help="pass on http and https URLs of images, which the backend then fetches",
+    )
     listening.describe_options(parser, port=8400)

@@ -52,6 +52,7 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
         is_reasoner=options.profile is not None,
         reasoning_key=options.reasoning_key,
         live_arguments=options.live_arguments,
+        allows_image_urls=options.allow_image_urls,
         memory=ReasoningMemory(options.reasoning_memory << 20),
         recorder=site.recorder,
     )

@@ -31,6 +31,11 @@ reasoning = Counter(
     ["outcome"],
     registry=_REGISTRY,
 )
+unseen_images = Counter(
+    "dsv4_stream_unseen_images",
+    "Images in a history for which the model read a note",
+    registry=_REGISTRY,
+)
 
 for _kind in FaultKind:
     faults.labels(_kind.value)  # a series that begins at 1 shows no rise

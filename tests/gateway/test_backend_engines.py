@@ -186,3 +186,29 @@ def test_sglangs_logprobs_of_parts_of_characters(engines):
     assert b"".join(bytes(each.bytes) for each in listed).decode() == "é龘"
     rivals = [bytes(each.bytes) for each in listed[0].top_logprobs]
     assert rivals == ["é".encode(), "龘".encode()[1:], "à".encode()]
+
+
+DETECTION = {"max_pattern_size": 8, "min_count": 3}
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("vllm", {"priority": -2, "repetition_detection": DETECTION}), ("sglang", {"priority": 3})],
+)
+def test_an_engines_own_options_are_passed_on(engines, name, options):
+    assert sent(*engines[name], **options).items() >= options.items()
+
+
+@pytest.mark.parametrize(
+    ("name", "option", "value"),
+    [
+        ("sglang", "repetition_detection", DETECTION),
+        ("llama", "repetition_detection", DETECTION),
+        ("llama", "priority", 1),
+    ],
+)
+def test_an_engine_that_lacks_one_is_a_refusal(engines, name, option, value):
+    with pytest.raises(openai.BadRequestError, match="does not take it") as raised:
+        sent(*engines[name], **{option: value})
+    assert raised.value.param == option
+    assert sent(*engines[name], priority=0)  # which is the default

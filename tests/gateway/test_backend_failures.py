@@ -55,6 +55,25 @@ def failure_of(served, stream):
     return raised.value
 
 
+@pytest.mark.parametrize("count", [-1, 10**30, 1.5, "many"])
+@pytest.mark.parametrize(
+    "field",
+    [
+        "usage.prompt_tokens",
+        "usage.completion_tokens",
+        "usage.prompt_tokens_details.cached_tokens",
+        "timings.cache_n",
+    ],
+)
+def test_an_odd_count_is_named(served, backend, field, count):
+    for key in reversed(field.split(".")):
+        count = {key: count}
+    backend.follow(lambda _: [frame({"choices": [{"text": "Hm.</think>Hi"}], **count})])
+    failure = failure_of(served, False)
+    assert (failure.status_code, failure.code) == (502, "backend_error")
+    assert f"an odd {field}:" in failure.message
+
+
 def test_a_backend_that_is_down():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))  # ours, and not listening

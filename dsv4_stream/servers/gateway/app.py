@@ -65,8 +65,11 @@ class Gateway:
 
     async def _count(self, protocol: Protocol, request: web.Request) -> web.Response:
         self.site.authenticate(request)
-        count = await self.service.count_tokens(protocol, await self.site.read_body(request))
-        return web.json_response(protocol.count_body(count))
+        body = await self.site.read_body(request)
+        count, is_exact = await self.service.count_tokens(protocol, body)
+        # In a header, since neither protocol's body has a field for it.
+        headers = {"X-Token-Count": "exact" if is_exact else "estimate"}
+        return web.json_response(protocol.count_body(count), headers=headers)
 
     async def _models(self, request: web.Request) -> web.Response:
         self.site.authenticate(request)

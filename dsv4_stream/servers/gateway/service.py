@@ -2,18 +2,22 @@
 
 import re
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
+from dsv4_stream.errors import RequestError
 from dsv4_stream.servers.errors import ApiError
-from dsv4_stream.servers.gateway import reasoner
+from dsv4_stream.servers.gateway import images, reasoner
 from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
 from dsv4_stream.servers.gateway.memory import ReasoningMemory
+from dsv4_stream.servers.gateway.prompts import TOKENS_PER_IMAGE
 from dsv4_stream.servers.gateway.turn import TurnRunner
 from dsv4_stream.servers.log import log, warn_once
 from dsv4_stream.servers.protocols import Protocol, Writer, WriterOptions
 from dsv4_stream.servers.recorder import FaultRecorder
 from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving import Turn
+from dsv4_stream.serving.requests.images import screen_images
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.request import Request
 from dsv4_stream.serving.turns.meter import count_prompt
@@ -21,6 +25,7 @@ from dsv4_stream.serving.turns.steering import Rules
 
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
 _MOST_JSON_VALUES = 1_000_000
+_BYTES_AT_ONCE = 1 << 20  # between two parts, the event loop can have the GIL
 _JSON_STRING = re.compile(rb'"[^"]*"')
 
 
@@ -38,16 +43,21 @@ class GatewayService:
     is_reasoner: bool
     reasoning_key: str
     live_arguments: bool
+    allows_image_urls: bool
     memory: ReasoningMemory
     recorder: FaultRecorder
 
     async def models(self) -> list[dict[str, Any]]:
         return [{"id": reasoner.MODEL}] if self.is_reasoner else await self.backend.models()
 
-    async def count_tokens(self, protocol: Protocol, body: bytes) -> int:
-        def count() -> int:
+    async def count_tokens(self, protocol: Protocol, body: bytes) -> tuple[int, bool]:
+        """The count, and whether it is exact."""
+
+        def count() -> tuple[int, bool]:
             plan = self._plan(protocol, body, setup)
-            return count_prompt(plan.segments, setup.tokenizer, plan.sampling.get("cache_salt"))
+            tokens = count_prompt(plan.segments, setup.tokenizer, plan.sampling.get("cache_salt"))
+            expansion = len(plan.images) * (TOKENS_PER_IMAGE - 1)
+            return tokens + expansion, setup.tokenizer is not None and not expansion
 
         setup = await self.backend.setup()
         return await in_thread(len(body), count)
@@ -65,6 +75,7 @@ class GatewayService:
         setup = await self.backend.setup()
         turns = await in_thread(len(body), begin)
         request = turns[0].request.request
+        images.report_unseen(request)
         if request.left_out:
             log.info("left out, as it needs another server: %.200a", ", ".join(request.left_out))
         if (grammar := turns[0].steering.wanted_grammar) and grammar.kind not in setup.grammars:
@@ -94,6 +105,10 @@ class GatewayService:
         request = protocol.read(body, setup.dialect)
         if self.is_reasoner:
             request = reasoner.restrict(request)
+        for option in setup.refused_options:
+            if request.sampling.get(option):
+                raise RequestError(option, f"{setup.engine} does not take it; leave it out")
+        request = screen_images(request, partial(images.obstacle, setup, self.allows_image_urls))
         if request.thinking:
             self.memory.restore(request.messages)
         if not self.rules.can_go_on:
@@ -125,4 +140,5 @@ def _has_too_many_values(body: bytes) -> bool:
 
 
 def _count_marks(body: bytes) -> int:
-    return body.count(b",") + body.count(b"[") + body.count(b"{")
+    starts = range(0, len(body), _BYTES_AT_ONCE)
+    return sum(body.count(mark, at, at + _BYTES_AT_ONCE) for at in starts for mark in b",[{")

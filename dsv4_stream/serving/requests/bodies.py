@@ -175,6 +175,8 @@ class Sampling(Shape):
     seed: int | None = None
     min_tokens: int | None = None
     cache_salt: str | None = None
+    priority: int | None = None
+    repetition_detection: Annotated[dict[str, int], Field(fail_fast=True)] | None = None  # vLLM's
     # The engines' own grammars would bind the reasoning and the markup too.
     structured_outputs: _NoGrammar = None
     structural_tag: _NoGrammar = None

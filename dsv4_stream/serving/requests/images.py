@@ -5,10 +5,17 @@ from copy import copy
 from dataclasses import replace
 
 from dsv4_stream.errors import RequestError
+from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import IMAGE_NOTE, Image, Message
 from dsv4_stream.serving.requests.request import Request
 
 _NO_URL = "an image needs its data or a URL, since this server keeps no files"
+
+
+def dialect_obstacle(dialect: Dialect) -> str:
+    if dialect.rich_messages:
+        return ""
+    return f"{dialect.name} reads only text; remove the image, or use a v4.1 model"
 
 
 def screen_images(request: Request, obstacle: Callable[[Image], str]) -> Request:

@@ -15,11 +15,11 @@ from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, THINK, THINK_END
 from dsv4_stream.prompt.fragments import to_segments
 from dsv4_stream.prompt.layout import Layout
-from dsv4_stream.prompt.messages import Image, Message, with_instructions
+from dsv4_stream.prompt.messages import Message, with_instructions
 from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.serving.requests import history, thinking, tools
-from dsv4_stream.serving.requests.images import screen_images
+from dsv4_stream.serving.requests.images import dialect_obstacle, screen_images
 from dsv4_stream.serving.requests.request import Request
 
 _BEGUN_TAG = re.compile(r"\s*<(?!/[^>]*>)")  # any but a whole closer
@@ -42,7 +42,7 @@ class Plan:
     # With `reasons_first` the reasoning is left open, and a turn adds `opener` after it.
     def __init__(self, request: Request, dialect: Dialect, *, reasons_first: bool = False) -> None:
         self.dialect = dialect
-        self.request = request = screen_images(request, self._obstacle)
+        self.request = request = screen_images(request, lambda _: dialect_obstacle(dialect))
         self.model = request.model
         self.stream = request.stream
         self.max_tokens = request.max_tokens
@@ -106,11 +106,6 @@ class Plan:
             "stop": self.request.stop,
             "max_calls": self.max_calls,
         }
-
-    def _obstacle(self, _image: Image) -> str:
-        if self.dialect.rich_messages:
-            return ""
-        return f"{self.dialect.name} reads only text; remove the image, or use a v4.1 model"
 
     def _write_history(self, style: Style) -> Layout:
         request = self.request

@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dsv4_stream.format.dialects import find_dialect
+from dsv4_stream.format.dialects import IMAGE, find_dialect
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.servers.errors import ApiError
@@ -20,6 +20,7 @@ from dsv4_stream.servers.log import log, warn_once
 
 # A path under the server's root, and a body to post, to its answer: `{}` if it has no such route.
 Ask = Callable[[str, dict[str, Any] | None], Awaitable[dict[str, Any]]]
+HasRoute = Callable[[str], Awaitable[bool]]
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,23 @@ async def discover(catalog: ModelList, given: Given, ask: Ask) -> Setup | ApiErr
     log.info(
         "writing %s prompts for %s, as %s", dialect, engine.name, "ids" if tokenizer else "text"
     )
-    return Setup(find_dialect(dialect), tokenizer, engine.name, engine.grammars)
+    return Setup(
+        find_dialect(dialect), tokenizer, engine.name, engine.grammars, engine.refused_options
+    )
+
+
+async def find_image_obstacle(
+    engine: Engine, tokenizer: PromptTokenizer | None, ask: Ask, has_route: HasRoute
+) -> str:
+    """Why a model that can see cannot be sent images and what would help, or `""`."""
+    route = engine.image_route
+    if route is None:
+        return f"{engine.name} cannot be sent images; use vLLM or SGLang"
+    if tokenizer is None or IMAGE.encode() not in tokenizer.vocabulary.table.ids_of_controls:
+        return "images need the model's tokenizer; start the gateway with --tokenizer"
+    info = await ask("model_info", None) if engine.name == "sglang" else {}
+    sees = info.get("has_image_understanding", True) and await has_route(route.path)
+    return "" if sees else route.refusal
 
 
 async def _examine(

@@ -1,12 +1,20 @@
 """How vLLM, SGLang and llama-server differ in what they take."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+import pydantic_core
+
 from dsv4_stream.format.dialects import BOS
 from dsv4_stream.format.json_text import mend_surrogates, to_json
+from dsv4_stream.servers.gateway.backends.image_routes import (
+    RUNNING_USAGE,
+    SGLANG_IMAGES,
+    VLLM_IMAGES,
+    ImageRoute,
+)
 from dsv4_stream.servers.gateway.backends.interface import Order
 from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.serving.turns.grammar import Json
@@ -14,8 +22,7 @@ from dsv4_stream.serving.turns.grammar import Json
 _ALWAYS_SENT = {
     "stream": True,
     # Running usage counts the tokens of each chunk, and of a completion that the gateway cuts.
-    "stream_options": {"include_usage": True, "continuous_usage_stats": True},
-    "skip_special_tokens": False,
+    "stream_options": RUNNING_USAGE,
     "add_special_tokens": False,
 }
 _TEXT_FROM_BOS = b'"' + BOS.encode()
@@ -40,6 +47,8 @@ class Engine:
     extras: Mapping[str, Any] = field(default_factory=dict)  # unless the request sets them
     # Its names for sampling options, or None for one that it lacks.
     spellings: Mapping[str, str | None] = field(default_factory=dict)
+    # A request that sets one of these relies on it, so it is refused.
+    refused_options: Collection[str] = ("priority", "repetition_detection")
     # The options that have it enforce each kind of grammar.
     grammars: Mapping[str, Callable[[Json], Json]] = field(default_factory=dict)
     keeps_stop_string: str | None = None  # the option that leaves one in the text
@@ -47,27 +56,46 @@ class Engine:
     spells_bytes_as_latin_1: bool = False  # those of a logprob that is part of a character
     id_option: str | None = None  # where it takes a request's id, if not from a header
     adds_bos: bool = False  # to any prompt that begins with text
+    image_route: ImageRoute | None = None
 
     def body(self, order: Order) -> bytes:
         """The JSON of a `/v1/completions` request."""
-        options = {**self.extras, **self._spell(order.sampling), **_ALWAYS_SENT}
-        options |= {"model": order.model, "max_tokens": order.max_tokens}
-        if order.stop and self.keeps_stop_string:
-            options |= {"stop": order.stop[: self.most_stop_strings], self.keeps_stop_string: True}
+        options = {**self._sampling(order), **_ALWAYS_SENT, "model": order.model}
         if order.grammar is not None:
             options |= self.grammars[order.grammar.kind](order.grammar.rules)
         if order.logprobs is not None:
             options["logprobs"] = max(order.logprobs, 1)  # llama-server takes 0 for none at all
         if order.prompt.json.startswith(b"["):  # then the turn can read ids too
             options["return_token_ids"] = True
-        if self.id_option:
-            # It must be unique, which a client's own need not be.
-            options[self.id_option] = f"{request_id.get()}-{os.urandom(8).hex()}"
         prompt = order.prompt.json
         if self.adds_bos and prompt.startswith(_TEXT_FROM_BOS):
             prompt = b'[%d,"%b]' % (_BOS_ID, prompt.removeprefix(_TEXT_FROM_BOS))
+        return b'{"prompt":%b,%b' % (prompt, self._ending(options))
+
+    def body_with_images(self, order: Order) -> bytes:
+        """The JSON for `image_route`. It is made an image at a time, so that other threads run."""
+        route = self.image_route
+        assert route is not None
+        keys = route.ids_key.encode(), route.images_key.encode()
+        parts = [b'{"%b":%b,"%b":[' % (keys[0], order.prompt.json, keys[1])]
+        for url in order.prompt.images:
+            parts += [pydantic_core.to_json(route.image(mend_surrogates(url))), b","]
+        parts[-1] = b"],"
+        return b"".join([*parts, self._ending(route.options(order, self._sampling(order)))])
+
+    def _sampling(self, order: Order) -> dict[str, Any]:
+        options = {**self.extras, **self._spell(order.sampling), "max_tokens": order.max_tokens}
+        if order.stop and self.keeps_stop_string:
+            options |= {"stop": order.stop[: self.most_stop_strings], self.keeps_stop_string: True}
+        return {**options, "skip_special_tokens": False}
+
+    def _ending(self, options: dict[str, Any]) -> bytes:
+        """The options as the last members of a body."""
+        if self.id_option:
+            # It must be unique, which a client's own need not be.
+            options[self.id_option] = f"{request_id.get()}-{os.urandom(8).hex()}"
         # A schema is mended as its copy in the prompt is.
-        return b'{"prompt":%b,%b' % (prompt, mend_surrogates(to_json(options))[1:].encode())
+        return mend_surrogates(to_json(options))[1:].encode()
 
     def _spell(self, sampling: Mapping[str, Any]) -> dict[str, Any]:
         spelt = {}
@@ -91,6 +119,8 @@ ENGINES = {
             spellings={"repeat_penalty": "repetition_penalty"},
             grammars=_XGRAMMAR,
             keeps_stop_string="include_stop_str_in_output",
+            refused_options=(),
+            image_route=VLLM_IMAGES,
         ),
         Engine(
             "sglang",
@@ -102,6 +132,8 @@ ENGINES = {
             grammars=_XGRAMMAR,
             keeps_stop_string="no_stop_trim",
             id_option="rid",
+            refused_options=("repetition_detection",),
+            image_route=SGLANG_IMAGES,
         ),
         Engine(
             "llama-server",

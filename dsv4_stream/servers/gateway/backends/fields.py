@@ -1,9 +1,11 @@
 """The fields that the gateway reads of a backend's frame."""
 
-from typing import Any
+from typing import Annotated, Any
 
-from pydantic import TypeAdapter
-from typing_extensions import TypedDict
+from pydantic import Field, TypeAdapter
+from typing_extensions import Required, TypedDict
+
+_Count = Annotated[int, Field(ge=0, le=1 << 22)]  # of tokens; four times the longest context
 
 
 class _Choice(TypedDict, total=False):
@@ -16,21 +18,21 @@ class _Choice(TypedDict, total=False):
 
 
 class _PromptDetails(TypedDict, total=False):
-    cached_tokens: int | None
+    cached_tokens: _Count | None
 
 
 class _Usage(TypedDict, total=False):
-    prompt_tokens: int | None
-    completion_tokens: int | None
+    prompt_tokens: _Count | None
+    completion_tokens: _Count | None
     prompt_tokens_details: _PromptDetails | None
 
 
 class _Timings(TypedDict, total=False):
     """llama-server's running usage."""
 
-    cache_n: int
-    prompt_n: int
-    predicted_n: int
+    cache_n: _Count
+    prompt_n: _Count
+    predicted_n: _Count
 
 
 class Frame(TypedDict, total=False):
@@ -41,5 +43,30 @@ class Frame(TypedDict, total=False):
     object: Any
 
 
+class GenerateEnding(TypedDict, total=False):
+    type: Required[str]
+    matched: object
+    message: str | None
+    status_code: int | None
+
+
+class _GenerateFacts(TypedDict, total=False):
+    finish_reason: GenerateEnding | None
+    prompt_tokens: _Count | None
+    completion_tokens: _Count | None
+    cached_tokens: _Count | None
+    output_token_logprobs: list[Any] | None
+    output_top_logprobs: list[Any] | None
+
+
+class GenerateFrame(TypedDict, total=False):
+    """Of SGLang's `/generate`."""
+
+    output_ids: list[int]
+    meta_info: _GenerateFacts
+    error: Any
+
+
 # Quicker than reading all the JSON, since it builds only these fields.
 read_frame = TypeAdapter(Frame).validator.validate_json
+read_generate_frame = TypeAdapter(GenerateFrame).validator.validate_json

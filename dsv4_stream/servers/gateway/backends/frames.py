@@ -7,7 +7,13 @@ from typing import Any, Final, final
 from dsv4_stream.format.sse import EventSplitter, read_field
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import refusal
-from dsv4_stream.servers.gateway.backends.fields import Frame, read_frame
+from dsv4_stream.servers.gateway.backends.fields import (
+    Frame,
+    GenerateEnding,
+    GenerateFrame,
+    read_frame,
+    read_generate_frame,
+)
 from dsv4_stream.serving.turns.chunks import Chunk, Ending, Logprob
 
 _ENDINGS: Final[dict[str, Ending]] = {"stop": "stop", "length": "length", "repetition": "length"}
@@ -42,6 +48,49 @@ class FrameReader:
                 raise refusal(error, self._key)
 
 
+@final
+class GenerateReader:
+    """For SGLang's `/generate`, whose frames repeat all the tokens so far unless told not to."""
+
+    def __init__(self, key: str | None, rivals: int) -> None:
+        self._key = key
+        self._rivals = rivals
+        self._splitter = EventSplitter()
+        self._count = 0
+
+    def read(self, data: bytes, chunks: list[Chunk]) -> None:
+        for event in self._splitter.feed(data):
+            value = read_field(event)
+            if value.strip() not in ("", "[DONE]"):
+                frame = read_generate_frame(value)
+                if frame.get("error"):
+                    raise refusal(value, self._key)
+                chunks.append(self._chunk(frame))
+
+    def _chunk(self, frame: GenerateFrame) -> Chunk:
+        ids, facts = frame.get("output_ids", []), frame["meta_info"]
+        # A list that repeats may have grown since it was counted.
+        start = self._count if len(ids) >= (facts.get("completion_tokens") or 0) else 0
+        ids = ids[start:]
+        self._count += len(ids)
+        sampled = (facts.get("output_token_logprobs") or [])[start:]
+        tops = (facts.get("output_top_logprobs") or [])[start:] or [None] * len(sampled)
+        logprobs = [
+            _ranked(_from_triple(own), [_from_triple(each) for each in top or ()], self._rivals)
+            for own, top in zip(sampled, tops, strict=True)
+        ]
+        prompt, cached = facts.get("prompt_tokens"), facts.get("cached_tokens")
+        ending = self._ending(facts.get("finish_reason"))
+        return Chunk("", ending, ids, logprobs, prompt, self._count, cached)
+
+    def _ending(self, given: GenerateEnding | None) -> Ending | None:
+        if given is None:
+            return None
+        if given["type"] == "abort":
+            raise refusal(given.get("message") or "", self._key, given.get("status_code"))
+        return _ending(given["type"], given.get("matched"))
+
+
 def _chunk(frame: Frame, rivals: int) -> Chunk:
     text, ending, ids = "", None, None
     logprobs: Sequence[Logprob] = ()
@@ -73,7 +122,7 @@ def _ending(reason: str, matched: object) -> Ending:
 
 
 def _logprobs(listed: dict[str, Any], rivals: int) -> list[Logprob]:
-    if "content" in listed:  # llama-server has the shape of Chat Completions
+    if "content" in listed:  # the shape of Chat Completions
         tokens = [
             (_with_bytes(each), [_with_bytes(rival) for rival in each["top_logprobs"]])
             for each in listed["content"]
@@ -86,10 +135,11 @@ def _logprobs(listed: dict[str, Any], rivals: int) -> list[Logprob]:
                 listed["tokens"], listed["token_logprobs"], tops, strict=True
             )
         ]
-    return [
-        own._replace(rivals=sorted(top, key=lambda rival: -rival.value)[:rivals])
-        for own, top in tokens
-    ]
+    return [_ranked(own, top, rivals) for own, top in tokens]
+
+
+def _ranked(own: Logprob, top: list[Logprob], rivals: int) -> Logprob:
+    return own._replace(rivals=sorted(top, key=lambda rival: -rival.value)[:rivals])
 
 
 def _from_latin_1(logprob: Logprob, text: str) -> Logprob:
@@ -108,6 +158,11 @@ def _is_bytes(logprob: Logprob) -> bool:
 
 def _as_bytes(logprob: Logprob) -> Logprob:
     return logprob._replace(token="", data=logprob.token.encode("latin-1"))
+
+
+def _from_triple(entry: list[Any]) -> Logprob:
+    value, _token_id, text = entry
+    return _logprob(text, value)
 
 
 def _with_bytes(entry: dict[str, Any]) -> Logprob:

@@ -14,13 +14,15 @@ from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, ContextExceededError
 from dsv4_stream.servers.failures import FAILURES, explain, refusal
 from dsv4_stream.servers.gateway.backends.catalog import ModelList
-from dsv4_stream.servers.gateway.backends.discovery import Given, discover
+from dsv4_stream.servers.gateway.backends.discovery import Given, discover, find_image_obstacle
 from dsv4_stream.servers.gateway.backends.engines import Engine
-from dsv4_stream.servers.gateway.backends.frames import FrameReader
+from dsv4_stream.servers.gateway.backends.frames import FrameReader, GenerateReader
 from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
-from dsv4_stream.servers.gateway.backends.stream import CompletionStream
+from dsv4_stream.servers.gateway.backends.stream import ChunkReader, CompletionStream
 from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.servers.session import new_session
+from dsv4_stream.servers.threads import in_thread
+from dsv4_stream.serving.requests.images import dialect_obstacle
 
 _T = TypeVar("_T")
 
@@ -35,6 +37,7 @@ class HttpBackend:
 
     def __init__(self, url: str, key: str | None, timeout: float, given: Given) -> None:
         self._url = url
+        self._root = url.removesuffix("/v1")
         self._key = key
         self._timeout = timeout
         self._given = given
@@ -76,35 +79,52 @@ class HttpBackend:
     @asynccontextmanager
     async def complete(self, order: Order) -> AsyncIterator[Stream]:
         try:
-            response = await self._post_within_context(order)
+            stream = await self._open_within_context(order)
         except ApiError as error:
             if error.status in (404, 502):
                 self._catalog_expires = 0  # it may come back with another model
             raise
-        frames = FrameReader(self._key, order.logprobs or 0, self._engine().spells_bytes_as_latin_1)
-        with closing(CompletionStream(response, frames, self._timeout)) as stream:
+        with closing(stream):
             yield stream
 
     def _engine(self) -> Engine:
         return self._given.engine or self._catalog.engine
 
-    async def _post_within_context(self, order: Order) -> aiohttp.ClientResponse:
+    async def _open_within_context(self, order: Order) -> CompletionStream:
         order = _fit(order, order.prompt.least, self._catalog.contexts.get(order.model))
         try:
-            return await self._post(order)
+            return await self._open(order)
         except ContextExceededError as error:
-            # Only now is the length of a text known. The prompt alone may well fit.
+            # Only now is the length of a text, or of images, known. The prompt alone may well fit.
             fitted = _fit(order, error.prompt_tokens, error.context)
             if fitted.max_tokens == order.max_tokens:
                 raise
-        return await self._post(fitted)
+        return await self._open(fitted)
 
-    async def _post(self, order: Order) -> aiohttp.ClientResponse:
-        body = self._engine().body(order)
+    async def _open(self, order: Order) -> CompletionStream:
+        engine, rivals = self._engine(), order.logprobs or 0
+        frames: ChunkReader = FrameReader(self._key, rivals, engine.spells_bytes_as_latin_1)
+        if not order.prompt.images:
+            response = await self._post(f"{self._url}/completions", engine.body(order))
+            return CompletionStream(response, frames, self._timeout)
+        if engine.image_route is None:
+            raise ApiError(502, "backend_error", "the backend has become another engine")
+        if order.model not in self._catalog.contexts:
+            order = order._replace(adapter=order.model.partition(":")[2])
+        size = sum(map(len, order.prompt.images))
+        body = await in_thread(size, lambda: engine.body_with_images(order))
+        response = await self._post(f"{self._root}/{engine.image_route.path}", body)
+        if engine.name == "sglang":
+            frames = GenerateReader(self._key, rivals)
+        stream = CompletionStream(response, frames, self._timeout)
+        await stream.begin()  # these routes refuse a prompt inside their stream
+        return stream
+
+    async def _post(self, url: str, body: bytes) -> aiohttp.ClientResponse:
         pauses = iter(_PAUSES_FOR_A_FILE)
         while True:
             try:
-                return await self._in_time(self._request(f"{self._url}/completions", body))
+                return await self._in_time(self._request(url, body))
             except ApiError as error:
                 if error.code != "overloaded" or (pause := next(pauses, None)) is None:
                     raise
@@ -119,7 +139,7 @@ class HttpBackend:
 
     async def _list(self) -> ApiError | None:
         """Give its refusal, if any: a backend that has no list can still serve a named model."""
-        catalog, refused = self._catalog, None
+        catalog, setup, refused = self._catalog, self._setup, None
         try:
             catalog = await self._in_time(self._read_catalog())
         except ApiError as error:
@@ -127,19 +147,41 @@ class HttpBackend:
                 raise
             refused = error
         # Its models' ids may be aliases that other weights have taken over while it was down.
-        if not self._catalog_expires or catalog.identity != self._catalog.identity:
-            self._setup = await discover(catalog, self._given, self._ask)
-            if isinstance(self._setup, ApiError):
-                warn_once(str(self._setup))
+        if is_new := not self._catalog_expires or catalog.identity != self._catalog.identity:
+            setup = await discover(catalog, self._given, self._ask)
+            if isinstance(setup, ApiError):
+                warn_once(str(setup))
+        # A restart with another flag changes nothing in the list.
+        if isinstance(setup, Setup) and (is_new or setup.image_obstacle):
+            setup = await self._with_image_obstacle(setup, catalog)
+        self._setup = setup
         self._catalog, self._catalog_expires = catalog, time.monotonic() + _CATALOG_SECONDS
         return refused
+
+    async def _with_image_obstacle(self, setup: Setup, catalog: ModelList) -> Setup:
+        if dialect_obstacle(setup.dialect):
+            return setup
+        engine = self._given.engine or catalog.engine
+        if cause := await find_image_obstacle(engine, setup.tokenizer, self._ask, self._has_route):
+            warn_once(f"images cannot be served: {cause}")
+        return setup._replace(image_obstacle=cause)
+
+    async def _has_route(self, path: str) -> bool:
+        """One that is open finds fault with an empty body, and so starts no work."""
+        try:
+            (await self._in_time(self._request(f"{self._root}/{path}", b"{}"))).close()
+        except ApiError as error:
+            if not _lacks_route(error):
+                raise
+            return error.status == 400
+        return True
 
     async def _read_catalog(self) -> ModelList:
         return ModelList((await self._json(f"{self._url}/models", None))["data"])
 
     async def _ask(self, path: str, body: dict[str, Any] | None) -> dict[str, Any]:
         try:
-            return await self._in_time(self._json(f"{self._url.removesuffix('/v1')}/{path}", body))
+            return await self._in_time(self._json(f"{self._root}/{path}", body))
         except ApiError as error:
             if not _lacks_route(error):
                 raise
@@ -162,6 +204,9 @@ class HttpBackend:
             said = b""
             while part := await response.content.read(_LONGEST_ERROR - len(said)):
                 said += part
+        route = self._engine().image_route
+        if response.status == 403 and route and url.endswith(route.path):  # a bad key is a 401
+            raise ApiError(502, "backend_error", route.refusal)
         retry_after = response.headers.get("Retry-After", "")
         raise refusal(said.decode(errors="replace"), self._key, response.status, retry_after)
 

@@ -22,6 +22,7 @@ class Order(NamedTuple):
     stop: Sequence[str] = ()
     grammar: Grammar | None = None
     logprobs: int | None = None  # how many rivals to list for each token
+    adapter: str = ""  # the part of `model` that names one, for SGLang
 
 
 class Setup(NamedTuple):
@@ -31,6 +32,8 @@ class Setup(NamedTuple):
     tokenizer: PromptTokenizer | None
     engine: str
     grammars: Collection[str] = ()
+    refused_options: Collection[str] = ()  # of sampling
+    image_obstacle: str = ""  # why it cannot be sent images, and what would help
 
 
 class Stream(Protocol):

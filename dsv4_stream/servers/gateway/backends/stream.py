@@ -1,13 +1,18 @@
 """Reading one completion's response, without ever waiting on it for too long."""
 
 import asyncio
+from typing import Protocol
 
 import aiohttp
+from pydantic import ValidationError
 
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import FAILURES, explain
-from dsv4_stream.servers.gateway.backends.frames import FrameReader
 from dsv4_stream.serving.turns.chunks import Chunk
+
+
+class ChunkReader(Protocol):
+    def read(self, data: bytes, chunks: list[Chunk]) -> None: ...
 
 
 class CompletionStream:
@@ -18,11 +23,12 @@ class CompletionStream:
     """
 
     def __init__(
-        self, response: aiohttp.ClientResponse, frames: FrameReader, timeout: float
+        self, response: aiohttp.ClientResponse, frames: ChunkReader, timeout: float
     ) -> None:
         self._response = response
         self._content = response.content
         self._frames = frames
+        self._first: list[Chunk] = []
         self._failure: ApiError | None = None
         self._timeout = timeout
         self._interval = min(timeout / 8, 1)
@@ -30,8 +36,16 @@ class CompletionStream:
         self._silence = 0.0
         self._timer = asyncio.get_running_loop().call_later(self._interval, self._look)
 
+    async def begin(self) -> None:
+        """Wait for the first chunks, which `read` then gives. A failure closes the stream."""
+        try:
+            self._first = await self.read()
+        except BaseException:
+            self.close()
+            raise
+
     async def read(self) -> list[Chunk]:
-        chunks: list[Chunk] = []
+        chunks, self._first = self._first, []
         while not chunks:
             if self._failure is not None:
                 raise self._failure
@@ -44,6 +58,8 @@ class CompletionStream:
                     break
             except ApiError as error:
                 self._failure = error
+            except ValidationError as error:
+                self._failure = _name_odd_field(error) or explain(error, self._timeout)
             except FAILURES as failure:
                 self._failure = explain(failure, self._timeout)
             except RuntimeError:  # aiohttp's word for a read after the framing broke
@@ -64,3 +80,10 @@ class CompletionStream:
         elif self._silence >= self._timeout:
             self._content.set_exception(asyncio.TimeoutError())
         self._silence += self._interval
+
+
+def _name_odd_field(error: ValidationError) -> ApiError | None:
+    first = error.errors(include_input=False, include_url=False)[0]
+    field = ".".join(map(str, first["loc"]))
+    problem = f"the backend sent an odd {field}: {first['msg']}"
+    return ApiError(502, "backend_error", problem) if field else None
