@@ -32,13 +32,17 @@ class Once(argparse.Action):
         setattr(given, self.dest, value)
 
 
-def describe_options(parser: argparse.ArgumentParser, port: int) -> None:
-    """Add the options that `run` reads."""
+def describe_options(parser: argparse.ArgumentParser, port: int, body_mib: int = 32) -> None:
+    """Add the options that `run` reads.
+
+    A million tokens are about 4 MB of text, or 10 MB with every character escaped.
+    """
     add = parser.add_argument_group("the server").add_argument
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=int, default=port, help="default: %(default)s")
     add("--workers", type=int, default=1, metavar="N", help="processes; default: %(default)s")
     add("--max-streams", type=int, metavar="N", help="of each worker; default: what files allow")
+    add("--max-body", type=int, default=body_mib, metavar="MIB", help="default: %(default)s")
     add(
         "--allow-origin",
         action="append",
@@ -60,7 +64,8 @@ def run(
     options: argparse.Namespace, make_service: Callable[[Site], Service], api_key: str | None
 ) -> int:
     """Serve until a signal to stop. `make_service` may import the gateway's modules."""
-    check_numbers(options, 1, "timeout", "keep_alive", "shutdown_timeout", "workers", "max_streams")
+    check_numbers(options, 1, "timeout", "keep_alive", "shutdown_timeout")
+    check_numbers(options, 1, "workers", "max_streams", "max_body")
     if options.workers == 1:
         return _serve(options, make_service, api_key)
     if not hasattr(os, "fork"):
@@ -126,6 +131,7 @@ def _serve(
         [_origin(each) for each in options.allow_origin],
         Patience(options.keep_alive, options.timeout),
         options.max_streams or possible,
+        options.max_body << 20,
         options.shutdown_timeout,
         FaultRecorder(options.record_faults),
     )

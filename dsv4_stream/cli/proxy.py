@@ -6,6 +6,7 @@ import argparse
 from typing import TYPE_CHECKING
 
 from dsv4_stream.cli import listening
+from dsv4_stream.cli.files import InputError
 
 if TYPE_CHECKING:
     from dsv4_stream.servers.site import Service, Site
@@ -15,8 +16,9 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     """Add the options that `run` reads."""
     add = parser.add_argument
     add("--upstream", action=listening.Once, required=True, metavar="URL", help="the base URL")
+    add("--model", metavar="NAME", help="the host's model for Messages and Responses requests")
     add("--retries", type=int, default=1, metavar="N", help="if a call is lost; default: 1")
-    listening.describe_options(parser, port=8401)
+    listening.describe_options(parser, port=8401, body_mib=65)  # DeepSeek takes a file of 64 MiB
 
 
 def run(options: argparse.Namespace) -> int:
@@ -29,6 +31,9 @@ def run(options: argparse.Namespace) -> int:
         from dsv4_stream.servers.proxy.app import Proxy
         from dsv4_stream.servers.proxy.upstream import Upstream
 
-        return Proxy(site, Upstream(url, options.timeout), options.retries)
+        upstream = Upstream(url, options.timeout)
+        if options.model and not upstream.has_chat:
+            raise InputError("--model needs the host's Chat API as --upstream, and not /anthropic")
+        return Proxy(site, upstream, options.model, options.retries)
 
     return listening.run(options, make_proxy, api_key=None)

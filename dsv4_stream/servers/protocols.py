@@ -1,4 +1,4 @@
-"""The APIs that the gateway offers. Nothing else in it knows their fields."""
+"""The APIs that the servers offer. Nothing else in the gateway knows their fields."""
 
 import os
 import time
@@ -15,7 +15,7 @@ from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving import Turn
-from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.requests.bodies import RawBody
 from dsv4_stream.serving.requests.request import Request
 
 Json = dict[str, Any]
@@ -46,8 +46,8 @@ class WriterOptions(NamedTuple):
 class Protocol(NamedTuple):
     name: str
     paths: tuple[str, ...]
-    read: Callable[[bytes, Dialect], Request]
-    plan: type[Plan]
+    read: Callable[[RawBody, Dialect], Request]
+    plan: type[chat.ChatRequest | messages.MessagesRequest | responses.ResponsesRequest]
     writers: Callable[[list[Turn[Any]], WriterOptions], list[Writer]]  # one for each choice
     error_body: Callable[[ApiError], Json]  # before a stream; during one it is the writer's job
     merge: Callable[[list[Json]], Json] = lambda choices: choices[0]

@@ -61,10 +61,11 @@ class Reply:
             metrics.first_token.observe(time.monotonic() - self._arrived_at)
             self._arrived_at = None
 
-    async def begin(self, headers: Mapping[str, str] | None = None) -> None:
-        """Send the 200, unless a silence has."""
+    async def begin(self, headers: Mapping[str, str] | None = None, status: int = 200) -> None:
+        """Send the status and the headers, unless a silence has."""
         if not self.has_begun:
             self.has_begun = self._has_written = True
+            self._stream.set_status(status)
             self._stream.headers.update(headers or {})
             await self._stream.prepare(self._request)
             await self._stream.write(self._opening)

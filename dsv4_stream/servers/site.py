@@ -22,9 +22,6 @@ from dsv4_stream.servers.log import log, name_request, request_id
 from dsv4_stream.servers.recorder import FaultRecorder
 from dsv4_stream.servers.reply import Patience, Reply
 
-# A million tokens are about 4 MB of text, or 10 MB with every character escaped.
-_MOST_BODY_BYTES = 32 << 20
-
 
 class Service(typing.Protocol):
     """What a site serves, beside `/health` and `/metrics`."""
@@ -46,6 +43,7 @@ class Site:
     allowed_origins: Collection[str]
     patience: Patience
     max_streams: int
+    most_body_bytes: int
     shutdown_timeout: float
     recorder: FaultRecorder
     _replies: dict[Reply, int] = field(default_factory=dict)  # each with its number of streams
@@ -67,7 +65,7 @@ class Site:
             async with service.running():
                 yield
 
-        app = web.Application(middlewares=[frame], client_max_size=_MOST_BODY_BYTES)
+        app = web.Application(middlewares=[frame], client_max_size=self.most_body_bytes)
         app.add_routes([web.get("/health", _health), web.get("/metrics", self._metrics)])
         app.add_routes(service.routes())
         app.on_response_prepare.append(self._sign)
@@ -132,8 +130,8 @@ class Site:
             raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
 
     async def read_body(self, request: web.Request) -> bytes:
-        too_large = f"the body is over {_MOST_BODY_BYTES >> 20} MiB"
-        if (request.content_length or 0) > _MOST_BODY_BYTES:
+        too_large = f"the body is over {self.most_body_bytes >> 20} MiB"
+        if (request.content_length or 0) > self.most_body_bytes:
             raise ApiError(413, "request_too_large", too_large)
         try:
             return await within(self.patience.timeout, request.read())

@@ -41,3 +41,22 @@ def live(backend):
 def tokenizing(backend):
     with gateway("--backend", backend.url, "--tokenizer", tokenizer_path()) as running:
         yield running
+
+
+@pytest.fixture(scope="session")
+def records(tmp_path_factory):
+    return tmp_path_factory.mktemp("proxy") / "faults.jsonl"
+
+
+@pytest.fixture(scope="session")
+def proxy(backend, records):
+    options = ["--upstream", backend.url, "--keep-alive", 0.05, "--record-faults", records]
+    with gateway(*options, command="proxy") as served:
+        yield served
+
+
+@pytest.fixture(scope="session")
+def patient_proxy(backend):
+    """No keep-alive takes the place of an error's status."""
+    with gateway("--upstream", backend.url, "--keep-alive", 60, command="proxy") as running:
+        yield running

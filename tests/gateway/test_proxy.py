@@ -18,18 +18,6 @@ GONE = completion("Let me look.\n" + CLOSERS, reasoning_content="Private plan.")
 STREAMED = {**QUESTION, "tools": TOOLS, "stream": True}
 
 
-@pytest.fixture(scope="module")
-def records(tmp_path_factory):
-    return tmp_path_factory.mktemp("proxy") / "faults.jsonl"
-
-
-@pytest.fixture(scope="module")
-def proxy(backend, records):
-    options = ["--upstream", backend.url, "--keep-alive", 0.05, "--record-faults", records]
-    with gateway(*options, command="proxy") as served:
-        yield served
-
-
 def ask(proxy, stream, **fields):
     """What the client sees, and the usage."""
     body = {**QUESTION, "tools": TOOLS, "stream": stream, **fields}

@@ -1,209 +1,113 @@
-"""The routes of `dsv4-stream proxy`. Chat completions are repaired, and all else is passed on."""
+"""The routes of `dsv4-stream proxy`: which requests are repaired, translated or passed on."""
 
-from collections.abc import AsyncIterator, Iterator
-from contextlib import AbstractAsyncContextManager, suppress
+import re
+from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-from aiohttp import ClientResponse, web
+from aiohttp import web
+from multidict import CIMultiDict
 
-from dsv4_stream.chat import ChunkWriter, error_body
-from dsv4_stream.format.dialects import THINK_END
 from dsv4_stream.format.json_text import load_json
-from dsv4_stream.format.records import Record
-from dsv4_stream.format.sse import read_field
-from dsv4_stream.repair import repair_history
-from dsv4_stream.repair.choices import Choice
-from dsv4_stream.repair.objects import get
-from dsv4_stream.repair.repairer import Repairer
-from dsv4_stream.repair.retries import add_usage, end_with
-from dsv4_stream.servers import metrics
 from dsv4_stream.servers.errors import ApiError
-from dsv4_stream.servers.log import log
-from dsv4_stream.servers.proxy.upstream import Upstream, drain, events, passed_on
+from dsv4_stream.servers.json_limit import check_json_size
+from dsv4_stream.servers.protocols import MESSAGES, RESPONSES, Json, Protocol, protocol_at
+from dsv4_stream.servers.proxy.chat_body import host_at
+from dsv4_stream.servers.proxy.driver import ExchangeDriver
+from dsv4_stream.servers.proxy.outlets import ChatOutlet
+from dsv4_stream.servers.proxy.translation import Translation, chat_headers
+from dsv4_stream.servers.proxy.upstream import Upstream, passed_on
 from dsv4_stream.servers.reply import Reply
 from dsv4_stream.servers.site import Site
 from dsv4_stream.servers.threads import in_thread
-from dsv4_stream.serving.replies.frames import compact
 
-Item = tuple[bytes, Any]  # an event or a whole reply: its bytes if they are right, and its JSON
+_ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
+_NO_IMAGES = "the host's model takes no images; remove the image, or use a model that sees"
 
 
 @dataclass
 class Proxy:
-    """`retries` is how often a turn that lost its call is asked for again."""
+    """`model` is the host's model for every Messages or Responses request."""
 
     site: Site
     upstream: Upstream
+    model: str | None
     retries: int
 
     def routes(self) -> list[web.RouteDef]:
-        """One, for every path."""
         return [web.route("*", "/{path:.*}", self._handle)]
 
     def running(self) -> AbstractAsyncContextManager[object]:
-        """Hold the connections to the upstream."""
         return self.upstream.running()
 
     def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
-        """An error of the proxy's own, in OpenAI's shape."""
-        return error_body(error.status, error.code, error.message, error.param)
+        return protocol_at(path).error_body(error)
 
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         return await self.site.answer(request, "proxy", partial(self._answer, request))
 
     async def _answer(self, request: web.Request, reply: Reply, body: bytes) -> web.StreamResponse:
-        is_chat = request.method == "POST" and request.path.rstrip("/").endswith("chat/completions")
-        asked, body = await in_thread(len(body), partial(_clean, body)) if is_chat else ({}, body)
-        first = Try(asked, self.site)
-        async with self.upstream.ask(request, body) as response:
-            headers = passed_on(response.headers)
-            if response.status != 200:
-                reply.note_first_chunk()
-                return web.Response(
-                    status=response.status, body=await response.read(), headers=headers
-                )
-            if not asked:
-                await reply.begin({"content-type": response.content_type, **headers})
-                async for data in response.content.iter_any():
-                    await reply.write(data)
-                return await reply.end()
-            if first.is_stream(response):
-                reply.will_stream(ChunkWriter(""))
-                await reply.begin(headers)
-            ending = []  # what may yet change: a whole reply, or a stream from a lost call on
-            async for item in first.read(response):
-                reply.note_first_chunk()
-                if reply.has_begun and not (self.retries and first.has_lost_its_call()):
-                    await reply.write(_frame(*item))
-                else:
-                    ending.append(item)
-        last, more_usage = await self._try_again(request, body, first)
-        if reply.has_begun:
-            return await reply.end(b"".join(_mend(ending, first, last, more_usage)) + first.done)
-        data, whole = last.item
-        if more_usage:
-            data, whole = b"", {**whole, "usage": add_usage(first.usage, more_usage)}
-        return web.Response(body=data or compact(whole).encode(), headers=headers)
+        path = request.path.rstrip("/") if request.method == "POST" else ""
+        protocol = protocol_at(path)
+        if path.endswith("chat/completions"):
+            asked = await in_thread(len(body), partial(_load, body))
+            if isinstance(asked.get("messages"), list):  # anything else is the host's to refuse
+                path, headers = request.rel_url.raw_path_qs, passed_on(request.headers)
+                driver = self._driver(path, headers, reply, ChatOutlet(reply))
+                return await driver.run(asked, body)
+        elif protocol in (MESSAGES, RESPONSES) and path in protocol.paths + protocol.counting_paths:
+            translation = await in_thread(len(body), partial(self._translate, protocol, body))
+            if translation and path in protocol.counting_paths:
+                count = await in_thread(len(body), translation.count_tokens)
+                return web.json_response(protocol.count_body(count))
+            if translation:
+                return await self._answer_by_chat(request, reply, translation, len(body))
+        return await self._pass_on(request, reply, body)
 
-    async def _try_again(
-        self, request: web.Request, body: bytes, first: "Try"
-    ) -> tuple["Try", Any]:
-        """The last try that came to an end, and the usage of all after the first."""
-        last, usage = first, None
-        for _ in range(self.retries):
-            if not last.has_lost_its_call():
-                break
-            metrics.retries.inc()
-            again = Try(first.asked, self.site)
-            with suppress(ApiError):
-                async with self.upstream.ask(request, body) as response:
-                    if response.status == 200 and again.is_stream(response) == first.is_streamed:
-                        async for _item in again.read(response):
-                            pass
-            usage = add_usage(usage, again.usage)
-            choice = again.choice
-            if not (choice and choice.finish_reason and (choice.ending == "stop" or choice.calls)):
-                log.warning("asking again for a lost call failed; the earlier reply stands")
-                break
-            last = again
-        return last, usage
+    def _driver(
+        self, path: str, headers: CIMultiDict[str], reply: Reply, outlet: ChatOutlet
+    ) -> ExchangeDriver:
+        ask = partial(self.upstream.ask, path, headers)
+        return ExchangeDriver(ask, reply, outlet, self.site.recorder, self.retries)
 
-
-class Try:
-    """One answer of the upstream to the request `asked`, as it is read and repaired."""
-
-    def __init__(self, asked: dict[str, Any], site: Site) -> None:
-        self.asked = asked
-        self.usage: Any = None
-        self.is_streamed = False
-        self.done = b""  # the stream's last event. It is sent last, since clients leave at it
-        self.item: Item = b"", None  # the latest that `read` gave
-        self.choice: Choice | None = None  # if there is just one
-        self._recorder = site.recorder
-        tools = asked.get("tools")
-        self._tools = (
-            tools if isinstance(tools, list) and asked.get("tool_choice") != "none" else []
-        )
-
-    def is_stream(self, response: ClientResponse) -> bool:
-        """Whether `response` is a stream. A host may ignore that one was asked for."""
-        return bool(self.asked.get("stream")) and response.content_type != "application/json"
-
-    def has_lost_its_call(self) -> bool:
-        """Whether only asking again can help."""
-        return self.choice is not None and self.choice.has_lost_its_call()
-
-    async def read(self, response: ClientResponse) -> AsyncIterator[Item]:
-        """Each event, or the whole reply, repaired."""
-        is_streamed = self.is_streamed = self.is_stream(response)
-        repairer = Repairer(self._tools, None, "delta" if is_streamed else "message")
-        if is_streamed:
-            stream = events(response)
-            async for event in stream:
-                data = read_field(event).strip().encode()
-                if data == b"[DONE]":
-                    self.done = event + await drain(stream)
-                    break
-                yield self._repair(repairer, event, data)
-            for chunk in repairer.rest():
-                yield b"", chunk
-        else:
-            body = await response.read()
-            yield await in_thread(len(body), partial(self._repair, repairer, body, body))
-        for choice in repairer.choices.values():
-            if leaked := choice.reasoning.calls + choice.content.calls:
-                log.info("calls that came as text: %d", len(leaked))
-            self._recorder.report([fault.kind for fault in choice.faults], self._record(choice))
-
-    def _repair(self, repairer: Repairer, source: bytes, data: bytes) -> Item:
-        given = _load(data)
-        repaired = repairer.repair(given)
-        self.usage = get(given, "usage") or self.usage
-        self.choice = repairer.choices.get(0) if self.asked.get("n") in (None, 1) else None
-        self.item = source if repaired is given else b"", repaired
-        return self.item
-
-    def _record(self, choice: Choice) -> Record:
-        """The turn as the model may have written it, for `dsv4-stream parse --jsonl`."""
-        reasoning = "".join(choice.reasoning.received)
-        answer = "".join(choice.content.received) + choice.host.written
-        text = reasoning + THINK_END * bool(reasoning and answer) + answer
-        return Record(text, choice.ending, "thinking" if reasoning else "chat", None, self._tools)
-
-
-def _clean(body: bytes) -> tuple[dict[str, Any], bytes]:
-    """The request, and the body to send. One that is no request is the upstream's to refuse."""
-    asked = _load(body)
-    messages = get(asked, "messages")
-    if not isinstance(messages, list):
-        return {}, body
-    end = -1 if asked.get("continue_final_message") else len(messages)
-    cleaned = repair_history(messages[:end]) + messages[end:]
-    return asked, body if cleaned == messages else compact({**asked, "messages": cleaned}).encode()
-
-
-def _mend(ending: list[Item], first: Try, last: Try, more_usage: Any) -> Iterator[bytes]:
-    """The frames that end the `first` try's stream, with what later tries add to them."""
-    for place, (source, chunk) in enumerate(ending):
-        choice = (get(chunk, "choices") or [None])[0]
-        if first.choice and last.choice and first is not last and get(choice, "finish_reason"):
-            if place == 0:  # a host may give its reason again, with the usage
-                choice = end_with(choice, first.choice, last.choice)
-            choice = {**choice, "finish_reason": last.choice.finish_reason}
-            source, chunk = b"", {**chunk, "choices": [choice]}
-        if more_usage and get(chunk, "usage"):
-            source, chunk = b"", {**chunk, "usage": add_usage(chunk["usage"], more_usage)}
-        yield _frame(source, chunk)
-
-
-def _frame(source: bytes, chunk: Any) -> bytes:
-    return source or f"data: {compact(chunk)}\n\n".encode()
-
-
-def _load(data: bytes) -> Any:
-    try:
-        return load_json(data)
-    except ValueError:
+    def _translate(self, protocol: Protocol, body: bytes) -> Translation | None:
+        asked = _load(body)
+        if self.upstream.has_chat and (self.model or "deepseek" in f"{asked.get('model')}".lower()):
+            return Translation(protocol, asked or body, self.model, host_at(self.upstream.url))
         return None
+
+    async def _answer_by_chat(
+        self, request: web.Request, reply: Reply, translation: Translation, size: int
+    ) -> web.StreamResponse:
+        outlet, headers = translation.outlet(reply), chat_headers(passed_on(request.headers))
+        driver = self._driver(translation.path, headers, reply, outlet)
+        try:
+            return await driver.run(await in_thread(size, translation.chat_body))
+        except ApiError as error:
+            # An agent cannot take a screenshot back, so a refusal of it would end the conversation.
+            has_images = any(message.pieces for message in translation.request.messages)
+            is_refusal = error.status in (400, 404, 422) and not outlet.has_output
+            if not (has_images and is_refusal and _ABOUT_IMAGES.search(error.message)):
+                raise
+        return await driver.run(await in_thread(size, partial(translation.chat_body, _NO_IMAGES)))
+
+    async def _pass_on(self, request: web.Request, reply: Reply, body: bytes) -> web.StreamResponse:
+        path, headers = request.rel_url.raw_path_qs, passed_on(request.headers)
+        async with self.upstream.ask(path, headers, body, request.method) as response:
+            own = passed_on(response.headers)
+            own.setdefault("content-type", response.content_type)
+            await reply.begin(own, response.status)
+            async for data in response.content.iter_any():
+                await reply.write(data)
+        return await reply.end()
+
+
+def _load(body: bytes) -> Json:
+    """Empty if it is no JSON object."""
+    check_json_size(body)
+    try:
+        asked = load_json(body, allow_nan=False)
+    except ValueError:
+        return {}
+    return asked if isinstance(asked, dict) else {}

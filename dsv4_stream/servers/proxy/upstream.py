@@ -1,26 +1,30 @@
-"""The hosted endpoint behind the proxy: what is passed on each way, and its stream of events."""
+"""The hosted endpoint behind the proxy: its URLs, what is passed on each way, and its replies."""
 
-import asyncio
-from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+import urllib.request
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import asynccontextmanager
 
 import aiohttp
 from aiohttp import web
+from multidict import CIMultiDict
 from yarl import URL
 
-from dsv4_stream.format.sse import EVENT_END, EventSplitter
-from dsv4_stream.servers.deadlines import within
+from dsv4_stream.format.sse import LONGEST_EVENT, EventSplitter
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import explain
 from dsv4_stream.servers.log import request_id
 from dsv4_stream.servers.session import new_session
 
-# Headers that begin so are of one connection, of a body's framing, or of a browser and this server.
-_NOT_PASSED_ON = (
-    *("connection", "keep-alive", "proxy-", "trailer", "transfer-encoding", "upgrade", "expect"),
+_LONGEST_REPLY = LONGEST_EVENT  # unpacked
+# DeepSeek has these APIs beside its `/v1`, and not under it.
+_BESIDE_V1 = ("/beta", "/anthropic")
+# These are of one connection, of a body's framing, or of a browser and this server.
+_NOT_PASSED_ON = {
+    *("connection", "keep-alive", "te", "trailer", "transfer-encoding", "upgrade", "expect"),
     *("host", "content-length", "content-encoding", "accept-encoding", "x-request-id", "alt-svc"),
-    *("cookie", "set-cookie", "origin", "referer", "access-control-"),
-)
+    *("cookie", "set-cookie", "origin", "referer"),
+}
+_FAMILIES_NOT_PASSED_ON = ("proxy-", "access-control-")
 
 
 class Upstream:
@@ -29,8 +33,11 @@ class Upstream:
     _session: aiohttp.ClientSession
 
     def __init__(self, url: str, timeout: float) -> None:
-        self._url = str(URL(url))
+        # Anthropic's clients add the `/v1` themselves, so hosts give that URL without it.
+        self.url = URL(url + "/v1" if url.endswith("/anthropic") else url)
+        self.has_chat = not self.url.path.endswith("/anthropic/v1")
         self._timeout = timeout
+        self._http_proxy = _http_proxy_for(self.url)
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -39,19 +46,19 @@ class Upstream:
             yield
 
     @asynccontextmanager
-    async def ask(self, request: web.Request, body: bytes) -> AsyncIterator[aiohttp.ClientResponse]:
-        """Send a client's request on, with this body. A failure to talk is an `ApiError`."""
-        if ".." in request.path.split("/"):  # it would lead out of the base URL
-            raise web.HTTPNotFound
-        path = request.rel_url.raw_path_qs
-        url = URL(
-            self._url + (path[len("/v1") :] if path.startswith("/v1/") else path), encoded=True
-        )
-        headers = {**passed_on(request.headers), "X-Request-Id": request_id.get()}
+    async def ask(
+        self, path: str, headers: CIMultiDict[str], body: bytes, method: str = "POST"
+    ) -> AsyncIterator[aiohttp.ClientResponse]:
+        """`path` is as a client would send it. A failure to talk is an `ApiError`."""
         response = None
         try:
             async with self._session.request(
-                request.method, url, headers=headers, data=body or None, allow_redirects=False
+                method,
+                self.locate(path),
+                headers=[*headers.items(), ("X-Request-Id", request_id.get())],
+                data=body or None,
+                allow_redirects=False,
+                proxy=self._http_proxy,
             ) as response:
                 yield response
         except aiohttp.ClientError as failure:
@@ -59,35 +66,63 @@ class Upstream:
                 raise  # from a write to the client, who has left
             raise explain(failure, self._timeout) from None
 
-
-def passed_on(headers: Mapping[str, str]) -> dict[str, str]:
-    """The headers that are meant for the other end."""
-    named = {key.lower(): value for key, value in headers.items()}
-    return {key: value for key, value in named.items() if not key.startswith(_NOT_PASSED_ON)}
-
-
-async def drain(stream: AsyncIterator[bytes]) -> bytes:
-    """What little follows a stream's last event. At its end the connection can be used again."""
-    rest: list[bytes] = []
-
-    async def read() -> None:
-        async for event in stream:
-            rest.append(event)
-
-    with suppress(asyncio.TimeoutError, aiohttp.ClientError):
-        await within(0.1, read())
-    return b"".join(rest)
+    def locate(self, path: str) -> URL:
+        base, root = str(self.url), str(self.url).removesuffix("/v1")
+        first = "/" + path.split("/")[1]
+        if first in _BESIDE_V1:
+            base = root.removesuffix(first)
+        url = URL(base + path.removeprefix("/v1" if first == "/v1" else ""), encoded=True)
+        if ".." in url.path.split("/"):  # it would lead out of the base URL
+            raise web.HTTPNotFound
+        return url
 
 
-async def events(response: aiohttp.ClientResponse) -> AsyncIterator[bytes]:
-    """Each server-sent event, with the blank line that ends it."""
-    splitter = EventSplitter()
+def _http_proxy_for(url: URL) -> str | None:
+    """By `HTTPS_PROXY` and its kin. aiohttp's `trust_env` would also send a key from `~/.netrc`."""
+    proxy = urllib.request.getproxies().get(url.scheme)
+    if not proxy or urllib.request.proxy_bypass(f"{url.host}:{url.port}"):
+        return None
+    return proxy if "://" in proxy else f"http://{proxy}"
+
+
+def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
+    """The headers that are meant for the other end, repeated ones too."""
+    pairs = [(name.lower(), value) for name, value in headers.items()]
+    of_connection = ",".join([value for name, value in pairs if name == "connection"])
+    dropped = _NOT_PASSED_ON | {name.strip() for name in of_connection.lower().split(",")}
+    return CIMultiDict(
+        (name, value)
+        for name, value in pairs
+        if name not in dropped and not name.startswith(_FAMILIES_NOT_PASSED_ON)
+    )
+
+
+async def read_whole(
+    response: aiohttp.ClientResponse, on_blanks: Callable[[bytes], Awaitable[None]] | None = None
+) -> bytes:
+    """`on_blanks` takes the blank lines that DeepSeek sends while a request waits its turn."""
+    body = bytearray()
     async for data in response.content.iter_any():
-        try:
-            ended = splitter.feed(data)
-        except ValueError as error:
-            raise ApiError(502, "backend_error", f"the backend failed: {error}") from None
-        for event in ended:
-            yield event + EVENT_END
-    for event in splitter.finish():
-        yield event + EVENT_END
+        if on_blanks is not None and not body and data.isspace():
+            await on_blanks(data)
+        elif len(body) + len(data) > _LONGEST_REPLY:
+            raise _too_long("a reply")
+        else:
+            body += data
+    return bytes(body)
+
+
+async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+    """The server-sent events of each read."""
+    splitter = EventSplitter()
+    try:
+        async for data in response.content.iter_any():
+            yield splitter.feed(data)
+        yield splitter.finish()
+    except ValueError:
+        raise _too_long("an event") from None
+
+
+def _too_long(what: str) -> ApiError:
+    problem = f"the backend sent {what} of over {_LONGEST_REPLY >> 20} MiB"
+    return ApiError(502, "backend_error", problem)
