@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections import deque
 from collections.abc import Iterable, Mapping
@@ -21,6 +20,7 @@ from dsv4_stream.events import (
 from dsv4_stream.serving.replies.arguments import LiveCall
 from dsv4_stream.serving.replies.errors import error_body
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, quote_ascii, read_frames
+from dsv4_stream.serving.replies.ids import random_suffix
 from dsv4_stream.serving.replies.reply import gather_reply
 from dsv4_stream.serving.replies.usage import Usage
 from dsv4_stream.serving.requests.tools import custom_input
@@ -72,8 +72,8 @@ class ChunkWriter:
         self.usage: Mapping[str, Any] | Usage | None = None
         self._index, self._choices = choice
         self._logprobs = logprobs
-        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
-        self._id = id or f"chatcmpl-{self.unique}"
+        self.unique = random_suffix()  # internal: the end of each call's id, and of no other
+        self._id = id or f"chatcmpl-{random_suffix()}"
         self._created = int(time.time()) if created is None else created
         self._model = model
         self._reasoning_key = reasoning_key

@@ -9,7 +9,6 @@ Frames are spelt as text: for a short turn, a JSON encoder would add a third to 
 from __future__ import annotations
 
 import json
-import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
 
@@ -32,6 +31,7 @@ from dsv4_stream.serving.replies.frames import (
     quote_ascii,
     read_frames,
 )
+from dsv4_stream.serving.replies.ids import random_suffix
 from dsv4_stream.serving.replies.reply import gather_reply
 from dsv4_stream.serving.replies.usage import Usage, read_usage
 
@@ -69,8 +69,8 @@ class MessageWriter:
         self, model: str, *, id: str | None = None, thinking: bool = False, whole_calls: bool = True
     ) -> None:
         self.usage: Mapping[str, Any] | Usage | None = None
-        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
-        self._id = id or f"msg_{self.unique}"
+        self.unique = random_suffix()  # internal: the end of each call's id, and of no other
+        self._id = id or f"msg_{random_suffix()}"
         self._model = model
         self._thinking = thinking
         self._whole_calls = whole_calls

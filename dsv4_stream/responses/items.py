@@ -70,14 +70,14 @@ def call_members(name: str, tool: OfferedTool | None) -> str:
 class Item:
     """One item of the output, whose text is the sum of `pieces`. `members` are its kind's own."""
 
-    def __init__(self, kind: Kind, index: int, unique: str, members: str) -> None:
+    def __init__(self, kind: Kind, index: int, suffix: str, members: str) -> None:
         self.kind = kind
         self.members = members
         self.pieces: list[str] = []
         self._status = "in_progress"
         self._closed = ""  # its JSON, once that is settled
         self._index = f'"output_index":{index}'
-        self._id = f'"{kind.id_prefix}_{index}_{unique}"'
+        self._id = f'"{kind.id_prefix}_{index}_{suffix}"'
         part_index = f',"{kind.field}_index":0' if kind.part_type else ""
         self._place = f'"item_id":{self._id},{self._index}{part_index}'
 

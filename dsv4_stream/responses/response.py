@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
 import time
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final
@@ -22,6 +21,7 @@ from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
 from dsv4_stream.serving.replies.arguments import LiveCall
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, read_frames
+from dsv4_stream.serving.replies.ids import random_suffix
 from dsv4_stream.serving.replies.usage import Usage, read_usage
 from dsv4_stream.serving.requests.tools import OfferedTool
 
@@ -67,9 +67,10 @@ class ResponseWriter:
         settings: Mapping[str, Any] | None = None,
     ) -> None:
         self.usage: Usage | Mapping[str, Any] | None = None
-        self.unique = os.urandom(12).hex()  # internal: the end of each call's id
+        self.unique = random_suffix()  # internal: the end of each call's id, and of no other
+        self._suffix = random_suffix()
         fixed = {
-            "id": id or f"resp_{self.unique}",
+            "id": id or f"resp_{self._suffix}",
             "object": "response",
             "created_at": int(time.time()) if created is None else created,
             "model": model,
@@ -200,7 +201,7 @@ class ResponseWriter:
 
     def _open(self, kind: Kind, carries: int, members: str) -> bytes:
         frames = self._close("incomplete" if self._carries == _ARGUMENTS else "completed")
-        item = Item(kind, len(self._items), self.unique, members)
+        item = Item(kind, len(self._items), self._suffix, members)
         self._items.append(item)
         self._carries, self._pieces = carries, item.pieces
         name, place = item.delta()
