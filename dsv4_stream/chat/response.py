@@ -17,12 +17,12 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.arguments import ArgumentStream
 from dsv4_stream.serving.replies.errors import error_body
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.replies.ids import random_suffix
-from dsv4_stream.serving.replies.reply import gather_reply
 from dsv4_stream.serving.replies.usage import Usage
+from dsv4_stream.serving.replies.whole import gather_reply
 from dsv4_stream.serving.requests.tools import custom_input
 from dsv4_stream.serving.turns.chunks import Logprob
 
@@ -92,7 +92,7 @@ class ChunkWriter:
         self._arguments = UNSET
         self._has_begun = False
         self._calls_sent = 0
-        self._live = LiveCall()
+        self._live = ArgumentStream()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. `Finish` also writes `[DONE]`."""

@@ -22,7 +22,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.messages.errors import error_body
-from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.arguments import ArgumentStream
 from dsv4_stream.serving.replies.frames import (
     UNSET,
     Template,
@@ -32,8 +32,8 @@ from dsv4_stream.serving.replies.frames import (
     read_frames,
 )
 from dsv4_stream.serving.replies.ids import random_suffix
-from dsv4_stream.serving.replies.reply import gather_reply
 from dsv4_stream.serving.replies.usage import Usage, read_usage
+from dsv4_stream.serving.replies.whole import gather_reply
 
 # The block that is open.
 _NONE: Final = 0
@@ -80,7 +80,7 @@ class MessageWriter:
         self._index = -1
         self._calls_sent = 0
         self._delta = UNSET
-        self._live = LiveCall()
+        self._live = ArgumentStream()
 
     def sse(self, events: Iterable[Event]) -> bytes:
         """The server-sent events for `events`. The first call also writes `message_start`."""

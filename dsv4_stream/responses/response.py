@@ -19,7 +19,7 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.responses import items
 from dsv4_stream.responses.items import Item, Kind, Notice
-from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.arguments import ArgumentStream
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, read_frames
 from dsv4_stream.serving.replies.ids import random_suffix
 from dsv4_stream.serving.replies.usage import Usage, read_usage
@@ -88,7 +88,7 @@ class ResponseWriter:
         self._items: list[Item] = []
         self._is_over = False
         self._sequence = 0
-        self._live = LiveCall()
+        self._live = ArgumentStream()
         # Of the open item, which is the last.
         self._carries = _NOTHING
         self._pieces: list[str] = []

@@ -18,7 +18,7 @@ from dsv4_stream.format.dialects import EOS, THINK_END
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Tools
 from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
-from dsv4_stream.serving.replies.arguments import LiveCall
+from dsv4_stream.serving.replies.arguments import ArgumentStream
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
 Calls = Literal["whole", "live"]
@@ -65,7 +65,7 @@ class AnswerReader:
         self._opening = None if may_reason else Opening()
         self._start: list[str] = []  # what `_opening` has read
         self._held_eos = ""
-        self._live = LiveCall()
+        self._live = ArgumentStream()
         self._calls_sent = 0
 
     def feed(self, text: str) -> Answer:

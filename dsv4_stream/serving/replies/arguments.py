@@ -10,7 +10,7 @@ _NO_CALL: Final = -1
 
 
 @final
-class LiveCall:
+class ArgumentStream:
     """The one call whose arguments are streamed. Any other is sent whole when it ends.
 
     The parser has several calls open at once, but the wire has room for one. A writer sends
