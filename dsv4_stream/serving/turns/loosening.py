@@ -36,6 +36,7 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
             return branch(branches[0], node[branches[0]], depth)
         declared = node.get("type", "object" if "properties" in node else None)
         kinds = [kind for kind in _TYPES if kind in _listed(declared)]
+        kinds += ["null"] if kinds and node.get("nullable") else []
         return _any_of([{"type": kind, **typed(kind, node, depth + 1)} for kind in kinds])
 
     def branch(key: str, value: Any, depth: int) -> dict[str, Any]:
