@@ -8,6 +8,15 @@ from support import messages_tools, tokenizer_path
 
 MODEL = "DeepSeek-V4-Pro"
 MODELS = {"v4.1": "DeepSeek-V4.1-Flash"}
+REQUESTS = {
+    "Chat": recipe.ChatCompletionRequest,
+    "Messages": recipe.MessagesRequest,
+    "Responses": recipe.ResponsesRequest,
+}
+EVENT_NAMES = {
+    "Messages": recipe.MessagesResponse.sse_event_name,
+    "Responses": recipe.ResponsesResponse.sse_event_name,
+}
 
 
 def convert(body):
@@ -58,44 +67,54 @@ def push_ids(stream, ids):
     return finish(stream)
 
 
-def write_sse(stream, tokens):
-    push, text = stream.push, recipe.InferenceChunk.text
-    for token in tokens:
-        for chunk in push(text(token)):
-            f"data: {chunk.to_json()}\n\n".encode()
-    return [f"data: {chunk.to_json()}\n\n".encode() for chunk in finish(stream)]
-
-
-def writer_of(protocol, tools):
-    """How to make a processor for a protocol's stream, and how to write the stream with it."""
-    if protocol == "Chat":
-        return lambda: processor(tools), write_sse
+def request_body(protocol, tools):
+    """A request for a stream that begins with reasoning, which both sides take."""
     question = [{"role": "user", "content": "Go on."}]
-    if protocol == "Messages":
-        request, name = recipe.MessagesRequest, recipe.MessagesResponse.sse_event_name
-        body = {"messages": question, "tools": messages_tools(tools), "max_tokens": 32_000}
-        body["thinking"] = {"type": "adaptive"}
+    thinking = {"thinking": {"type": "adaptive" if protocol == "Messages" else "enabled"}}
+    own = {
+        "Chat": {"messages": question, "tools": tools, **thinking},
+        "Messages": {
+            "messages": question,
+            "tools": messages_tools(tools),
+            "max_tokens": 32_000,
+            **thinking,
+        },
+        "Responses": {
+            "input": question,
+            "tools": [{"type": "function", **each["function"]} for each in tools],
+        },
+    }
+    return {**own[protocol], "model": MODEL, "stream": True}
+
+
+def protocol_processor(protocol, tools, reads_ids=False):
+    request = REQUESTS[protocol]
+    converted = request(request_body(protocol, tools)).convert(recipe.ConversionOptions())
+    generator = request.chunk_generator(converted, "bench", MODEL)
+    made = recipe.StreamProcessor(
+        generator, converted.parsing_options, tokenizer() if reads_ids else None
+    )
+    made.push(recipe.InferenceChunk.ready())
+    return made
+
+
+def write_sse(protocol, stream, pieces, send):
+    """Push texts, or lists of ids, and `send` the bytes of each event."""
+    push, name = stream.push, EVENT_NAMES.get(protocol)
+    wrap = (
+        recipe.InferenceChunk.text if isinstance(pieces[0], str) else recipe.InferenceChunk.tokens
+    )
+    if name is None:
+        for piece in pieces:
+            for chunk in push(wrap(piece)):
+                send(f"data: {chunk.to_json()}\n\n".encode())
     else:
-        request, name = recipe.ResponsesRequest, recipe.ResponsesResponse.sse_event_name
-        body = {"input": question, "tools": [{"type": "function", **t["function"]} for t in tools]}
-
-    def make():
-        converted = request({**body, "model": MODEL, "stream": True}).convert(
-            recipe.ConversionOptions()
-        )
-        generator = request.chunk_generator(converted, "bench", MODEL)
-        made = recipe.StreamProcessor(generator, converted.parsing_options, None)
-        made.push(recipe.InferenceChunk.ready())
-        return made
-
-    def write(stream, tokens):
-        push, text = stream.push, recipe.InferenceChunk.text
-        for token in tokens:
-            for event in push(text(token)):
-                f"event: {name(event)}\ndata: {event.to_json()}\n\n".encode()
-        return [f"event: {name(e)}\ndata: {e.to_json()}\n\n".encode() for e in finish(stream)]
-
-    return make, write
+        for piece in pieces:
+            for event in push(wrap(piece)):
+                send(f"event: {name(event)}\ndata: {event.to_json()}\n\n".encode())
+    for last in finish(stream):
+        head = f"event: {name(last)}\n" if name else ""
+        send(f"{head}data: {last.to_json()}\n\n".encode())
 
 
 def encode(body):

@@ -9,15 +9,27 @@ VERDICTS = ("kept", "lost", "wrong")
 AWKWARD_SIZES = (400, 4000)
 
 
+def keep_best(times, info, seconds):
+    key, time = (info["path"], info["workload"], info["side"]), seconds * 1e9 / info["units"]
+    times[key] = min(time, times.get(key, time))
+
+
+def ratios_of_one_run(times):
+    return "\n".join(
+        f"{path:46} {workload:18} {side:14} {shown}"
+        for path, workload, side in times
+        for peer in ("recipe", "renderers", "xgrammar")
+        if side != peer and (shown := cell(times, path, workload, side, peer))
+    )
+
+
 def read_run(path):
     """The best nanoseconds per unit for each (path, workload, side), and what is no time."""
     times, counts = {}, []
     for entry in json.loads(path.read_bytes())["benchmarks"] if path.exists() else []:
         info = entry["extra_info"]
         if "units" in info and not info.keys() & {"steps", "ratio"}:
-            key = info["path"], info["workload"], info["side"]
-            time = entry["stats"]["min"] * 1e9 / info["units"]
-            times[key] = min(time, times.get(key, time))
+            keep_best(times, info, entry["stats"]["min"])
         else:
             counts.append(info)
     return times, counts

@@ -3,6 +3,8 @@
 recipe streams arguments, so our side does too: whole calls would be less work.
 """
 
+from functools import partial
+
 import pytest
 import recipe
 import workloads
@@ -20,23 +22,23 @@ WRITERS = {
 }
 
 
-def write_sse(writer, tokens):
+def write_sse(writer, tokens, send):
     parser = StreamParser("thinking", tools=TOOLS)
     feed, sse = parser.feed, writer.sse
     for token in tokens:
-        sse(feed(token))
-    return sse(parser.finish("stop"))
+        send(sse(feed(token)))
+    send(sse(parser.finish("stop")))
 
 
 @pytest.mark.parametrize("side", ["dsv4_stream", "recipe"])
-@pytest.mark.parametrize("name", workloads.USUAL)
+@pytest.mark.parametrize("name", [*workloads.USUAL, *workloads.SEEDED])
 @pytest.mark.parametrize("protocol", WRITERS)
 def test_text_to_sse(measure, protocol, name, side):
     tokens = workloads.completion(name).tokens
     if side == "recipe":
-        make, write = recipe.writer_of(protocol, TOOLS)
+        make = partial(recipe.protocol_processor, protocol, TOOLS)
+        write = partial(recipe.write_sse, protocol)
     else:
         make, write = WRITERS[protocol], write_sse
-    measure(
-        f"text to {protocol} SSE", name, side, make, lambda made: write(made, tokens), len(tokens)
-    )
+    path = f"text to {protocol} SSE"
+    measure(path, name, side, make, lambda made: write(made, tokens, len), len(tokens))

@@ -1,14 +1,19 @@
 """What the benchmarks feed: completions split by the real tokenizer, and conversations."""
 
 import json
+import random
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
+import regex
 from real_tokenizer import decode, encode, tokens_of
 from support import TOOLS, block, invoke, parameter
 
 TEXTS = Path(__file__).parent / "texts"
+WORD = regex.compile(r" [a-z]+|\p{Han}+")
+COMMANDS = ["ls", "git status", "pytest -x tests/test_import.py", 'grep -n "LIMIT" src/*.py | head']
+CITIES = ["Oslo", "São Paulo", "杭州", "Cape Town"]
 
 
 @dataclass(frozen=True)
@@ -28,8 +33,17 @@ def sample(name, token_count):
     return decode((ids * (token_count // len(ids) + 1))[:token_count]).rstrip("\ufffd\n")
 
 
+def shuffled(text):
+    """The same tokens and layout, with the words in a seeded order."""
+    tokens = tokens_of(text)
+    words = [token for token in tokens if WORD.fullmatch(token)]
+    random.Random(0).shuffle(words)
+    return "".join(words.pop() if WORD.fullmatch(token) else token for token in tokens)
+
+
 def prose(name):
-    return f"{sample(name, 4000)}</think>{sample(name, 4000)}"
+    """A turn would end reasoning that only repeats its sample, as a loop."""
+    return f"{shuffled(sample(name, 4000))}</think>{sample(name, 4000)}"
 
 
 def agent_turn():
@@ -40,6 +54,31 @@ def agent_turn():
         invoke("forecast", parameter("city", "Tartu"), parameter("days", 3, "false")),
         invoke("shell", parameter("command", "grep -rn OFFSET src/importer")),
     )
+
+
+def seeded_agent_turn(prose_tokens):
+    """Three calls drawn at random, after this much reasoning and answer."""
+    rng = random.Random(prose_tokens)
+
+    def excerpt(name, length):
+        text = (TEXTS / name).read_text(encoding="utf-8")
+        start = rng.choice([0, *(match.end() for match in regex.finditer("\n+", text[:1000]))])
+        return decode(encode(text[start:])[:length]).strip()
+
+    def call():
+        number, page = rng.randint(1, 120), excerpt("page.html", rng.randint(10, 60))
+        command, city = rng.choice(COMMANDS), rng.choice(CITIES)
+        calls = [
+            invoke("shell", parameter("command", command)),
+            invoke("shell", parameter("command", command), parameter("timeout", number, "false")),
+            invoke("forecast", parameter("city", city), parameter("days", number, "false")),
+            invoke("write_file", parameter("path", f"{number}.html"), parameter("content", page)),
+        ]
+        return rng.choice(calls)
+
+    said = rng.randint(0, prose_tokens // 4)
+    reasoning, answer = excerpt("english.md", prose_tokens - said), excerpt("english.md", said)
+    return f"{reasoning}</think>{answer}" + block(call(), call(), call())
 
 
 def write_file(token_count):
@@ -58,6 +97,9 @@ COMPLETIONS = {
     "write_file 200k": lambda: write_file(200_000),
 }
 USUAL = list(COMPLETIONS)[:4]
+# The report gives one range for the workloads whose names agree up to the `#`.
+SEEDED = {f"agent turn #{size}": partial(seeded_agent_turn, size) for size in (5, 20, 60, 300)}
+COMPLETIONS |= SEEDED
 
 
 @cache
