@@ -204,7 +204,7 @@ def doubling(keyword, **more):
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory")
 def test_no_schema_passes_the_limits():
-    chain = {str(at): {"items": {"$ref": f"#/$defs/{at + 1}"}} for at in range(20_000)}
+    chain = {str(at): {"items": {"$dynamicRef": f"#/$defs/{at + 1}"}} for at in range(20_000)}
     cases = [
         (doubling("anyOf"), {"a": 1}),
         (doubling("oneOf", unevaluatedProperties=False), {"a": 1}),

@@ -24,6 +24,7 @@ _OVER_LIMIT: Final = (
     f"checking it takes more than is allowed ({_SECONDS['check']:g} s and "
     f"{checker.MOST_MEGABYTES} MB at a time, and {_SECONDS_OF_A_TURN:g} s in a turn)"
 )
+_MOST_REFERENCES: Final = 5_000  # a chain of them takes quadratic time to compile
 _MOST_REMEMBERED: Final = 4096
 
 _usable: Final[set[bytes]] = set()  # digests of lists of schemas
@@ -72,6 +73,8 @@ class Checks:
         digest = hashlib.sha256(text.encode()).digest()
         if digest in _usable:
             return
+        if any(to_json(each).count('"$ref"') > _MOST_REFERENCES for each in schemas):
+            raise RequestError(place, f"a schema may have at most {_MOST_REFERENCES:,} references")
         if problem := self._run("compile", text, ""):
             demand = "needs a valid JSON schema that refers only to itself"
             raise RequestError(place, problem if problem is _OVER_LIMIT else f"{demand}: {problem}")
