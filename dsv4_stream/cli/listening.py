@@ -117,7 +117,7 @@ def _serve(
         from dsv4_stream.servers import server
         from dsv4_stream.servers.log import start_logging
         from dsv4_stream.servers.recorder import FaultRecorder
-        from dsv4_stream.servers.reply import Patience
+        from dsv4_stream.servers.responder import Patience
         from dsv4_stream.servers.site import Site
     except ModuleNotFoundError as error:
         raise InputError(f"this needs {error.name}: pip install 'dsv4-stream[server]'") from None

@@ -6,6 +6,7 @@ from dsv4_stream.servers.errors import ApiError
 
 # Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
 _MOST_VALUES = 1_000_000
+_BYTES_AT_ONCE = 1 << 20  # between two parts, the event loop can have the GIL
 _STRING = re.compile(rb'"[^"]*"')
 
 
@@ -19,4 +20,5 @@ def check_json_size(body: bytes) -> None:
 
 
 def _count_marks(body: bytes) -> int:
-    return body.count(b",") + body.count(b"[") + body.count(b"{")
+    starts = range(0, len(body), _BYTES_AT_ONCE)
+    return sum(body.count(mark, at, at + _BYTES_AT_ONCE) for at in starts for mark in b",[{")

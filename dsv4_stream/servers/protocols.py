@@ -21,7 +21,7 @@ from dsv4_stream.serving.requests.request import Request
 Json = dict[str, Any]
 
 
-class Writer(typing.Protocol):
+class ReplyWriter(typing.Protocol):
     usage: Any
     unique: str
 
@@ -43,19 +43,19 @@ class WriterOptions(NamedTuple):
     knows_custom: bool
 
 
-class Protocol(NamedTuple):
+class ApiProtocol(NamedTuple):
     name: str
     paths: tuple[str, ...]
     read: Callable[[RawBody, Dialect], Request]
     plan: type[chat.ChatRequest | messages.MessagesRequest | responses.ResponsesRequest]
-    writers: Callable[[list[Turn[Any]], WriterOptions], list[Writer]]  # one for each choice
+    writers: Callable[[list[Turn[Any]], WriterOptions], list[ReplyWriter]]  # one for each choice
     error_body: Callable[[ApiError], Json]  # before a stream; during one it is the writer's job
     merge: Callable[[list[Json]], Json] = lambda choices: choices[0]
     counting_paths: tuple[str, ...] = ()
     count_body: Callable[[int], Json] = lambda tokens: {"input_tokens": tokens}
 
 
-def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -> list[Writer]:
+def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -> list[ReplyWriter]:
     plan, reply_id, created = turns[0].request, f"chatcmpl-{os.urandom(12).hex()}", int(time.time())
     custom = [tool.shown.name for tool in plan.tools if tool.is_custom and options.knows_custom]
     return [
@@ -73,7 +73,7 @@ def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -
     ]
 
 
-def _one_writer(turns: list[Turn[Any]], options: WriterOptions) -> list[Writer]:
+def _one_writer(turns: list[Turn[Any]], options: WriterOptions) -> list[ReplyWriter]:
     return [turns[0].request.writer(model=options.model, whole_calls=options.whole_calls)]
 
 
@@ -85,7 +85,7 @@ def _openai_error(error: ApiError) -> Json:
 PREFIXES = ("/v1", "", "/beta")
 _ANTHROPIC_PREFIXES = ("/v1", "/anthropic/v1")
 
-CHAT = Protocol(
+CHAT = ApiProtocol(
     "chat",
     paths=tuple(f"{prefix}/chat/completions" for prefix in PREFIXES),
     read=chat_reading.read_request,
@@ -94,7 +94,7 @@ CHAT = Protocol(
     error_body=_openai_error,
     merge=chat_response.merge_choices,
 )
-MESSAGES = Protocol(
+MESSAGES = ApiProtocol(
     "messages",
     paths=tuple(f"{prefix}/messages" for prefix in _ANTHROPIC_PREFIXES),
     read=messages_reading.read_request,
@@ -103,7 +103,7 @@ MESSAGES = Protocol(
     error_body=lambda error: messages.error_body(error.status, error.code, error.message),
     counting_paths=tuple(f"{prefix}/messages/count_tokens" for prefix in _ANTHROPIC_PREFIXES),
 )
-RESPONSES = Protocol(
+RESPONSES = ApiProtocol(
     "responses",
     paths=("/v1/responses", "/responses"),
     read=responses_reading.read_request,
@@ -116,7 +116,7 @@ RESPONSES = Protocol(
 PROTOCOLS = (CHAT, MESSAGES, RESPONSES)
 
 
-def protocol_at(path: str) -> Protocol:
+def protocol_at(path: str) -> ApiProtocol:
     """Whose shape an error on this path takes."""
     usual = MESSAGES if path.startswith("/anthropic/") else CHAT
     return next((each for each in PROTOCOLS if path.startswith(each.paths)), usual)

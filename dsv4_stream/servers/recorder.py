@@ -1,4 +1,4 @@
-"""Reporting the faults of a turn: their kinds always, and their text only if the operator asks."""
+"""Reporting what a request lost, and the faults of a turn: their text only if the operator asks."""
 
 import os
 import stat
@@ -9,6 +9,17 @@ from dsv4_stream.events import FaultKind
 from dsv4_stream.format.records import Record, write_record
 from dsv4_stream.servers import metrics
 from dsv4_stream.servers.log import log, request_id
+from dsv4_stream.serving.requests.request import Request
+
+
+def report_omissions(request: Request) -> None:
+    """Log what the model does not get of a request."""
+    if request.left_out:
+        log.info("left out, as it needs another server: %.200a", ", ".join(request.left_out))
+    if causes := request.unseen_images:
+        metrics.unseen_images.inc(len(causes))
+        why = ". ".join(dict.fromkeys(causes))
+        log.warning("the model reads a note for %d of the history's images: %s", len(causes), why)
 
 
 class FaultRecorder:

@@ -20,7 +20,7 @@ from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, overloaded
 from dsv4_stream.servers.log import log, name_request, request_id
 from dsv4_stream.servers.recorder import FaultRecorder
-from dsv4_stream.servers.reply import Patience, Reply
+from dsv4_stream.servers.responder import Patience, Responder
 
 
 class Service(typing.Protocol):
@@ -46,7 +46,7 @@ class Site:
     most_body_bytes: int
     shutdown_timeout: float
     recorder: FaultRecorder
-    _replies: dict[Reply, int] = field(default_factory=dict)  # each with its number of streams
+    _replies: dict[Responder, int] = field(default_factory=dict)  # each with its number of streams
     _streams: int = 0
 
     def application(self, service: Service) -> web.Application:
@@ -77,13 +77,13 @@ class Site:
         self,
         request: web.Request,
         protocol: str,
-        work: Callable[[Reply, bytes], Awaitable[web.StreamResponse]],
+        work: Callable[[Responder, bytes], Awaitable[web.StreamResponse]],
     ) -> web.StreamResponse:
         """Admit a request, and have `work` answer its body. `protocol` labels its metrics.
 
         `work` may raise `ApiError`. It is cancelled if the client leaves or stalls.
         """
-        reply = Reply(request, self.patience)
+        reply = Responder(request, self.patience)
         outcome, began = "client_left", time.monotonic()
         try:
             self.authenticate(request)
@@ -108,7 +108,7 @@ class Site:
             metrics.requests.labels(protocol, outcome).inc()
             log.info("%s: %s in %.2f s", protocol, outcome, time.monotonic() - began)
 
-    def admit(self, reply: Reply, streams: int) -> None:
+    def admit(self, reply: Responder, streams: int) -> None:
         """Count more streams for a reply until it ends, or raise if there is no room."""
         if self._streams + streams > self.max_streams:
             raise overloaded(f"the server is at its limit of {self.max_streams} streams")

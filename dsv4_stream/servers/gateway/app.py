@@ -12,8 +12,8 @@ from dsv4_stream.events import AnyEvent
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.gateway.service import GatewayService, RunningChoice
-from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, Protocol, protocol_at
-from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, ApiProtocol, protocol_at
+from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.serving.replies.usage import sum_choices
 
@@ -44,8 +44,8 @@ class Gateway:
     def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
         return protocol_at(path).error_body(error)
 
-    async def _generate(self, protocol: Protocol, request: web.Request) -> web.StreamResponse:
-        async def answer(reply: Reply, body: bytes) -> web.StreamResponse:
+    async def _generate(self, protocol: ApiProtocol, request: web.Request) -> web.StreamResponse:
+        async def answer(reply: Responder, body: bytes) -> web.StreamResponse:
             helper = request.headers.get("X-Stainless-Helper-Method")
             choices = await self.service.prepare(protocol, body, helper != _STREAM_HELPER)
             is_streamed = choices[0].runner.turn.request.stream
@@ -63,7 +63,7 @@ class Gateway:
 
         return await self.site.answer(request, protocol.name, answer)
 
-    async def _count(self, protocol: Protocol, request: web.Request) -> web.Response:
+    async def _count(self, protocol: ApiProtocol, request: web.Request) -> web.Response:
         self.site.authenticate(request)
         body = await self.site.read_body(request)
         count, is_exact = await self.service.count_tokens(protocol, body)
@@ -104,7 +104,7 @@ def _in_both_shapes(model: dict[str, Any]) -> dict[str, Any]:
 
 
 async def _follow_all(
-    choices: list[RunningChoice], reply: Reply, is_streamed: bool
+    choices: list[RunningChoice], reply: Responder, is_streamed: bool
 ) -> list[list[AnyEvent]]:
     """The events of each that were not sent. A reply that fails so has no `finish_reason`."""
     following = [asyncio.create_task(_follow(choice, reply, is_streamed)) for choice in choices]
@@ -115,7 +115,7 @@ async def _follow_all(
             task.cancel()
 
 
-async def _follow(choice: RunningChoice, reply: Reply, is_streamed: bool) -> list[AnyEvent]:
+async def _follow(choice: RunningChoice, reply: Responder, is_streamed: bool) -> list[AnyEvent]:
     kept: list[AnyEvent] = []
     sse, is_first = choice.writer.sse, True
 

@@ -3,11 +3,8 @@
 import re
 
 from dsv4_stream.prompt.messages import Image
-from dsv4_stream.servers import metrics
 from dsv4_stream.servers.gateway.backends.interface import Setup
-from dsv4_stream.servers.log import log
 from dsv4_stream.serving.requests.images import dialect_obstacle
-from dsv4_stream.serving.requests.request import Request
 
 _INLINE = re.compile(r"data:[^,]{0,100};base64,.")
 # SGLang would open anything else as a file on its machine.
@@ -28,10 +25,3 @@ def obstacle(setup: Setup, allows_urls: bool, image: Image) -> str:
         "the backend would fetch the image's URL; "
         "send it as a data: URL, or start the gateway with --allow-image-urls"
     )
-
-
-def report_unseen(request: Request) -> None:
-    if causes := request.unseen_images:
-        metrics.unseen_images.inc(len(causes))
-        why = ". ".join(dict.fromkeys(causes))
-        log.warning("the model reads a note for %d of the history's images: %s", len(causes), why)

@@ -1,20 +1,19 @@
 """What one gateway does with a request, apart from HTTP."""
 
-import re
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 from dsv4_stream.errors import RequestError
-from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.gateway import images, reasoner
 from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
 from dsv4_stream.servers.gateway.memory import ReasoningMemory
 from dsv4_stream.servers.gateway.prompts import TOKENS_PER_IMAGE
 from dsv4_stream.servers.gateway.turn import TurnRunner
-from dsv4_stream.servers.log import log, warn_once
-from dsv4_stream.servers.protocols import Protocol, Writer, WriterOptions
-from dsv4_stream.servers.recorder import FaultRecorder
+from dsv4_stream.servers.json_limit import check_json_size
+from dsv4_stream.servers.log import warn_once
+from dsv4_stream.servers.protocols import ApiProtocol, ReplyWriter, WriterOptions
+from dsv4_stream.servers.recorder import FaultRecorder, report_omissions
 from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving import Turn
 from dsv4_stream.serving.requests.images import screen_images
@@ -23,15 +22,10 @@ from dsv4_stream.serving.requests.request import Request
 from dsv4_stream.serving.turns.meter import count_prompt
 from dsv4_stream.serving.turns.steering import Rules
 
-# Each value costs a Python object, so tiny ones would turn megabytes into gigabytes.
-_MOST_JSON_VALUES = 1_000_000
-_BYTES_AT_ONCE = 1 << 20  # between two parts, the event loop can have the GIL
-_JSON_STRING = re.compile(rb'"[^"]*"')
-
 
 class RunningChoice(NamedTuple):
     runner: TurnRunner
-    writer: Writer
+    writer: ReplyWriter
 
 
 @dataclass(frozen=True)
@@ -50,7 +44,7 @@ class GatewayService:
     async def models(self) -> list[dict[str, Any]]:
         return [{"id": reasoner.MODEL}] if self.is_reasoner else await self.backend.models()
 
-    async def count_tokens(self, protocol: Protocol, body: bytes) -> tuple[int, bool]:
+    async def count_tokens(self, protocol: ApiProtocol, body: bytes) -> tuple[int, bool]:
         """The count, and whether it is exact."""
 
         def count() -> tuple[int, bool]:
@@ -63,7 +57,7 @@ class GatewayService:
         return await in_thread(len(body), count)
 
     async def prepare(
-        self, protocol: Protocol, body: bytes, knows_custom: bool
+        self, protocol: ApiProtocol, body: bytes, knows_custom: bool
     ) -> list[RunningChoice]:
         """`knows_custom` says whether the client can read the call of a custom tool."""
 
@@ -75,9 +69,7 @@ class GatewayService:
         setup = await self.backend.setup()
         turns = await in_thread(len(body), begin)
         request = turns[0].request.request
-        images.report_unseen(request)
-        if request.left_out:
-            log.info("left out, as it needs another server: %.200a", ", ".join(request.left_out))
+        report_omissions(request)
         if (grammar := turns[0].steering.wanted_grammar) and grammar.kind not in setup.grammars:
             what = "response_format" if grammar.kind == "schema" else "the format of calls"
             warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
@@ -97,11 +89,9 @@ class GatewayService:
         if reader.names:
             self.memory.keep(choice.writer.unique, "".join(reader.reasoning))
 
-    def _plan(self, protocol: Protocol, body: bytes, setup: Setup) -> Plan:
+    def _plan(self, protocol: ApiProtocol, body: bytes, setup: Setup) -> Plan:
         """Check a request and lay out its prompt. It takes long for a long conversation."""
-        if _has_too_many_values(body):
-            problem = f"the body has over {_MOST_JSON_VALUES:,} JSON values"
-            raise ApiError(413, "request_too_large", problem)
+        check_json_size(body)
         request = protocol.read(body, setup.dialect)
         if self.is_reasoner:
             request = reasoner.restrict(request)
@@ -128,17 +118,3 @@ def _unforced(request: Request) -> Request:
         return request
     takes_several = request.parallel_calls and choice.mode != "named"
     return replace(request, tool_choice=replace(choice, mode="auto"), parallel_calls=takes_several)
-
-
-def _has_too_many_values(body: bytes) -> bool:
-    """Counted by brackets and commas, without building them."""
-    if _count_marks(body) <= _MOST_JSON_VALUES:
-        return False
-    unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-    outside_strings = _JSON_STRING.sub(b"", unescaped, count=2 * _MOST_JSON_VALUES)
-    return _count_marks(outside_strings) > _MOST_JSON_VALUES
-
-
-def _count_marks(body: bytes) -> int:
-    starts = range(0, len(body), _BYTES_AT_ONCE)
-    return sum(body.count(mark, at, at + _BYTES_AT_ONCE) for at in starts for mark in b",[{")

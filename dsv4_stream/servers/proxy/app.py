@@ -12,16 +12,17 @@ from multidict import CIMultiDict
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.json_limit import check_json_size
-from dsv4_stream.servers.protocols import MESSAGES, RESPONSES, Json, Protocol, protocol_at
+from dsv4_stream.servers.protocols import MESSAGES, RESPONSES, ApiProtocol, Json, protocol_at
 from dsv4_stream.servers.proxy.chat_body import host_at
 from dsv4_stream.servers.proxy.driver import ExchangeDriver
 from dsv4_stream.servers.proxy.outlets import ChatOutlet
 from dsv4_stream.servers.proxy.translation import Translation, chat_headers
 from dsv4_stream.servers.proxy.upstream import Upstream, passed_on
-from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.servers.threads import in_thread
 
+_ESTIMATE = {"X-Token-Count": "estimate"}
 _ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
 _NO_IMAGES = "the host's model takes no images; remove the image, or use a model that sees"
 
@@ -47,7 +48,9 @@ class Proxy:
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         return await self.site.answer(request, "proxy", partial(self._answer, request))
 
-    async def _answer(self, request: web.Request, reply: Reply, body: bytes) -> web.StreamResponse:
+    async def _answer(
+        self, request: web.Request, reply: Responder, body: bytes
+    ) -> web.StreamResponse:
         path = request.path.rstrip("/") if request.method == "POST" else ""
         protocol = protocol_at(path)
         if path.endswith("chat/completions"):
@@ -60,25 +63,25 @@ class Proxy:
             translation = await in_thread(len(body), partial(self._translate, protocol, body))
             if translation and path in protocol.counting_paths:
                 count = await in_thread(len(body), translation.count_tokens)
-                return web.json_response(protocol.count_body(count))
+                return web.json_response(protocol.count_body(count), headers=_ESTIMATE)
             if translation:
                 return await self._answer_by_chat(request, reply, translation, len(body))
         return await self._pass_on(request, reply, body)
 
     def _driver(
-        self, path: str, headers: CIMultiDict[str], reply: Reply, outlet: ChatOutlet
+        self, path: str, headers: CIMultiDict[str], reply: Responder, outlet: ChatOutlet
     ) -> ExchangeDriver:
         ask = partial(self.upstream.ask, path, headers)
         return ExchangeDriver(ask, reply, outlet, self.site.recorder, self.retries)
 
-    def _translate(self, protocol: Protocol, body: bytes) -> Translation | None:
+    def _translate(self, protocol: ApiProtocol, body: bytes) -> Translation | None:
         asked = _load(body)
         if self.upstream.has_chat and (self.model or "deepseek" in f"{asked.get('model')}".lower()):
             return Translation(protocol, asked or body, self.model, host_at(self.upstream.url))
         return None
 
     async def _answer_by_chat(
-        self, request: web.Request, reply: Reply, translation: Translation, size: int
+        self, request: web.Request, reply: Responder, translation: Translation, size: int
     ) -> web.StreamResponse:
         outlet, headers = translation.outlet(reply), chat_headers(passed_on(request.headers))
         driver = self._driver(translation.path, headers, reply, outlet)
@@ -92,7 +95,9 @@ class Proxy:
                 raise
         return await driver.run(await in_thread(size, partial(translation.chat_body, _NO_IMAGES)))
 
-    async def _pass_on(self, request: web.Request, reply: Reply, body: bytes) -> web.StreamResponse:
+    async def _pass_on(
+        self, request: web.Request, reply: Responder, body: bytes
+    ) -> web.StreamResponse:
         path, headers = request.rel_url.raw_path_qs, passed_on(request.headers)
         async with self.upstream.ask(path, headers, body, request.method) as response:
             own = passed_on(response.headers)

@@ -25,7 +25,7 @@ from dsv4_stream.servers.log import log
 from dsv4_stream.servers.proxy.outlets import ChatOutlet
 from dsv4_stream.servers.proxy.upstream import passed_on, read_events, read_whole
 from dsv4_stream.servers.recorder import FaultRecorder
-from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving.replies.frames import compact
 
@@ -35,7 +35,7 @@ Item = tuple[bytes, Any]  # an event or a whole reply: its bytes if they are rig
 @dataclass
 class ExchangeDriver:
     ask: Callable[[bytes], AbstractAsyncContextManager[ClientResponse]]
-    reply: Reply
+    reply: Responder
     outlet: ChatOutlet
     recorder: FaultRecorder
     retries: int

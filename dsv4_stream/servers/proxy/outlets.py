@@ -20,8 +20,8 @@ from dsv4_stream.format.sse import EVENT_END
 from dsv4_stream.prompt.messages import reasoning_in
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
-from dsv4_stream.servers.protocols import CHAT, RESPONSES, Json, Protocol, Writer
-from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.protocols import CHAT, RESPONSES, ApiProtocol, Json, ReplyWriter
+from dsv4_stream.servers.responder import Responder
 from dsv4_stream.serving.replies.frames import compact
 from dsv4_stream.serving.requests.request import Request
 
@@ -29,7 +29,7 @@ from dsv4_stream.serving.requests.request import Request
 class ChatOutlet:
     """For a client of Chat. `source` is the host's own bytes where nothing changed, else empty."""
 
-    def __init__(self, reply: Reply) -> None:
+    def __init__(self, reply: Responder) -> None:
         self._reply = reply
         self._protocol = CHAT
         self._headers: CIMultiDict[str] = CIMultiDict()
@@ -73,7 +73,7 @@ class ChatOutlet:
 class _BlankLines(NamedTuple):
     """The framing of a whole reply whose status has gone out."""
 
-    protocol: Protocol
+    protocol: ApiProtocol
 
     def keep_alive(self) -> bytes:
         return b"\n"
@@ -85,7 +85,9 @@ class _BlankLines(NamedTuple):
 class WriterOutlet(ChatOutlet):
     """Turns chunks, whose calls are whole, into events for the writer of the client's protocol."""
 
-    def __init__(self, reply: Reply, protocol: Protocol, request: Request, writer: Writer) -> None:
+    def __init__(
+        self, reply: Responder, protocol: ApiProtocol, request: Request, writer: ReplyWriter
+    ) -> None:
         super().__init__(reply)
         self.has_output = False
         self._protocol = protocol

@@ -3,11 +3,12 @@
 from multidict import CIMultiDict
 
 from dsv4_stream.format.dialects import DIALECTS
-from dsv4_stream.servers.log import log, warn_once
-from dsv4_stream.servers.protocols import Json, Protocol
+from dsv4_stream.servers.log import warn_once
+from dsv4_stream.servers.protocols import ApiProtocol, Json
 from dsv4_stream.servers.proxy.chat_body import HOSTED_DIALECT, write_chat_body
 from dsv4_stream.servers.proxy.outlets import WriterOutlet
-from dsv4_stream.servers.reply import Reply
+from dsv4_stream.servers.recorder import report_omissions
+from dsv4_stream.servers.responder import Responder
 from dsv4_stream.serving.requests.bodies import RawBody
 from dsv4_stream.serving.requests.images import screen_images
 from dsv4_stream.serving.turns.meter import count_prompt
@@ -18,7 +19,7 @@ _KEY_HEADERS = ("x-api-key", "api-key")
 class Translation:
     """`model` replaces the request's, and `host` is as `host_at` gives it."""
 
-    def __init__(self, protocol: Protocol, body: RawBody, model: str | None, host: str) -> None:
+    def __init__(self, protocol: ApiProtocol, body: RawBody, model: str | None, host: str) -> None:
         request = protocol.read(body, HOSTED_DIALECT)
         # The newest dialect refuses the least. What its model cannot do is for the host to say.
         self._plan = protocol.plan(request, DIALECTS["v4.1"], reasons_first=True)
@@ -33,17 +34,14 @@ class Translation:
         """An estimate."""
         return count_prompt(self._plan.segments, None)
 
-    def outlet(self, reply: Reply) -> WriterOutlet:
+    def outlet(self, reply: Responder) -> WriterOutlet:
         writer = self._plan.writer(model=self.request.model or self._model)
         return WriterOutlet(reply, self._protocol, self.request, writer)
 
     def chat_body(self, obstacle: str = "") -> Json:
         """`obstacle` is why the host takes no image, if it has said so."""
         request = screen_images(self.request, lambda _: obstacle)
-        if request.left_out:
-            log.info("left out, as it needs another server: %.200a", ", ".join(request.left_out))
-        if request.unseen_images:
-            log.warning("images that the model does not see: %d", len(request.unseen_images))
+        report_omissions(request)
         if request.thinking_budget is not None and self._host != "openrouter":
             warn_once("a thinking budget is left out, since a Chat host cannot keep one")
         return write_chat_body(request, self._plan.style.effort, self._model, self._host)

@@ -34,7 +34,7 @@ class Framing(typing.Protocol):
     def error(self, status: int, code: str, message: str) -> bytes: ...
 
 
-class Reply:
+class Responder:
     """A stream's 200 waits for the backend's first chunk, so that a refusal has its own status.
 
     Refusals come quickly. If nothing has come by the time a keep-alive is due, the
