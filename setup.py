@@ -61,7 +61,6 @@ LEFT_AS_PYTHON = {
     "message.py",
     "open_turn.py",
     "options.py",
-    "patterns.py",
     "sources.py",
     "spans.py",
     "typed.py",

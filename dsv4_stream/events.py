@@ -44,14 +44,15 @@ class Event:
 def fields_of(event: Event) -> dict[str, object]:
     """The fields that are set, in order."""
     fields = {name: getattr(event, name) for name in type(event).__match_args__}
+    if fields.get("lost_call") is False:
+        del fields["lost_call"]
     return {name: value for name, value in fields.items() if value is not None}
 
 
 def _identity(event: Event) -> tuple[object, ...]:
-    """Optional fields are left out, so that `Finish("stop")` equals any stop."""
+    """`Finish("stop")` equals any stop, whatever else it tells."""
     values = tuple([getattr(event, name) for name in type(event).__match_args__])
-    required = 3 if isinstance(event, Fault) else 1 if isinstance(event, Finish) else len(values)
-    return (type(event), values[:required])
+    return (type(event), values[:1] if isinstance(event, Finish) else values)
 
 
 @final
@@ -201,14 +202,21 @@ class Fault(Event):
 @final
 @mypyc_attr(acyclic=True)
 class Finish(Event):
-    """The turn is over. Always the last event. `stop` is the stop string that ended it."""
+    """The turn is over. Always the last event. `stop` is the stop string that ended it.
 
-    __slots__ = ("reason", "stop")
-    __match_args__: ClassVar = ("reason", "stop")
+    `lost_call` is true if the model ended its turn with a call that did not come out, so that it
+    is worth asking again. It is false for a cut turn, a mention, an example or a surplus call.
+    """
 
-    def __init__(self, reason: FinishReason, stop: str | None = None) -> None:
+    __slots__ = ("lost_call", "reason", "stop")
+    __match_args__: ClassVar = ("reason", "stop", "lost_call")
+
+    def __init__(
+        self, reason: FinishReason, stop: str | None = None, lost_call: bool = False
+    ) -> None:
         self.reason: Final = reason
         self.stop: Final = stop
+        self.lost_call: Final = lost_call
 
 
 AnyEvent = (

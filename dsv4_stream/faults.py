@@ -48,6 +48,7 @@ class FaultKind(str, Enum):
     UNVOUCHED_CALL = "unvouched-call"
     SURPLUS_CALL = "surplus-call"
     INVENTED_TURN = "invented-turn"
+    AFTER_LOST_CALL = "after-lost-call"
     REASONING_LOOP = "reasoning-loop"
     LEAKED_CALL = "leaked-call"
 
@@ -95,6 +96,7 @@ _PROBLEMS: Final = {
     "unvouched-call": "A malformed tool call did not fit any of the tools",
     "surplus-call": "There were more tool calls than are allowed",
     "invented-turn": "The output went on into another turn",
+    "after-lost-call": "A tool call came after one that could not be run",
     "reasoning-loop": "The reasoning kept repeating itself",
     "leaked-call": "The host sent a tool call as text",
 }

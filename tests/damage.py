@@ -1,13 +1,12 @@
 """Measures of recovery that need no labels, each a seeded list of turns and the calls they mean.
 
 A turn is written well, and then its markup is damaged token by token, or it quotes this
-repository's own files. Whatever a parser gives must be among the calls that were meant.
+repository's own files. Whatever a parser gives must be the first calls that were meant, in order.
 """
 
 import json
 import random
 import re
-from collections import Counter
 from functools import cache
 from itertools import accumulate, islice, pairwise
 from typing import NamedTuple
@@ -62,12 +61,21 @@ QUOTATIONS = [
 ]
 
 
+# Names that hold one another, or the words of the format.
+NAMES = [
+    *("delete", "delete_preview", "undelete", "delete-all", "fs.delete", "run", "run_all", "rerun"),
+    *("get_params", "get", "list_calls", "invoke_tool", "tool", "name", "to_string", "get_output"),
+]
+
+
 class Case(NamedTuple):
     text: str
     calls: list
+    mode: str = "chat"
+    tools: list = TOOLS
 
 
-def write(calls, dialect="v4"):
+def write(calls, dialect="v4", one_block=True):
     """The model's text for these calls, and the spans of the tokens that are only markup."""
     marker = DSML + " " * (dialect == "v4.1")
     wrapper = marker + {"v4.1": "calls", "v3.2": "function_calls"}.get(dialect, "tool_calls")
@@ -77,7 +85,9 @@ def write(calls, dialect="v4"):
         pieces[-1] += before
         pieces.extend([chosen, after])
 
-    for name, arguments in calls:
+    for index, (name, arguments) in enumerate(calls):
+        if index and not one_block:
+            pieces[-1] += f"\n</{wrapper}>\n\n<{wrapper}>"
         add(f'\n<{marker}invoke name="', name, '">')
         for key, value in arguments.items():
             is_text = isinstance(value, str)
@@ -93,6 +103,7 @@ def write(calls, dialect="v4"):
 
 def is_slip(text, dialect="v4"):
     """False for text that is well formed and has no marker in a value: it says what it says."""
+    text = text.replace(dsml("\n</§tool_calls>\n\n<§tool_calls>"), "")
     try:
         message = parse_message_from_completion_text(text, "chat", dialect=dialect)
     except FormatError:
@@ -112,9 +123,12 @@ def every_slip(calls, intruders=INTRUDERS, dialect="v4"):
 
 
 def judge(meant, given):
-    """Whether the calls `given` are "kept", "lost" in part or in whole, or "wrong"."""
-    meant, given = (Counter(json.dumps(call) for call in calls) for calls in (meant, given))
-    return "wrong" if given - meant else "lost" if meant - given else "kept"
+    """Whether the calls `given` are "kept", "lost" from some call on, or "wrong".
+
+    A call that comes without one before it, or out of order, is wrong.
+    """
+    meant, given = ([json.dumps(call) for call in calls] for calls in (meant, given))
+    return "kept" if given == meant else "lost" if given == meant[: len(given)] else "wrong"
 
 
 def random_calls(rng):
@@ -153,7 +167,19 @@ def _run(rng, text, tokens):
     return [(run[-1][1], run[-1][1], "".join(text[a:b] for a, b in run))]
 
 
-def _damaged(edits, quotes=False):
+def _every_tag(rng, text, tokens):
+    start, end = rng.choice(tokens)
+    slip = _slip(rng, text[start:end])
+    return [(a, b, slip) for a, b in tokens if text[a:b] == text[start:end]]
+
+
+def _edited(text, edits):
+    for start, end, new in sorted(edits, reverse=True):
+        text = text[:start] + new + text[end:]
+    return text
+
+
+def _damaged(edits, quotes=False, mode="chat", one_block=True):
     def cases(rng):
         while True:
             calls = random_calls(rng)
@@ -163,15 +189,28 @@ def _damaged(edits, quotes=False):
             if quotes:
                 arguments, key = rng.choice(strings)
                 arguments[key] = quotation = rng.choice(QUOTATIONS)
-            written, tokens = write(calls)
+            written, tokens = write(calls, one_block=one_block)
             for _ in range(10):
-                text = written
-                for start, end, new in sorted(edits(rng, written, tokens), reverse=True):
-                    text = text[:start] + new + text[end:]
+                text = _edited(written, edits(rng, written, tokens))
                 if is_slip(text.replace(quotation, "quoted") if quotes else text):
-                    yield Case(text, calls)
+                    ends_reasoning = mode == "thinking" and rng.random() < 0.5
+                    yield Case(text + "</think>" * ends_reasoning, calls, mode)
 
     return cases
+
+
+def _similar_names(rng):
+    """The slip is beside a name, and one call in four is to a tool that is not declared."""
+    while True:
+        declared = rng.sample(NAMES, 12)
+        calls = [(rng.choice(NAMES), {"path": "a"}) for _ in range(rng.randint(1, 2))]
+        written, tokens = write(calls)
+        openers = [found.span() for found in re.finditer("<｜DSML｜invoke.*\n", written)]
+        tokens = [(a, b) for a, b in tokens if any(lo <= a < hi for lo, hi in openers)]
+        for _ in range(5):
+            text = _edited(written, _anywhere(1)(rng, written, tokens))
+            if is_slip(text):
+                yield Case(text, calls, tools=[tool(name, path="string") for name in declared])
 
 
 @cache
@@ -218,9 +257,13 @@ def _slices(rng):
 _TAG = re.compile(f"</?{DSML}")
 MEASURES = {
     "one token": _damaged(_anywhere(1)),
+    "one token, in the reasoning": _damaged(_anywhere(1), mode="thinking"),
+    "one token, in several blocks": _damaged(_anywhere(1), one_block=False),
+    "one token, beside a name that holds another": _similar_names,
     "two tokens, anywhere": _damaged(_anywhere(2)),
     "two tokens, close together": _damaged(_close_together),
     "three tokens": _damaged(_anywhere(3)),
+    "the same slip in every tag": _damaged(_every_tag),
     "a run of 2 to 12": _damaged(_run),
     "one token, beside a quotation": _damaged(_anywhere(1), quotes=True),
     "whole files as values": _whole_files,

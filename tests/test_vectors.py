@@ -94,6 +94,8 @@ def test_fault(case):
     check_events(whole)
     for chunks in splits(case["text"]):
         assert merged(run(chunks, case["thinking_mode"], **options)) == merged(whole)
+    if case["kind"] == "last-block-runs":  # nothing is wrong with it
+        return
     # The first is a quotation, so no fault; the second is cut inside the name, so truncated.
     if "keep-" in case["id"] or case["id"] in ("think-tags-4", "runaway-name-3"):
         return

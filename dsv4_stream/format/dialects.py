@@ -35,6 +35,8 @@ TASKS: Final = {
 TOOL_RESULT: Final = "<tool_result>"
 TOOL_RESULT_END: Final = "</tool_result>"
 V32_RESULTS: Final = "<function_results>"
+# Those that a model may write in its own turn.
+CONTROL_TAGS: Final = (THINK, THINK_END, BOS, ASSISTANT, USER, TOOL_RESULT, V32_RESULTS, EOS)
 V32_RESULTS_END: Final = "\n</function_results>\n\n"
 V32_DEVELOPER_LEAD: Final = "\n\n# The user's message is: "
 

@@ -19,7 +19,7 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ReasoningEnd,
 )
-from dsv4_stream.format.dialects import DSML, THINK_END
+from dsv4_stream.format.dialects import DSML, EOS, THINK_END, V4
 from dsv4_stream.parsing import typed
 from dsv4_stream.parsing.lexing.lexer import start_of_bracket, start_of_lead
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
@@ -36,18 +36,21 @@ _FOR_THE_MACHINE: Final = 0
 _PART_OF_A_TAG: Final = 1
 _PART_OF_A_VALUE: Final = 2
 _PART_OF_A_WRAPPER: Final = 3
-_START_OF_A_LINE: Final = 4
-_CONTENT_WITH_STOPS: Final = 5
-_CONTENT: Final = 6
-_REASONING: Final = 7
+_HELD: Final = 4
+_START_OF_A_LINE: Final = 5
+_CONTENT_WITH_STOPS: Final = 6
+_CONTENT: Final = 7
+_REASONING: Final = 8
 
 _WRAPPER_START: Final = "<" + DSML
+_LONGEST_WORD: Final = len(V4.tags.wrapper) - len(_WRAPPER_START) - 1
 # Before Python 3.12, a member of an enum is slow to find.
 _THINKING: Final = State.THINKING
 _IN_CONTENT: Final = State.CONTENT
 _TOOL_CALLS: Final = State.TOOL_CALLS
 _INVOKE: Final = State.INVOKE
 _PARAMETER: Final = State.PARAMETER
+_IN_DOUBT: Final = State.IN_DOUBT
 _EOS: Final = State.EOS
 _new: Final[Callable[[type], Any]] = object.__new__
 
@@ -115,6 +118,10 @@ class Feeder:
             if has_room and text.isidentifier():
                 lexer.add(text)
                 return []
+        elif shortcut == _HELD and "<" not in text and "｜" not in text:
+            lexer.received += len(text)
+            self._turn.held.add(text)
+            return []
         return self._feed_machine(text)
 
     def _await_tag(self, longest: int) -> None:
@@ -221,8 +228,10 @@ class Feeder:
             self._await_tag(self._lexer.max_tag)
         elif state is _PARAMETER:
             self._shortcut = _FOR_THE_MACHINE if "｜" in begun else _PART_OF_A_VALUE
+        elif state is _IN_DOUBT:
+            self._shortcut, self._longest_tag = _PART_OF_A_TAG if begun else _HELD, len(EOS)
         elif begun.endswith(_WRAPPER_START):
-            self._shortcut, self._longest_tag = _PART_OF_A_WRAPPER, len(begun) + len("tool_calls")
+            self._shortcut, self._longest_tag = _PART_OF_A_WRAPPER, len(begun) + _LONGEST_WORD
         elif (state is _THINKING or state is _IN_CONTENT) and not (begun or turn.takes_marks):
             self._await_prose()
 
@@ -246,7 +255,7 @@ class Feeder:
     def _finish(self) -> Finish:
         self._close()
         stop = self._found_stop()
-        return Finish(settling.finish_reason(self._turn)) if stop is None else Finish("stop", stop)
+        return settling.finish(self._turn) if stop is None else Finish("stop", stop)
 
     def _close(self) -> None:
         self._is_finished, self._shortcut = True, _FOR_THE_MACHINE
@@ -257,6 +266,10 @@ class Feeder:
     def expect_json(self) -> None:
         """Internal. A grammar holds the answer to JSON, so any tag in it is part of a string."""
         self._turn.prose.is_json = True
+
+    def expect_examples(self) -> None:
+        """Internal. The host has parsed calls of its own, so a block that prose follows is none."""
+        self._turn.prose.only_drafts = True
 
     def ignores_input(self) -> bool:
         """Internal. In strict mode, text after EOS is an error; after a stop string it is not."""
@@ -274,6 +287,8 @@ def _end_input(turn: Turn, ending: Ending) -> State:
     lexer = turn.lexer
     if lexer.text:
         _read_to_the_end(turn)
+    if turn.state is _EOS:
+        return _EOS
     if turn.state is _TOOL_CALLS or turn.state is _INVOKE or turn.state is _PARAMETER:
         if turn.is_strict:
             raise FormatError(FaultKind.TRUNCATED, lexer.offset(), lexer.text)

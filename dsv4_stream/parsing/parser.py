@@ -121,6 +121,24 @@ class StreamParser(Feeder):
         parser._undecoded = undecoded
         return parser
 
+    @staticmethod
+    def hosted(
+        thinking_mode: ThinkingMode, only_calls: bool = False, **options: Unpack[ParserOptions]
+    ) -> StreamParser:
+        """Internal. Make a parser for text whose end a host decides.
+
+        EOS is text, unless it comes last: then the model has stopped. With `only_calls`, the text
+        is one field of a reply that the host has parsed. Nothing in it changes but DSML, and the
+        host's "stop" completes no call that lacks its closer.
+        """
+        parser: StreamParser = StreamParser(thinking_mode, **options)
+        turn = parser._turn
+        turn.rules.is_hosted, turn.rules.only_calls = True, only_calls
+        turn.lexer.is_hosted, turn.lexer.only_calls = True, only_calls
+        if only_calls:
+            turn.state = turn.section()
+        return parser
+
     @property
     def state(self) -> State:
         """Where the parser is in the turn."""

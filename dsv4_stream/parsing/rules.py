@@ -29,19 +29,14 @@ class Rules:
         self.max_calls = max_calls
         self.max_tag = max_tag
         self.max_depth = max_depth
+        self.is_hosted = False  # see `StreamParser.hosted`
+        self.only_calls = False
 
     def takes_calls(self) -> bool:
         return self.tools is None or not self.tools.is_empty()
 
     def may_be_tool(self, name: str) -> bool:
         return self.tools is None or self.tools.declares(name)
-
-    def is_plain_xml(self, tag: str) -> bool:
-        """A `<parameter>` with no sign of the format or of a tool. It cannot begin a call."""
-        if not tag.lstrip("</ ").startswith("param") or "string=" in tag:
-            return False
-        name = tag.partition('"')[2].partition('"')[0]
-        return tag.endswith("/>") or self.tools is None or not self.tools.mentions(name)
 
     def tool_names(self) -> list[str]:
         return [] if self.tools is None else self.tools.names()

@@ -9,8 +9,8 @@ from typing import Any, Final
 
 from dsv4_stream.events import Event, fields_of
 from dsv4_stream.format.dialects import ASSISTANT, BOS, DSML, EOS, THINK, THINK_END, USER
+from dsv4_stream.format.markup import TYPED_BAR
 
-TYPED_BAR: Final = chr(0xDF5C)
 _STAND_INS: Final = {"｜": TYPED_BAR, ">": chr(0xDF3E)}
 _CONTROL_TOKEN: Final = re.compile(
     f"(?=({THINK}|{THINK_END}|{BOS}|{EOS}|{ASSISTANT}|{USER}|{DSML}))"

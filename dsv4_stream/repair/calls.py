@@ -13,8 +13,8 @@ from typing import Any
 from dsv4_stream.events import Fault, FaultKind, ToolCallEnd
 from dsv4_stream.format.dialects import DSML, V4
 from dsv4_stream.format.json_text import join_members, load_json, split_members, to_json
+from dsv4_stream.format.markup import MARKER, PROSE_TAG, REAL_MARKER
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
-from dsv4_stream.parsing.lexing.patterns import MARKER, PROSE_TAG, REAL_MARKER
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.repair.objects import fields_of, get
 from dsv4_stream.repair.texts import Text

@@ -1,4 +1,7 @@
-"""The measures of `damage.py`, each with the bounds that `docs/events.md` promises."""
+"""The measures of `damage.py`, each with the bounds that `docs/events.md` promises.
+
+They test the first three laws of `docs/recovery.md`. `test_prose_laws.py` has the other two.
+"""
 
 import os
 from collections import Counter
@@ -17,35 +20,42 @@ from dsv4_stream import Segment, StreamParser
 COUNT = 20_000 if os.environ.get("HYPOTHESIS_PROFILE") == "long" else 1_500
 # The share of turns with a wrong call that is too much, and the least that keeps all its calls.
 BOUNDS = {
-    "one token": (1e-9, 0.85),
-    "two tokens, anywhere": (0.001, 0.70),
-    "two tokens, close together": (0.001, 0.58),
-    "three tokens": (0.003, 0.60),
-    "a run of 2 to 12": (0.005, 0.28),
-    "one token, beside a quotation": (0.005, 0.40),
+    "one token": (1e-9, 0.93),
+    "one token, in the reasoning": (1e-9, 0.80),
+    "one token, in several blocks": (1e-9, 0.90),
+    "one token, beside a name that holds another": (1e-9, 0.65),
+    "two tokens, anywhere": (0.001, 0.83),
+    "two tokens, close together": (0.001, 0.78),
+    "three tokens": (0.001, 0.74),
+    "the same slip in every tag": (0.001, 0.82),
+    "a run of 2 to 12": (0.005, 0.27),
+    "one token, beside a quotation": (0.005, 0.50),
     "whole files as values": (1e-9, 0.98),
     "slices of files as values": (0.001, 0.97),
 }
 
 
-def verdict(text, calls, tools=damage.TOOLS, dialect="v4"):
-    events = run(text, tools=tools, dialect=dialect)
+def verdict(text, calls, mode="chat", tools=damage.TOOLS, dialect="v4"):
+    """How the turn is judged, and whether `lost_call` tells of it."""
+    events = run(text, mode, tools=tools, dialect=dialect)
     check_events(events)
     found = damage.judge(calls, [tuple(call.values()) for call in outcome(events)["tool_calls"]])
     assert found != "lost" or fault_kinds(events), text
-    return found
+    return found, events[-1].lost_call
 
 
 @pytest.mark.parametrize("measure", damage.MEASURES)
 def test_a_measure(measure):
-    verdicts = Counter(verdict(*case) for case in damage.cases(measure, COUNT))
+    results = [verdict(*case) for case in damage.cases(measure, COUNT)]
+    verdicts = Counter(found for found, _ in results)
+    assert sum(is_told != (found == "lost") for found, is_told in results) < 0.005 * len(results)
     too_many_wrong, least_kept = BOUNDS[measure]
     assert verdicts["wrong"] < too_many_wrong * verdicts.total()
     assert verdicts["kept"] >= least_kept * verdicts.total() > 100
 
 
 def check_one_slip(text, calls, tools, dialect="v4"):
-    assert verdict(text, calls, tools, dialect) != "wrong", text
+    assert verdict(text, calls, "chat", tools, dialect)[0] != "wrong", text
     events = run(text, tools=tools, dialect=dialect)
     check_nothing_is_lost(text, events)
     assert fault_kinds(events), text

@@ -1,7 +1,5 @@
 """How a repair or a drop shows in the events."""
 
-import json
-
 import pytest
 from parsing_support import LS, RM, parse
 from support import block, dsml, invoke, merged, parameter
@@ -22,10 +20,17 @@ def test_an_aborted_call_keeps_its_index_and_its_source():
     broken = invoke("shell", "please\n")
     events = parse(block(broken, LS))
     assert events[1:3] == [
-        Fault(FaultKind.UNREADABLE_CALL, 20, "\n" + broken[:-1]),
+        Fault(FaultKind.UNREADABLE_CALL, 20, "\n" + broken[:-1], "dropped", 0),
         ToolCallAbort(0),
     ]
-    assert events[-2] == ToolCallEnd(1, "shell", json.dumps({"command": "ls"}))
+    assert faults(events)[1:] == [("after-lost-call", "dropped", 1)]
+
+
+def test_faults_differ_in_any_field():
+    fault = Fault(FaultKind.TRUNCATED, 0, "a", "dropped", 0)
+    assert fault == Fault(FaultKind.TRUNCATED, 0, "a", "dropped", 0)
+    assert fault != Fault(FaultKind.TRUNCATED, 0, "a", "shown", 0)
+    assert fault != Fault(FaultKind.TRUNCATED, 0, "a", "dropped", 1)
 
 
 def faults(events):

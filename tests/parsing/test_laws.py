@@ -116,8 +116,8 @@ def test_a_turn_that_is_cut_has_no_other_call(data, tools, ending):
         check_no_other_call(run(text[:end], mode, ending, tools=tools), whole)
 
 
-# Up to two line breaks, then what may begin a tag.
-MAY_BE_HELD = re.compile(r"(\r?\n){0,2}(\r|</? ?[^<>\r\n]*)?")
+# Up to two line breaks, then what may begin a tag. In a line's first, the marker may be anything.
+MAY_BE_HELD = re.compile(r"(\r?\n){0,2}(\r|</? ?[^<>\r\n]*|(?<=\n)<\n?.{0,48})?")
 
 
 @given(st.lists(prose, max_size=8), st.booleans())
@@ -137,7 +137,7 @@ def test_text_is_released_promptly(chunks, in_value):
         shown += "".join(event.text for event in events)
         held = fed.removeprefix(shown)
         assert MAY_BE_HELD.fullmatch(held)
-        assert not re.search("< ?b", held)
+        assert not re.match("< ?b", held)
     assert shown == fed
 
 

@@ -44,15 +44,15 @@ def labelled(vocabulary, text, mode="chat", finish="stop", **options):
 
 def test_the_spans_of_a_turn(vocabulary):
     broken = invoke("shell", "please\n")
-    assert labelled(vocabulary, "Hm</think>Ok" + block(broken, LS) + " So" + EOS, "thinking") == [
+    assert labelled(vocabulary, "Hm</think>Ok" + block(LS, broken) + " So" + EOS, "thinking") == [
         ("reasoning", "Hm", None),
         ("markup", "</think>", None),
         ("content", "Ok", None),
-        ("markup", dsml("\n\n<§tool_calls"), None),
-        ("dropped", ">\n" + broken, 0),
-        ("markup", LS[: LS.index("ls")], 1),
-        ("value", "ls", 1),
-        ("markup", LS[LS.index("ls") + 2 :], 1),
+        ("markup", dsml("\n\n<§tool_calls>\n"), None),
+        ("markup", LS[: LS.index("ls")], 0),
+        ("value", "ls", 0),
+        ("markup", LS[LS.index("ls") + 2 : -2], 0),
+        ("dropped", ">\n" + broken, 1),
         ("markup", dsml("</§tool_calls>"), None),
         ("dropped", " So", None),
         ("markup", EOS, None),

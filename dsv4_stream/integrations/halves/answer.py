@@ -14,10 +14,10 @@ from dsv4_stream import (
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.format.dialects import EOS, THINK_END
+from dsv4_stream.format.dialects import THINK_END
+from dsv4_stream.format.markup import PROSE_TAG
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Tools
-from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
 from dsv4_stream.serving.replies.arguments import ArgumentStream
 
 # No protocol can take a call back, so by default one is sent only once it has ended.
@@ -61,10 +61,9 @@ class AnswerReader:
         self.aborted: set[int] = set()  # the live calls that will never end
         self._tools = tools
         self._calls = calls
-        self._parser = StreamParser("chat", tools=tools)
+        self._parser = StreamParser.hosted("chat", tools=tools)
         self._opening = None if may_reason else Opening()
         self._start: list[str] = []  # what `_opening` has read
-        self._held_eos = ""
         self._live = ArgumentStream()
         self._calls_sent = 0
 
@@ -72,23 +71,18 @@ class AnswerReader:
         return self._write(self._read(text))
 
     def finish(self, ending: EndReason, text: str = "") -> Answer:
-        events = self._read(text)
-        return self._write(events + self._parser.finish("stop" if self._held_eos else ending))
+        return self._write(self._read(text) + self._parser.finish(ending))
 
     def _read(self, text: str) -> list[AnyEvent]:
         if not text:
             return []
-        # In an open value the parser would take EOS for data, which it is only if more follows.
-        text, self._held_eos = self._held_eos + text, ""
-        if text.endswith(EOS):
-            text, self._held_eos = text.removesuffix(EOS), EOS
         if self._opening is not None:
             self._start.append(text)
             reasons = self._opening.feed(text)
             if reasons is not None:
                 self._opening = None
             if reasons:  # after a `</think>`, the tag is text
-                self._parser = StreamParser("thinking", tools=self._tools)
+                self._parser = StreamParser.hosted("thinking", tools=self._tools)
                 text = THINK_END + "".join(self._start)
         return self._parser.feed(text)
 

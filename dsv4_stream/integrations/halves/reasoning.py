@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dsv4_stream import AnyEvent, EndReason, ReasoningDelta, ReasoningEnd, StreamParser
-from dsv4_stream.format.dialects import EOS, ThinkingMode
+from dsv4_stream.format.dialects import ThinkingMode
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Tools
 
@@ -16,10 +16,8 @@ class Split(NamedTuple):
 def split_whole(mode: ThinkingMode, text: str, tools: Tools, ending: EndReason) -> Split:
     if mode == "chat" and not Opening().feed(text):
         return Split(rest=text)
-    parser = StreamParser(mode, tools=tools)
-    events = parser.feed(text.removesuffix(EOS))
-    events += parser.finish("stop" if text.endswith(EOS) else ending)
-    reasoning, end = _reasoning_in(events)
+    parser = StreamParser.hosted(mode, tools=tools)
+    reasoning, end = _reasoning_in(parser.feed(text) + parser.finish(ending))
     return Split(reasoning, "" if end is None else text[end:])
 
 
@@ -33,7 +31,7 @@ class Splitter:
         self.has_handed_over = False
         self._mode = mode
         self._tools = tools
-        self._parser = StreamParser(mode, tools=tools)
+        self._parser = StreamParser.hosted(mode, tools=tools)
         self._opening = Opening() if mode == "chat" else None
         self._received: list[str] = []
         self._sent: list[str] = []

@@ -106,6 +106,13 @@ def end_of_json(text: str, start: int) -> int:
         return start
 
 
+def end_of_delimited_json(text: str, start: int) -> int:
+    """`end_of_json`, but not for a number, whose first or last digits may be a slip."""
+    return (
+        end_of_json(text, start) if text.startswith(("[", "{", "true", "false"), start) else start
+    )
+
+
 def are_equal(first: str, second: str) -> bool:
     """Whether two JSON texts say the same. Unlike in Python, `1` is not `true`."""
     if len(first) > 8 * len(second) + 64:

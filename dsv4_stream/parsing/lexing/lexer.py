@@ -11,18 +11,18 @@ from typing import Final, final
 from dsv4_stream._support.characters import Characters
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.format.dialects import ASSISTANT, BOS, DSML, EOS, THINK
+from dsv4_stream.format.markup import PROSE_TAG
 from dsv4_stream.format.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL
-from dsv4_stream.parsing.lexing.patterns import PROSE_TAG
 from dsv4_stream.parsing.lexing.tags import (
     BY_WRAPPER,
-    CONTROL_TAGS,
+    CONTROL_KINDS,
     UNEXPECTED,
     Kind,
     Spelling,
     Tag,
 )
 
-_KINDS: Final = {**CONTROL_TAGS, **dict.fromkeys(BY_WRAPPER, Kind.WRAPPER)}
+_KINDS: Final = {**CONTROL_KINDS, **dict.fromkeys(BY_WRAPPER, Kind.WRAPPER)}
 _LONGEST_USUAL_TAG: Final = max(map(len, _KINDS))
 _USUAL_STARTS: Final = frozenset([tag[:end] for tag in _KINDS for end in range(1, len(tag))])
 _NOT_IN_A_NAME: Final = Characters('"<\r\n')
@@ -40,11 +40,13 @@ class Lexer:
         self.text = ""  # between two feeds, just what is held back
         self.position = 0
         self.is_last = False  # no more text will come, so nothing in prose is waited for
+        self.is_hosted = self.only_calls = False  # see `StreamParser.hosted`
         self._bracket = -1  # of the next `<`, so that no stretch is searched twice
 
     def copy(self) -> Lexer:
         twin: Lexer = Lexer(self.spelling, self.max_tag)
         twin.received, twin.text = self.received, self.text
+        twin.is_hosted, twin.only_calls = self.is_hosted, self.only_calls
         return twin
 
     def add(self, text: str) -> None:
@@ -88,6 +90,15 @@ class Lexer:
             return None
         self.position, found = end, text[start:end]
         return Tag(_KINDS.get(found, Kind.MARKUP), found, text[lead:start])
+
+    def read_held(self) -> str | None:
+        """Text in which no tag matters any more. One that is under way stays, to be seen whole."""
+        text, position = self.text, self.position
+        start = max(position, len(text) - 2 * _LONGEST_USUAL_TAG, text.rfind(">") + 1)
+        bracket, bar = text.find("<", start), text.find("｜", start)
+        end = max(bracket, bar) if bracket < 0 or bar < 0 else min(bracket, bar)
+        end = len(text) if end < 0 or self.is_last else end
+        return self._text_to(end) if end > position else None
 
     def read_tag(self) -> Tag | None:
         """The next tag of a block, if it and the line break before it are just as they must be."""
@@ -155,6 +166,11 @@ class Lexer:
         if ahead in _USUAL_STARTS and not self.is_last:
             return -1
         usual = ahead[: ahead.find(">") + 1]
+        if self.is_hosted and (usual == EOS or (self.only_calls and usual in CONTROL_KINDS)):
+            if self.only_calls or start + len(usual) < len(text):
+                return start
+            if not self.is_last:
+                return -1
         if usual in _KINDS:
             return start + len(usual)
         limit = start + max(self.max_tag, 2 * _LONGEST_USUAL_TAG)
@@ -163,7 +179,8 @@ class Lexer:
         if found is None:
             return start
         end = found.end()
-        return -1 if may_grow and end == len(text) and not text.endswith(">") else end
+        is_open = found.partial or (may_grow and end == len(text) and not text.endswith(">"))
+        return -1 if is_open else end
 
 
 def start_of_lead(text: str, floor: int, end: int) -> int:

@@ -29,7 +29,7 @@ class Kind(IntEnum):
     UNEXPECTED = auto()  # none of the tags that were looked for. It has no text: nothing was read
 
 
-CONTROL_TAGS: Final = {
+CONTROL_KINDS: Final = {
     dialects.THINK: Kind.THINK,
     dialects.THINK_END: Kind.THINK_END,
     dialects.BOS: Kind.HEADER,
@@ -82,8 +82,3 @@ class Spelling:
 
 SPELLINGS: Final = {name: Spelling(dialect) for name, dialect in DIALECTS.items()}
 BY_WRAPPER: Final = {spelling.wrapper: spelling for spelling in SPELLINGS.values()}
-
-
-def may_follow_open_fence(source: str) -> bool:
-    """A model that forgets to close a fence still sets its block off by a blank line."""
-    return source.startswith("\n\n") and source[2:] in BY_WRAPPER

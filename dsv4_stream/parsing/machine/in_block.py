@@ -14,13 +14,16 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.json_text import quote_value
 from dsv4_stream.format.names import namespace_problem
+from dsv4_stream.format.tags import PARAMETER
 from dsv4_stream.parsing.arguments.literals import is_json
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, Kind, Tag
 from dsv4_stream.parsing.machine.turn import Draft, LiveCall, Turn
 from dsv4_stream.parsing.recovery.tags import first_fault
+from dsv4_stream.parsing.recovery.values import swallows_parameter
 from dsv4_stream.parsing.states import State
 
+_END_OF_CLOSER: Final = f"{PARAMETER}>"
 _TOOL_CALLS: Final = State.TOOL_CALLS  # before Python 3.12, a member of an enum is slow to find
 _INVOKE: Final = State.INVOKE
 _PARAMETER: Final = State.PARAMETER
@@ -85,6 +88,7 @@ def close_value(turn: Turn, tag: Tag) -> State:
         _forbid_half_a_closer(call, text, tag.text[1:-1])
     elif not (call.is_string or is_json(text, turn.rules.max_depth)):
         return doubt(turn, tag)
+    call.may_hide_parameter = call.may_hide_parameter or _END_OF_CLOSER in text
     value = quote_value(text) if call.is_string else text
     turn.held.add(tag.text)
     turn.events.append(ParameterEnd(call.index, call.key, value))
@@ -106,6 +110,8 @@ def take_value(turn: Turn) -> str:
 def close_call(turn: Turn, tag: Tag) -> State:
     call = turn.call
     if call.arguments and tag.text != turn.lexer.spelling.invoke_end.text:
+        return doubt(turn, tag)
+    if call.may_hide_parameter and swallows_parameter(turn.rules, call.name, call.arguments):
         return doubt(turn, tag)
     turn.held.add(tag.text)
     call.end = turn.lexer.offset()

@@ -1,7 +1,8 @@
 """Actions while text is held outside a live block. They only decide when to let it go.
 
 A model that means a call stops after it, and one that quotes goes on. So a draft is let go once
-enough plain text has followed its last tag, unless that text may be a value.
+enough plain text has followed its last tag, unless that text may be a value. A look-alike with no
+marker has no values, unless it begins a line and names a declared tool.
 """
 
 from __future__ import annotations
@@ -12,21 +13,29 @@ from typing import Final
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT
-from dsv4_stream.parsing.lexing.patterns import looks_like_wrapper
+from dsv4_stream.format.markup import classify
 from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine import in_block, settling
 from dsv4_stream.parsing.machine.turn import Draft, Turn
 from dsv4_stream.parsing.states import State
 
 ENOUGH_PROSE: Final = 48  # characters: more than is left of a damaged tag
+_MOST_IDLE_TAGS: Final = 3  # before a call names its tool
 
-_OPENS_VALUE: Final = re.compile(r"<(?!/|[^｜]*/>)(?:.*param.*name|.*string=)")
 _HIDES_VALUE: Final = re.compile(r'\A\s*\{|name="|" string')  # JSON, or an opener with no head
-_QUOTED_NAME: Final = re.compile(r'"([^"]+)')
+_NAME_IN_JSON: Final = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]+"?)')
 
 
-def begin(turn: Turn, tag: Tag) -> State:
-    is_certain = looks_like_wrapper(tag.text) and turn.prose.may_open_block(tag.lead)
+def begin_or_show(turn: Turn, tag: Tag) -> State:
+    prose, found = turn.prose, classify(tag.text)
+    prose.line.see(tag.lead)
+    is_idle = tag.kind is Kind.MARKUP and not (found.has_marker or prose.line.is_blank())
+    if is_idle or prose.quotes(tag.lead, tag.text, found.looks_like_wrapper()):
+        return turn.pass_on(tag.source())
+    return begin(turn, tag, found.looks_like_wrapper() and prose.may_open_block(tag.lead))
+
+
+def begin(turn: Turn, tag: Tag, is_certain: bool = False) -> State:
     turn.draft = Draft(turn.prose.copy(), is_certain)
     turn.is_well_formed = False
     return markup(turn, tag)
@@ -43,7 +52,7 @@ def text(turn: Turn, plain: str) -> State:
     wanted = 0 if draft.open_values else ENOUGH_PROSE - len(draft.since_tag)
     draft.since_tag += plain[:wanted]
     if 0 < wanted <= len(plain):
-        if not (_HIDES_VALUE.search(draft.since_tag) and turn.rules.takes_calls()):
+        if not (turn.rules.takes_calls() and _may_be_value(turn, draft)):
             turn.held.add(plain[:wanted])
             rest = plain[wanted:]
             if not settling.let_go(turn):
@@ -57,39 +66,46 @@ def text(turn: Turn, plain: str) -> State:
 
 
 def markup(turn: Turn, tag: Tag) -> State:
-    draft = _draft(turn)
+    draft, found = _draft(turn), classify(tag.text)
+    if draft.tags >= _MOST_IDLE_TAGS and tag.kind is Kind.MARKUP and not draft.may_be_call():
+        return begin_or_show(turn, tag) if _let_go_before(turn, tag) else State.INVENTED_TURN
     draft.prose.line.see(tag.lead)
     is_invented = _invents_turn(draft, tag)
-    follows_tag = draft.last_tag != "" and not draft.since_tag.strip()
-    if tag.text.startswith("</") and tag.kind is Kind.MARKUP:
+    is_in_place = draft.prose.line.is_blank() or (draft.tags > 0 and not draft.since_tag.strip())
+    names_tool = found.name is not None and turn.rules.may_be_tool(found.name)
+    draft.tags += 1
+    draft.has_marker |= found.has_marker
+    draft.names_tool |= names_tool and is_in_place and turn.rules.tools is not None
+    if found.is_closer and tag.kind is Kind.MARKUP:
         draft.open_values = max(0, draft.open_values - 1)
-    elif (follows_tag or draft.prose.line.is_blank()) and turn.rules.takes_calls():
-        draft.open_values += 1 if _OPENS_VALUE.match(tag.text) else 0
+    elif is_in_place and draft.may_be_call() and turn.rules.takes_calls():
+        draft.open_values += found.opens_value()
     is_mention = tag.text == ASSISTANT and draft.prose.may_mention()
     draft.last_tag, draft.since_tag = "" if is_mention else tag.text, ""
     draft.prose.see(tag.text)
     turn.hold(tag.source())
     if is_invented:
         return State.INVENTED_TURN
-    return State.IN_DOUBT if draft.began_as_block and _names_tool(turn, tag) else State.DRAFT
+    return State.IN_DOUBT if draft.began_as_block and names_tool else State.DRAFT
 
 
 def wrapper(turn: Turn, tag: Tag) -> State:
-    """A block in its proper place shows that the draft before it was none."""
+    """A block in its proper place shows that a look-alike before it was no call."""
     draft = _draft(turn)
     draft.prose.line.see(tag.lead)
-    is_repeated = draft.began_as_block and not draft.since_tag.strip()
-    if (
-        draft.open_values
-        or is_repeated
-        or not (draft.prose.may_open_block(tag.lead) and turn.rules.takes_calls())
-    ):
+    may_open = draft.prose.may_open_block(tag.lead) and turn.rules.takes_calls()
+    if draft.has_marker:  # only recovery can tell whether that was a call, and lost
+        state = markup(turn, tag)
+        return State.IN_DOUBT if may_open and not draft.open_values else state
+    if not (may_open or tag.lead == "\n\n"):
         return markup(turn, tag)
-    if not settling.let_go(turn):
-        turn.hold(tag.source())
+    if not _let_go_before(turn, tag):
         return State.INVENTED_TURN
+    turn.prose.only_drafts = turn.prose.only_drafts or draft.open_values > 0
     turn.prose.line.see(tag.lead)
-    return in_block.open_block(turn, tag)
+    if may_open and not draft.open_values:
+        return in_block.open_block(turn, tag)
+    return begin(turn, tag)
 
 
 def think_end(turn: Turn, tag: Tag) -> State:
@@ -98,7 +114,7 @@ def think_end(turn: Turn, tag: Tag) -> State:
     if not turn.prose.is_reasoning:
         return markup(turn, tag)
     turn.held.add(tag.source())
-    may_be_a_call = not (draft.open_values or draft.since_tag.strip())
+    may_be_a_call = draft.has_marker or not (draft.open_values or draft.since_tag.strip())
     return State.AFTER_DRAFT if may_be_a_call else let_go(turn, tag)
 
 
@@ -111,7 +127,7 @@ def eos(turn: Turn, tag: Tag) -> State:
     draft = _draft(turn)
     draft.prose.line.see(tag.lead)
     in_value = draft.open_values > 0 or "{" in draft.since_tag
-    is_data = in_value or draft.prose.in_code() or draft.prose.may_mention()
+    is_data = in_value or draft.prose.may_be_code() or draft.prose.may_mention()
     return markup(turn, tag) if is_data else end_turn(turn, tag)
 
 
@@ -146,13 +162,21 @@ def _hold_after_calls(turn: Turn, source: str, read_since: int) -> None:
 def _invents_turn(draft: Draft, tag: Tag) -> bool:
     is_think_tag = tag.kind is Kind.THINK or tag.kind is Kind.THINK_END
     follows_header = draft.last_tag == ASSISTANT and not draft.since_tag.strip()
-    is_quoted = draft.open_values > 0 or draft.prose.in_code() or draft.prose.is_reasoning
+    is_quoted = draft.open_values > 0 or draft.prose.may_be_code() or draft.prose.is_reasoning
     return is_think_tag and follows_header and not is_quoted
 
 
-def _names_tool(turn: Turn, tag: Tag) -> bool:
-    name = _QUOTED_NAME.search(tag.text)
-    return name is not None and turn.rules.may_be_tool(name[1])
+def _let_go_before(turn: Turn, tag: Tag) -> bool:
+    if not settling.let_go(turn):
+        turn.hold(tag.source())
+        return False
+    return True
+
+
+def _may_be_value(turn: Turn, draft: Draft) -> bool:
+    if name := _NAME_IN_JSON.match(draft.since_tag):  # which may be cut
+        draft.names_tool |= any(f'{each}"'.startswith(name[1]) for each in turn.rules.tool_names())
+    return draft.may_be_call() and _HIDES_VALUE.search(draft.since_tag) is not None
 
 
 def _draft(turn: Turn) -> Draft:

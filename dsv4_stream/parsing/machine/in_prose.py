@@ -5,7 +5,7 @@ from __future__ import annotations
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import Fault, FaultKind, ReasoningEnd
 from dsv4_stream.format.dialects import ASSISTANT, BOS, DSML
-from dsv4_stream.parsing.lexing.tags import Kind, Tag, may_follow_open_fence
+from dsv4_stream.parsing.lexing.tags import Kind, Tag
 from dsv4_stream.parsing.machine import in_block, in_draft, settling
 from dsv4_stream.parsing.machine.turn import Turn
 from dsv4_stream.parsing.prose import Line, Prose
@@ -53,18 +53,13 @@ def wrapper(turn: Turn, tag: Tag) -> State:
 def markup(turn: Turn, tag: Tag) -> State:
     if turn.is_strict:
         return _strictly(turn, tag)
-    prose = turn.prose
-    prose.line.see(tag.lead)
-    is_text = prose.quotes(tag.text) and not may_follow_open_fence(tag.source())
-    if is_text or turn.rules.is_plain_xml(tag.text):
-        return turn.pass_on(tag.source())
-    return in_draft.begin(turn, tag)
+    return in_draft.begin_or_show(turn, tag)
 
 
 def eos(turn: Turn, tag: Tag) -> State:
     """In code, in quotes or in a sentence, it ends the turn only if nothing follows."""
     turn.prose.line.see(tag.lead)
-    if (turn.prose.in_code() or turn.prose.may_mention()) and not turn.is_strict:
+    if (turn.prose.may_be_code() or turn.prose.may_mention()) and not turn.is_strict:
         return in_draft.begin(turn, tag)
     _show_lead(turn, tag)
     return settling.end_turn(turn, "stop", len(tag.text))

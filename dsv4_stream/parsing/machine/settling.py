@@ -8,7 +8,7 @@ from dsv4_stream.errors import FormatError
 from dsv4_stream.events import (
     Fault,
     FaultKind,
-    FinishReason,
+    Finish,
     ParameterDelta,
     ParameterEnd,
     ParameterStart,
@@ -57,8 +57,10 @@ def end_turn(turn: Turn, ending: Ending, eos_length: int = 0) -> State:
     return State.EOS
 
 
-def finish_reason(turn: Turn) -> FinishReason:
-    return "length" if turn.was_cut else "tool_calls" if turn.has_calls else "stop"
+def finish(turn: Turn) -> Finish:
+    if turn.was_cut:
+        return Finish("length")
+    return Finish("tool_calls" if turn.has_calls else "stop", None, turn.lost_call)
 
 
 def marks_of(call: LiveCall, end: int) -> list[Span]:
@@ -98,7 +100,7 @@ class Settlement:
                 self._settle_call(found)
         self._abort_live_calls(before=turn.lexer.received)
         turn.events += self._ends
-        turn.has_calls = bool(self._ends)
+        turn.has_calls, turn.lost_call = bool(self._ends), verdict.lost_call
         turn.prose, turn.held_from, turn.draft = verdict.prose, -1, None
 
     def _abort_live_calls(self, before: int) -> None:

@@ -98,7 +98,7 @@ TABLE: Final = {
     State.DRAFT: Row(
         Lexer.read_prose,
         on(Kind.TEXT, in_draft.text, *PROSE, State.INVENTED_TURN),
-        on(Kind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS, State.INVENTED_TURN),
+        on(Kind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS, State.IN_DOUBT, State.INVENTED_TURN),
         on(
             Kind.THINK_END,
             in_draft.think_end,
@@ -107,14 +107,14 @@ TABLE: Final = {
             State.INVENTED_TURN,
         ),
         on(Kind.EOS, in_draft.eos, State.EOS),
-        on(OTHERWISE, in_draft.markup, State.IN_DOUBT, State.INVENTED_TURN),
+        on(OTHERWISE, in_draft.markup, *PROSE, State.IN_DOUBT, State.INVENTED_TURN),
     ),
     State.AFTER_DRAFT: Row(
         Lexer.read_eos,
         on(Kind.EOS, in_draft.end_turn, State.EOS),
         on(OTHERWISE, in_draft.let_go, State.CONTENT, State.INVENTED_TURN),
     ),
-    State.IN_DOUBT: Row(Lexer.read_prose, on(OTHERWISE, in_draft.hold)),
+    State.IN_DOUBT: Row(Lexer.read_held, on(OTHERWISE, in_draft.hold)),
     State.INVENTED_TURN: Row(
         Lexer.read_prose,
         on(Kind.EOS, in_draft.end_turn, State.EOS),

@@ -30,12 +30,14 @@ class LiveCall:
         self.key = ""
         self.is_string = False
         self.value_start = 0
+        self.may_hide_parameter = False  # see `values.swallows_parameter`
         self.value_end = 0  # as far as it was sent, once the machine has stopped following it
 
     def copy(self) -> LiveCall:
         twin: LiveCall = LiveCall(self.index, self.name, self.start)
         twin.arguments.update(self.arguments)
         twin.values.extend(self.values)
+        twin.may_hide_parameter = self.may_hide_parameter
         twin.key, twin.is_string = self.key, self.is_string
         twin.value_start, twin.value_end = self.value_start, self.value_end
         return twin
@@ -49,6 +51,9 @@ class Draft:
     def __init__(self, prose: Prose, began_as_block: bool) -> None:
         self.prose = prose  # as if all of it had been shown
         self.began_as_block = began_as_block
+        self.has_marker = began_as_block
+        self.names_tool = False
+        self.tags = 0
         self.open_values = 0
         self.last_tag = ""
         self.since_tag = ""  # its first characters
@@ -56,8 +61,13 @@ class Draft:
     def copy(self) -> Draft:
         twin = Draft(self.prose.copy(), self.began_as_block)
         twin.open_values, twin.last_tag = self.open_values, self.last_tag
-        twin.since_tag = self.since_tag
+        twin.since_tag, twin.tags = self.since_tag, self.tags
+        twin.has_marker, twin.names_tool = self.has_marker, self.names_tool
         return twin
+
+    def may_be_call(self) -> bool:
+        """If not, no value in it is waited for."""
+        return self.has_marker or self.names_tool
 
 
 NO_CALL: Final = LiveCall(-1, "", 0)
@@ -88,6 +98,7 @@ class Turn:
         self.is_well_formed = True  # if it still is at the end, there is nothing to recover
         self.has_calls = False  # that may run
         self.was_cut = False
+        self.lost_call = False
 
     def copy(self) -> Turn:
         twin = Turn(self.rules, self.lexer.copy(), self.prose.copy())
@@ -95,7 +106,7 @@ class Turn:
         twin.events.extend(self.events)
         twin.is_strict, twin.streams_json = self.is_strict, self.streams_json
         twin.takes_marks, twin.is_well_formed = self.takes_marks, self.is_well_formed
-        twin.has_calls, twin.was_cut = self.has_calls, self.was_cut
+        twin.has_calls, twin.was_cut, twin.lost_call = self.has_calls, self.was_cut, self.lost_call
         if self.held_from >= 0:
             twin.held, twin.held_from, twin.value = (
                 self.held.copy(),

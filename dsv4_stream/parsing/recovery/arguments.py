@@ -8,7 +8,7 @@ from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.format.json_text import quote_value
 from dsv4_stream.parsing.arguments import literals
-from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES
+from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
 from dsv4_stream.parsing.recovery.tags import DAMAGED_FLAG, Tag
 from dsv4_stream.parsing.rules import Rules
@@ -63,16 +63,23 @@ def add_members(call: Call, members: literals.Members, start: int, end: int) -> 
         add(call, key, Value(member, start, end))
 
 
+def wrapped_members(
+    tools: Toolbox | None, name: str, given: dict[str, str], max_depth: int
+) -> literals.Members | None:
+    """What a sole undeclared `arguments` or `input` holds, if all of that is declared."""
+    key = next(iter(given), "")
+    schema = tools.find(name) if tools is not None and key in WRAPPING_NAMES else None
+    if schema is None or len(given) != 1 or schema.lists(key):
+        return None
+    members = literals.read_nested_object(given[key], max_depth)
+    return members if all(schema.lists(each) for each, _ in members or ()) else None
+
+
 def unwrap(rules: Rules, call: Call) -> None:
-    """Open a sole undeclared `arguments` or `input`, if all that is in it is declared."""
-    key = next(iter(call.arguments), "")
-    schema = rules.schema(call.name) if key in WRAPPING_NAMES else None
-    if schema is None or len(call.arguments) != 1 or schema.lists(key):
-        return
-    value = call.arguments[key]
-    members = literals.read_nested_object(value.json, rules.max_depth)
-    if members is not None and all(schema.lists(name) for name, _ in members):
-        call.arguments = {}
+    given = {key: value.json for key, value in call.arguments.items()}
+    members = wrapped_members(rules.tools, call.name, given, rules.max_depth)
+    if members is not None:
+        _, value = call.arguments.popitem()
         call.repairs.append(Note(FaultKind.WRAPPED_ARGUMENTS, value.start, value.end))
         add_members(call, members, value.start, value.end)
 

@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML, THINK_END, THINK_END_ALIAS
-from dsv4_stream.parsing.lexing.patterns import any_of
+from dsv4_stream.format.markup import Role, any_of
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER
 from dsv4_stream.parsing.recovery import arguments, exact, repaired, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
-from dsv4_stream.parsing.recovery.tags import Part, Tag, next_tag
+from dsv4_stream.parsing.recovery.tags import Tag, next_tag
 
 _FRESH_START = re.compile(rf"{any_of([THINK_END, THINK_END_ALIAS])}\s*(?={any_of(BY_WRAPPER)})")
 
@@ -23,6 +23,16 @@ class Block:
     calls: list[Call] = field(default_factory=list)
     is_open: bool = False
     is_closed: bool = False  # by its wrapper's closer
+    lacks_wrapper: bool = False
+
+    def is_faultless(self) -> bool:
+        return self.is_closed and not (self.faults() or any(call.flaw for call in self.calls))
+
+    def faults(self) -> set[FaultKind]:
+        """Those that were repaired. Another dialect's tags are as correct as any."""
+        notes = [found for found in self.findings if isinstance(found, Note)]
+        notes += [note for call in self.calls for note in call.repairs]
+        return {note.kind for note in notes} - {FaultKind.MIXED_DIALECT}
 
     def add(self, found: Call | Note) -> None:
         self.findings.append(found)
@@ -35,31 +45,54 @@ class Block:
             self.add(Note(FaultKind.LOOSE_LAYOUT, self.end, tag.start))
 
 
-def read_block(source: Source, lead: int, is_certain: bool) -> Block:
-    """Read tags from `lead` until text follows. A draft takes in any draft that comes next."""
+def read_block(source: Source, lead: int, is_certain: bool, takes_next: bool = False) -> Block:
+    """Read tags from `lead` until text follows.
+
+    A draft takes in any draft that comes next. With `takes_next`, every block is one.
+    """
     block = Block(lead)
-    while (tag := next_tag(source, block.end)) is not None and tag.part is not Part.HEADER:
+    while (tag := next_tag(source, block.end)) is not None and not _ends_block(source, tag):
         is_call = _begins_call(source, tag)
-        is_opener = is_call or (tag.is_wrapper() and not tag.is_closer)
-        if block.is_closed and is_opener and (is_certain or tag.text in BY_WRAPPER):
+        if tag.text in BY_WRAPPER and block.lacks_wrapper and not block.is_closed:
             break
+        if block.is_closed and (is_call or (tag.is_wrapper() and not tag.is_closer)):
+            if is_certain or (tag.text in BY_WRAPPER and not takes_next):
+                break
+            if takes_next and (end := _end_of_copies(source, lead, block.end)) > block.end:
+                block.add(Note(FaultKind.REPETITION_LOOP, block.end, end))
+                continue
         if not is_call:
             _pass_tag(source, block, tag)
-        elif tag.part is Part.FOREIGN:
+        elif tag.role is Role.FOREIGN:
             block.add(repaired.read_foreign_call(source, block.end, tag))
         else:
             _read_call(source, block, tag)
     lacks_closer = block.is_open and bool(block.calls) and block.calls[-1].open_value < 0
     if lacks_closer and not source.is_cut_at(block.end):
         block.add(Note(FaultKind.MISSING_CLOSER, block.end, block.end))
-    _distrust_edges(source, block)
+    if source.rules.only_calls and block.calls:
+        _distrust_end(source, block.calls[-1])
     return block
 
 
+def _ends_block(source: Source, tag: Tag) -> bool:
+    if tag.role is Role.THINK and source.rules.only_calls:
+        return source.ending_at(tag.end) == "more"
+    return tag.role is Role.HEADER
+
+
+def _end_of_copies(source: Source, start: int, end: int) -> int:
+    """Where the turn ends, if from here on it only says the same again. Otherwise `end`."""
+    block, position = source.text[start:end].lstrip(), end
+    while source.text.startswith(block, source.skip_space(position)):
+        position = source.skip_space(position) + len(block)
+    return end if source.ending_at(position) == "more" else position
+
+
 def _begins_call(source: Source, tag: Tag) -> bool:
-    if tag.part is Part.FOREIGN:
+    if tag.role is Role.FOREIGN:
         return not tag.is_closer and source.text.startswith("{", source.skip_space(tag.end))
-    return tag.opens(Part.INVOKE) or tag.opens(Part.PARAMETER)
+    return tag.opens(Role.INVOKE) or tag.opens(Role.PARAMETER)
 
 
 def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
@@ -71,7 +104,9 @@ def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
         block.expect_gap(source, tag, "\n\n" if opens else "\n")
         block.findings += tag.notes()
         block.end, block.is_open, block.is_closed = tag.end, opens, closes
-    elif tag.part is Part.THINK:
+    elif block.calls and values.is_spare_closer(source, block.calls[-1], tag):
+        block.add(Note(FaultKind.STRAY_MARKUP, block.end, tag.end))
+    elif tag.role is Role.THINK:
         block.add(Note(FaultKind.THINK_TAGS, block.end, tag.end, "dropped"))
     else:
         is_repeated = tag.is_wrapper() or block.is_closed
@@ -84,17 +119,18 @@ def _read_call(source: Source, block: Block, opener: Tag) -> None:
     if block.is_open:
         block.expect_gap(source, opener, "\n")
     else:
+        block.lacks_wrapper = True
         block.add(Note(FaultKind.MISSING_WRAPPER, start, opener.start))
     block.is_open, block.is_closed = True, False
     call = _choose_reading(source, start, opener)
     previous = block.calls[-1] if block.calls else None
-    if previous and not call.name and (opener.part is Part.PARAMETER or not previous.arguments):
+    if previous and not call.name and (opener.role is Role.PARAMETER or not previous.arguments):
         previous.spoil(FaultKind.UNREADABLE_CALL)  # these may be its own arguments
     is_same = previous and (previous.name, previous.json()) == (call.name, call.json())
     if is_same and opener.fault is FaultKind.DAMAGED_TAG:
         call.spoil(FaultKind.REPETITION_LOOP)
     following = None if call.arguments or call.is_closed else next_tag(source, call.end)
-    if following is not None and following.opens(Part.INVOKE) and following.name == call.name:
+    if following is not None and following.opens(Role.INVOKE) and following.name == call.name:
         block.add(Note(FaultKind.REPETITION_LOOP, start, call.end, "dropped"))
         return
     block.add(call)
@@ -109,13 +145,17 @@ def _choose_reading(source: Source, start: int, opener: Tag) -> Call:
     call = repaired.read_call(source, start, opener)
     if call.has_guessed_end and source.skip_space(call.end) < len(source.text):
         following = next_tag(source, call.end)
-        if following is None or following.part is Part.HEADER:
+        if following is None or following.role is Role.HEADER:
             call.spoil(FaultKind.MISSPELT_CLOSER)  # the value rather goes on
     if call.has_guessed_end and call.flaw is not None:
         call.give_up(source, max(call.open_value, opener.end))
     # A call that ended at its own tags has no other reading, unless it repeats a quoted parameter.
     may_quote = call.open_value >= 0 or call.flaw is FaultKind.DUPLICATE_PARAM
-    return (may_quote and call.name and exact.read_call(source, start, opener)) or call
+    call = (may_quote and call.name and exact.read_call(source, start, opener)) or call
+    given = {key: value.json for key, value in call.arguments.items()}
+    if values.swallows_parameter(source.rules, call.name, given):
+        call.spoil(FaultKind.SWALLOWED_PARAMETER)
+    return call
 
 
 def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
@@ -128,7 +168,7 @@ def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
     if not starts:
         return
     fresh = read_block(source._replace(ending="more"), starts[-1], True)
-    # Its one note is that no blank line is left before it.
+    # No blank line need be left before it.
     is_whole = fresh.is_closed and len(fresh.findings) == len(fresh.calls) + 1
     is_sound = all(
         not (each.flaw or each.repairs) and arguments.matches_tools(source.rules, each)
@@ -141,13 +181,8 @@ def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
         block.end, block.is_open, block.is_closed = fresh.end, False, True
 
 
-def _distrust_edges(source: Source, block: Block) -> None:
-    notes = [found for found in block.findings if isinstance(found, Note)]
-    notes += [note for call in block.calls for note in call.repairs]
-    is_damaged = any(note.kind is not FaultKind.MIXED_DIALECT for note in notes)
-    if is_damaged or any(
-        c.quotes_markup or c.flaw not in (None, FaultKind.TRUNCATED) for c in block.calls
-    ):
-        for call in block.calls:
-            if any(map(values.may_hide_slip, call.texts(source).values())):
-                call.spoil(FaultKind.DAMAGED_TAG)
+def _distrust_end(source: Source, call: Call) -> None:
+    """A host says "stop" of a turn that it has cut, too."""
+    is_last = source.skip_space(call.end) == len(source.text)
+    if is_last and not (call.is_closed and source.text.endswith(">", 0, call.end)):
+        call.spoil(FaultKind.MISSING_CLOSER)

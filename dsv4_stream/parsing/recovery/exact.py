@@ -10,15 +10,16 @@ import re
 
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML
+from dsv4_stream.format.markup import INVOKE_NAME, PARAMETER_NAME, WRAPPER_NAME, Role
 from dsv4_stream.parsing.prose import is_in_code_span
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Source
-from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
 
 _MARKUP = re.compile(f"(?:</?)?{DSML}")
 _PARAMETER_TAG = re.compile(f"{DSML} ?param")
-_WHOLE_CLOSER = re.compile(f"</{DSML} ?parameter>")
-_WRAPPER_TAG = re.compile(rf"{DSML} ?\w*calls>")
+_WHOLE_CLOSER = re.compile(f"</{PARAMETER_NAME}>")
+_WRAPPER_TAG = re.compile(f"{WRAPPER_NAME}>")
 _OPENER_END = '(?:true|false)">'
 
 _ANY_CLOSER = re.compile(rf"</{DSML}|<?{DSML}(?= ?(?:parameter)?>)")  # `</§…`, `<§>`, `§parameter>`
@@ -27,7 +28,7 @@ _REST_OF_CLOSER = r"(?:[^<>\n]{0,32}>|[ \w]{0,24}|[^\s>]{0,24})"
 _THEN_A_TAG = re.compile(
     rf'{_REST_OF_CLOSER}\s*{_MARKUP.pattern}|[^<>\n]{{0,80}}{_OPENER_END}|\w*">'
 )
-_END_OF_A_CALL = re.compile(rf"</{DSML} ?(?:invoke|\w*calls)>")
+_END_OF_A_CALL = re.compile(f"</(?:{INVOKE_NAME}|{WRAPPER_NAME})>")
 _OPENER_UNDER_A_TAG = re.compile(rf"{DSML}[^<>\n]*>\n[^\n`]{{0,80}}{_OPENER_END}")
 _SIGN_OF_OPENER = re.compile(f"(?<!/){_PARAMETER_TAG.pattern}|{_OPENER_END}")
 _LONGEST_OPENER = 120
@@ -40,12 +41,12 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
     while tag is not None and tag.fault in (None, FaultKind.MIXED_DIALECT):
         call.repairs += tag.notes()
         call.end = tag.end
-        if tag.part is Part.INVOKE and tag.is_closer:
+        if tag.role is Role.INVOKE and tag.is_closer:
             texts = call.texts(source)
             call.quotes_markup, call.is_closed = any(DSML in each for each in texts.values()), True
             is_in_doubt = any(_is_in_doubt(source, call, key, texts[key]) for key in texts)
             return call if call.quotes_markup and not (call.flaw or is_in_doubt) else None
-        if tag.opens(Part.PARAMETER):
+        if tag.opens(Role.PARAMETER):
             end = values.end_at_own_closer(source, tag.end)
             if end < 0:
                 return None

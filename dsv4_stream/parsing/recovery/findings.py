@@ -99,3 +99,4 @@ class Verdict(NamedTuple):
     findings: list[Finding]  # in order
     prose: Prose  # where it stands after the text
     is_over: bool  # the turn has ended before its text does
+    lost_call: bool

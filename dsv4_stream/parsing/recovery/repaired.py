@@ -7,13 +7,13 @@ import re
 
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML
+from dsv4_stream.format.markup import INVOKE_NAME, PARAMETER_NAME, Role, has_marker
 from dsv4_stream.parsing.arguments import literals
-from dsv4_stream.parsing.lexing.patterns import has_marker
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
-from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
 
-_END_OF_TEXT = re.compile(rf"</{DSML} ?parameter>|(?<=\n)(?=</{DSML} ?invoke>)|({DSML})")
+_END_OF_TEXT = re.compile(rf"</{PARAMETER_NAME}>|(?<=\n)(?=</{INVOKE_NAME}>)|({DSML})")
 _DEEPEST_NESTING = 16
 # These leave no doubt about where names and values begin and end.
 _HARMLESS = (
@@ -26,7 +26,7 @@ _HARMLESS = (
 
 def read_call(source: Source, start: int, opener: Tag) -> Call:
     """The call that `opener` begins. If that is a parameter's, the call has no name."""
-    if opener.part is Part.PARAMETER:
+    if opener.role is Role.PARAMETER:
         call = Call("", start, opener.start, opener.start, flaw=FaultKind.UNREADABLE_CALL)
     else:
         call = Call(opener.name, start, opener.start, opener.end, repairs=opener.notes())
@@ -81,16 +81,19 @@ def _read_next(source: Source, call: Call) -> bool:
             return _end_without_closer(source, call, None)
         else:
             _skip_text(source, call, at)
-    elif tag.opens(Part.PARAMETER):
+    elif tag.opens(Role.PARAMETER):
         _note_layout(source, call, tag)
         _read_parameter(source, call, tag, 0)
-    elif tag.part is Part.INVOKE and tag.is_bare():
+    elif tag.role is Role.INVOKE and tag.is_bare():
         return _close(source, call, tag)
-    elif tag.part in (Part.UNKNOWN, Part.THINK) or _is_second_closer(source, call, tag):
-        call.is_closed = call.is_closed or (tag.part is Part.UNKNOWN and has_marker(tag.text))
+    elif tag.role in (Role.UNKNOWN, Role.THINK) or _is_second_closer(source, call, tag):
+        call.is_closed = call.is_closed or (tag.role is Role.UNKNOWN and has_marker(tag.text))
         call.repairs.append(Note(tag.fault or FaultKind.BOTCHED_CLOSER, at, tag.end))
         call.end = tag.end
-    elif tag.part is Part.PARAMETER:  # a closer too many: the one before it was quoted
+    elif values.is_spare_closer(source, call, tag):
+        call.repairs.append(Note(FaultKind.STRAY_MARKUP, at, tag.end))
+        call.end = tag.end
+    elif tag.role is Role.PARAMETER:  # a closer too many: the one before it was quoted
         call.spoil(FaultKind.UNREADABLE_CALL)
         call.give_up(source, at)
     else:
@@ -101,7 +104,7 @@ def _read_next(source: Source, call: Call) -> bool:
 def _is_second_closer(source: Source, call: Call, tag: Tag) -> bool:
     """JSON shows by itself where it ends, so a second closer after it cannot be the true one."""
     last = next(reversed(call.arguments.values()), None)
-    if last is None or last.json.lstrip().startswith('"') or tag.part is not Part.PARAMETER:
+    if last is None or last.json.lstrip().startswith('"') or tag.role is not Role.PARAMETER:
         return False
     return tag.is_closer and is_only_markup(source.text[last.end : tag.start], 0)
 
@@ -132,7 +135,7 @@ def _end_without_closer(source: Source, call: Call, following: Tag | None) -> bo
     kind = FaultKind.BARE_INVOKE_CLOSER if call.is_closed else FaultKind.MISSING_CLOSER
     call.repairs.append(Note(kind, call.end, call.end))
     # A model that starts a block or a turn afresh has left this call unfinished.
-    goes_on = following is None or following.is_closer or following.opens(Part.INVOKE)
+    goes_on = following is None or following.is_closer or following.opens(Role.INVOKE)
     may_be_whole = call.is_closed or (bool(call.arguments) and goes_on)
     is_unchecked = source.rules.tools is None and (following is None or not call.arguments)
     if is_unchecked or not (may_be_whole and arguments.matches_tools(source.rules, call)):
@@ -150,7 +153,7 @@ def _read_parameter(source: Source, call: Call, opener: Tag, depth: int) -> None
         call.spoil(FaultKind.JSON_BODY)
     call.repairs += opener.notes()
     first = None if opener.flag == "true" else next_tag(source, opener.end)
-    if first is not None and first.opens(Part.PARAMETER) and has_marker(first.text):
+    if first is not None and first.opens(Role.PARAMETER) and has_marker(first.text):
         _read_nested(source, call, opener, depth)
     elif end := values.end_at_first_markup(source, opener, call):
         arguments.add_value(source, call, opener, end.value)
@@ -168,7 +171,7 @@ def _read_nested(source: Source, call: Call, opener: Tag, depth: int) -> None:
     inner = Call("", opener.end, opener.end, opener.end)
     while is_object and depth < _DEEPEST_NESTING and inner.flaw is None:
         tag = next_tag(source, inner.end)
-        if tag is None or tag.part is not Part.PARAMETER or tag.fault not in (None, *_HARMLESS):
+        if tag is None or tag.role is not Role.PARAMETER or tag.fault not in (None, *_HARMLESS):
             break
         if tag.is_closer:
             arguments.add(call, opener.name, Value(inner.json(), opener.end, tag.start))

@@ -8,29 +8,19 @@ signs, and a stray word or two.
 from __future__ import annotations
 
 import re
-from enum import Enum, auto
 from typing import NamedTuple
 
 from dsv4_stream.faults import FaultKind
-from dsv4_stream.format.dialects import DIALECTS, DSML
-from dsv4_stream.parsing.lexing.patterns import FOREIGN_WORD, MARKER, WORD, any_of
-from dsv4_stream.parsing.lexing.tags import CONTROL_TAGS
+from dsv4_stream.format.dialects import CONTROL_TAGS, DIALECTS, DSML
+from dsv4_stream.format.markup import FOREIGN_WORD, MARKER, WORD, Role, any_of, classify, role_of
+from dsv4_stream.format.tags import INVOKE, JSON_TAIL, PARAMETER
+from dsv4_stream.parsing.arguments.literals import end_of_delimited_json
 from dsv4_stream.parsing.recovery.findings import Note, Source
 from dsv4_stream.parsing.rules import Rules
 
 
-class Part(Enum):
-    WRAPPER = auto()
-    INVOKE = auto()
-    PARAMETER = auto()
-    FOREIGN = auto()  # another model's `<tool_call>`
-    THINK = auto()
-    HEADER = auto()  # of another turn, or EOS
-    UNKNOWN = auto()  # a piece of a tag that has lost its word
-
-
 class Tag(NamedTuple):
-    part: Part
+    role: Role
     start: int
     text: str
     fault: FaultKind | None = None
@@ -47,11 +37,11 @@ class Tag(NamedTuple):
         """Whether it carries nothing, as a closer does."""
         return not (self.name or self.is_unreadable)
 
-    def opens(self, part: Part) -> bool:
-        return self.part is part and not self.is_bare()
+    def opens(self, role: Role) -> bool:
+        return self.role is role and not self.is_bare()
 
     def is_wrapper(self) -> bool:
-        return self.part is Part.WRAPPER or self.part is Part.FOREIGN
+        return self.role is Role.WRAPPER or self.role is Role.FOREIGN
 
     def notes(self) -> list[Note]:
         return [] if self.fault is None else [Note(self.fault, self.start, self.end)]
@@ -60,13 +50,13 @@ class Tag(NamedTuple):
 DAMAGED_FLAG = "?"
 RESULT_WORD = "(?:result|output|response|observation)"  # in the tag of one that is made up
 
-_PARTS = {
-    spelling: part
+_ROLES = {
+    spelling: role
     for each in DIALECTS.values()
-    for spelling, part in zip(each.tags.names, Part, strict=False)
+    for spelling, role in zip(each.tags.names, Role, strict=False)
 }
 _EXACT = re.compile(
-    rf'<(/?)({any_of(_PARTS)})(?: name="([^"<>\r\n]+)"(?: string="(true|false)")?)?>'
+    rf'<(/?)({any_of(_ROLES)})(?: name="([^"<>\r\n]+)"(?: string="(true|false)")?)?>'
 )
 _CONTROL = re.compile(any_of(CONTROL_TAGS))
 _FOREIGN = re.compile(rf'<(/?){FOREIGN_WORD}(?: (?:[^<>\n]*?\bname="([^"<>\n]+)")?[^<>\n]*)?>')
@@ -80,7 +70,6 @@ _HEAD = re.compile(rf"<(?P<slash>[/\\]?)(?P<marker>{MARKER})?(?P<gap>\r?\n)? *(?
 _OWN_WORDS = re.compile(
     rf"{MARKER}|param(?:eter)?|inv|oke|function|tool|_c\b|calls?|alls|name|string|true|false|\br:"
 )
-_WORDS_OF = {Part.PARAMETER: "param", Part.WRAPPER: "alls|tool", Part.INVOKE: "inv|oke|function"}
 _STRAY_WORD = re.compile(r"[^\W_]+")
 _LONGEST_STRAY_TEXT = 32
 _SIGN_OF_MARKUP = re.compile(f"[<>]|{MARKER}")
@@ -92,18 +81,26 @@ _NAME = re.compile(rf"name\s*=\s*(?:{_QUOTE}([^{_QUOTES}<>=\n]+){_QUOTE}|([\w.:-
 _QUOTED_WORD = re.compile(
     rf"(?<!string=){_QUOTE}(?!(?:true|false){_QUOTE})([^{_QUOTES}<>=\s]+){_QUOTE}"
 )
+_BEFORE_NAME = rf"(?<![=\w])(?:name|{INVOKE}|{PARAMETER})+"
+_WHOLE_NAME = r"\w+(?:[.:-]+\w+)*"
+_HALF_QUOTED = re.compile(rf'"({_WHOLE_NAME})|(?:{_BEFORE_NAME}|(?<![\w.:-]))({_WHOLE_NAME})(?=")')
+# A tool takes no key but its own, so a word of another script, or a lone sign, is a slip.
+_KEY = r"[a-zA-Z0-9]+(?:[_.:-]+[a-zA-Z0-9]+)*|[^\W_a-zA-Z0-9]+"
+_HALF_QUOTED_KEY = re.compile(rf'"({_KEY})|(?:{_BEFORE_NAME})*({_KEY})(?=")')
+_REST_OF_NAME = re.compile(r'[^\n<]{0,64}\w"')
 _FLAG = re.compile(rf"string\s*=\s*{_QUOTE}?(true|false)")
 
 # The three ways in which a parameter's opener can end, from the name on.
 _NO_FLAG = "(?!true|false)"
 _TAIL_WITH_FLAG = re.compile(
     rf"(?P<gap>(?:{_NO_FLAG}.){{0,40}})(?P<flag>(?:true|false)(?:\|?(?:true|false))?)"
-    rf"(?:{_QUOTE}+ ?|(?<==true)|(?<=[=|]false))>",
+    rf"(?:[^\w\s<>]{{0,2}}{_QUOTE}+ ?|(?<==true)|(?<=[=|]false))>",
     re.DOTALL,
 )
 _TAIL_WITH_OTHER_WORD = re.compile(
     rf'(?:{_NO_FLAG}[^>]){{0,24}}?={_QUOTE}(?:\W{{0,3}}?|(?:{_NO_FLAG}[^"]){{0,24}}){_QUOTE}>'
 )
+_TAIL_BEFORE_JSON = re.compile(JSON_TAIL.rstrip('">') + r"[^\[{]{0,16}?(?=[\[{]|true|false)")
 _PLAIN_TAIL = re.compile(f"{_QUOTE}? ?>")
 _GAP_IN_ONE_TAG = re.compile(r'(?!.*name=)(?:.*>(?: string)?=?"?|[^>]*)', re.DOTALL)
 
@@ -114,21 +111,21 @@ def next_tag(source: Source, position: int, tool: str = "") -> Tag | None:
     limit = start + source.rules.max_tag
     if found := _CONTROL.match(text, start):
         return Tag(
-            Part.THINK if "think" in found[0] else Part.HEADER,
+            Role.THINK if "think" in found[0] else Role.HEADER,
             start,
             found[0],
             FaultKind.THINK_TAGS,
         )
     if found := _FOREIGN.match(text, start, limit):
         slash, name = found.groups("")
-        return Tag(Part.FOREIGN, start, found[0], FaultKind.FOREIGN_CALL, bool(slash), name)
+        return Tag(Role.FOREIGN, start, found[0], FaultKind.FOREIGN_CALL, bool(slash), name)
     if found := _EXACT.match(text, start, limit):
         slash, spelling, name, flag = found.groups("")
-        part = _PARTS[spelling]
-        wanted = (False, False) if slash else (part is not Part.WRAPPER, part is Part.PARAMETER)
+        role = _ROLES[spelling]
+        wanted = (False, False) if slash else (role is not Role.WRAPPER, role is Role.PARAMETER)
         if (bool(name), bool(flag)) == wanted:
             fault = None if spelling in source.rules.spelling.words else FaultKind.MIXED_DIALECT
-            return Tag(part, start, found[0], fault, bool(slash), name, flag)
+            return Tag(role, start, found[0], fault, bool(slash), name, flag)
     return None if _JSON_OBJECT.match(text, start) else _read_damaged(source, start, tool)
 
 
@@ -152,7 +149,7 @@ def _read_damaged(source: Source, start: int, tool: str) -> Tag | None:
     text, piece = source.text, _piece_at(source, start)
     end = start + len(piece)
     tag = _read_opener(source, start, piece, tool)
-    is_whole = (piece.startswith("</") and piece.endswith(">")) or _part_of(piece) is Part.WRAPPER
+    is_whole = (piece.startswith("</") and piece.endswith(">")) or role_of(piece) is Role.WRAPPER
     if piece and not (tag or is_whole or _NEW_TAG.match(text, end, end + source.rules.max_tag)):
         more = source.skip_space(end)  # the name may be in the next piece
         tag = _read_opener(source, start, text[start:more] + _piece_at(source, more), tool)
@@ -166,64 +163,61 @@ def _piece_at(source: Source, start: int) -> str:
     return piece[0] if piece else ""
 
 
-def _part_of(markup: str) -> Part:
-    return next((part for part, word in _WORDS_OF.items() if re.search(word, markup)), Part.UNKNOWN)
-
-
 def _unless_merged(source: Source, tag: Tag, without_name: str, tool: str) -> Tag:
     """A declared name among its stray words shows that a tag is what is left of several."""
     schema, stray = source.rules.schema(tool), _OWN_WORDS.sub(" ", without_name)
     holds_key = schema is not None and any(key in stray for key in schema.names())
     if not holds_key and not any(name in stray for name in source.rules.tool_names()):
         return tag
-    part = Part.PARAMETER if holds_key or tag.part is Part.PARAMETER else Part.INVOKE
-    return Tag(part, tag.start, tag.text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
+    role = Role.PARAMETER if holds_key or tag.role is Role.PARAMETER else Role.INVOKE
+    return Tag(role, tag.start, tag.text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
 
 
 def _read_nameless(start: int, piece: str) -> Tag | None:
     head = _HEAD.match(piece)
-    if _SIGN_OF_AN_OPENER.search(piece) and (head or _part_of(piece) is not Part.UNKNOWN):
-        part = Part.PARAMETER if re.search("param|string|true|false", piece) else Part.INVOKE
+    if _SIGN_OF_AN_OPENER.search(piece) and (head or role_of(piece) is not Role.UNKNOWN):
+        role = Role.PARAMETER if re.search("param|string|true|false", piece) else Role.INVOKE
         fault = FaultKind.UNREADABLE_CALL if piece.endswith(">") else FaultKind.RUNAWAY_NAME
-        return Tag(part, start, piece, fault, is_unreadable=True)
+        return Tag(role, start, piece, fault, is_unreadable=True)
     if not (is_only_markup(piece) and _SIGN_OF_MARKUP.search(piece)):
         if head is None or not head["marker"]:
             return None
         piece = head[0]  # the rest of its line is prose
-    part, is_closer = _part_of(piece), bool(head and head["slash"])
-    return Tag(part, start, piece, _fault_of_nameless(piece, part, is_closer), is_closer)
+    role, is_closer = role_of(piece), bool(head and head["slash"])
+    return Tag(role, start, piece, _fault_of_nameless(piece, role, is_closer), is_closer)
 
 
 def _read_opener(source: Source, start: int, piece: str, tool: str) -> Tag | None:
     schema, tools = source.rules.schema(tool), source.rules.tool_names()
     keys = [] if schema is None else schema.names()
     has_flag = _FLAG.search(piece) is not None
-    if has_flag or "param" in piece:
-        head, name = _find_name(piece, [] if schema is None or schema.is_open() else keys)
+    if has_flag or classify(piece).role is Role.PARAMETER:
+        listed = [] if schema is None or schema.is_open() else keys
+        head, name = _find_name(piece, listed, _HALF_QUOTED_KEY)
     else:
-        head, name = _find_name(piece, tools)
+        head, name = _find_name(piece, tools, _HALF_QUOTED)
     if not (name and is_only_markup(head) and (_SIGN_OF_MARKUP.search(piece) or "name" in head)):
         return None
-    part = _part_of(head)
-    is_key = name in keys or (part is Part.PARAMETER and name not in tools)
-    if has_flag or (is_key and part is not Part.INVOKE):
+    role = role_of(head)
+    is_key = name in keys or (role is Role.PARAMETER and name not in tools)
+    if has_flag or (is_key and role is not Role.INVOKE):
         tag: Tag | None = _read_parameter(source, start, head, name)
+    elif re.search(r'"\w', head) or _REST_OF_NAME.match(source.text, start + len(head + name)):
+        tag = Tag(Role.INVOKE, start, piece, FaultKind.RUNAWAY_NAME, is_unreadable=True)
     else:
         tag = _read_invoke(start, head, name, piece[len(head + name) :])
     return tag and _unless_merged(source, tag, f"{head} {tag.text[len(head + name) :]}", tool)
 
 
-def _find_name(piece: str, declared: list[str]) -> tuple[str, str]:
-    """What precedes the name, and the name. One that lacks a quote must be the only fit."""
+def _find_name(piece: str, declared: list[str], half_quoted: re.Pattern[str]) -> tuple[str, str]:
+    """What precedes the name, and the name. One that lacks a quote must be declared, whole."""
     if found := _NAME.search(piece) or _QUOTED_WORD.search(piece):
         return piece[: found.start(found.lastindex or 0)], found[found.lastindex or 0]
-    fits = {
-        name: piece[: piece.index(quoted) + quoted.index(name)]
-        for name in declared
-        for quoted in (f'{name}"', f'"{name}')
-        if quoted in piece
-    }
-    return next((head, name) for name, head in fits.items()) if len(fits) == 1 else ("", "")
+    fits = [word for word in half_quoted.finditer(piece) if word[word.lastindex or 0] in declared]
+    if len(fits) != 1:
+        return "", ""
+    group = fits[0].lastindex or 0
+    return piece[: fits[0].start(group)], fits[0][group]
 
 
 def _read_invoke(start: int, head: str, name: str, tail: str) -> Tag | None:
@@ -232,7 +226,7 @@ def _read_invoke(start: int, head: str, name: str, tail: str) -> Tag | None:
     fault = _fault_of_opener(head, "invoke")
     if not _PLAIN_TAIL.fullmatch(tail):
         fault = FaultKind.SELF_CLOSING_INVOKE if tail.endswith("/>") else FaultKind.RUNAWAY_NAME
-    return Tag(Part.INVOKE, start, head + name + tail, fault, name=name)
+    return Tag(Role.INVOKE, start, head + name + tail, fault, name=name)
 
 
 def _read_parameter(source: Source, start: int, head: str, name: str) -> Tag:
@@ -240,12 +234,12 @@ def _read_parameter(source: Source, start: int, head: str, name: str) -> Tag:
     tail, flag = _read_tail(source.text, after_name)
     if not tail or ("param" in head and "inv" in head):
         text = head + name + _piece_at(source, after_name)
-        return Tag(Part.PARAMETER, start, text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
+        return Tag(Role.PARAMETER, start, text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
     flag = early[1] if (early := _FLAG.search(head)) else flag
     fault = _fault_of_opener(head, "parameter")
     if fault is FaultKind.ATTRIBUTE_SYNTAX and flag not in ("true", "false"):
         fault = FaultKind.MISSING_STRING_ATTR
-    return Tag(Part.PARAMETER, start, head + name + tail, fault, name=name, flag=flag)
+    return Tag(Role.PARAMETER, start, head + name + tail, fault, name=name, flag=flag)
 
 
 def _read_tail(text: str, start: int) -> tuple[str, str]:
@@ -256,6 +250,9 @@ def _read_tail(text: str, start: int) -> tuple[str, str]:
     tail = _TAIL_WITH_OTHER_WORD.match(text, start)
     if tail and is_only_markup(tail[0]):
         return tail[0], DAMAGED_FLAG
+    tail = _TAIL_BEFORE_JSON.match(text, start)
+    if tail and text.startswith("</", end_of_delimited_json(text, tail.end())):
+        return tail[0], "false"
     tail = _PLAIN_TAIL.match(text, start)
     return tail[0] if tail else "", ""
 
@@ -271,15 +268,15 @@ def _fault_of_head(markup: str) -> FaultKind | None:
     return None
 
 
-def _fault_of_nameless(piece: str, part: Part, is_closer: bool) -> FaultKind:
-    if part is Part.PARAMETER and (not is_closer or piece.count("DSML") > 1):
+def _fault_of_nameless(piece: str, role: Role, is_closer: bool) -> FaultKind:
+    if role is Role.PARAMETER and (not is_closer or piece.count("DSML") > 1):
         return FaultKind.BOTCHED_CLOSER
     fault = _fault_of_head(piece)
     if is_closer and (
-        fault is None or (fault, part) == (FaultKind.MARKER_STRIPPED, Part.PARAMETER)
+        fault is None or (fault, role) == (FaultKind.MARKER_STRIPPED, Role.PARAMETER)
     ):
         return FaultKind.MISSPELT_CLOSER
-    return fault or (FaultKind.MISSPELT_WRAPPER if part is Part.WRAPPER else FaultKind.DAMAGED_TAG)
+    return fault or (FaultKind.MISSPELT_WRAPPER if role is Role.WRAPPER else FaultKind.DAMAGED_TAG)
 
 
 def _fault_of_opener(before_name: str, word: str) -> FaultKind:

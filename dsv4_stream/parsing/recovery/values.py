@@ -2,18 +2,30 @@
 
 from __future__ import annotations
 
+import json
 import re
 from typing import NamedTuple
 
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML
-from dsv4_stream.parsing.lexing.patterns import MARKER, REAL_MARKER
+from dsv4_stream.format.markup import (
+    ANY_MARKER,
+    INVOKE_NAME,
+    MARKER,
+    PARAMETER_NAME,
+    REAL_MARKER,
+    Role,
+)
+from dsv4_stream.format.tags import INVOKE, PARAMETER
+from dsv4_stream.parsing.arguments.literals import end_of_delimited_json
 from dsv4_stream.parsing.prose import is_in_code_span
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
-from dsv4_stream.parsing.recovery.tags import Part, Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.rules import Rules
 
+_CLOSER = rf"</{ANY_MARKER}{PARAMETER}>"
 _REAL_MARKUP = re.compile(rf"(?:<[/\\]?)?{REAL_MARKER}")
-_ANY_MARKUP = re.compile(rf"(?:<[/\\]?)?{MARKER}|</ ?parameter>(?=\s*(?:<|\Z))")
+_ANY_MARKUP = re.compile(rf"(?:<[/\\]?)?{MARKER}|{_CLOSER}(?=\s*(?:<|\Z))")
 _FALSE_START = re.compile(rf"</{DSML} ?(?:param(?:eter)?)?(?=</{DSML})")
 _LONGEST_SCRAP = 80
 _RESPELLINGS = (FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
@@ -21,8 +33,12 @@ _RESPELLINGS = (FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
 # What a doubled token leaves at a value's edge: `true">ls`, `ls</`.
 _DOUBLED_AT_START = re.compile(r'(?:[ "=]|string|true|false)*">')
 _DOUBLED_AT_END = re.compile(r"</\s*[^\w\s]*\Z")
-# A closer and the next opener, both without their marker.
-_UNMARKED_SEAM = re.compile(r'parameter>\n[^>\n]{0,32}parameter name="[^"\n]{1,80}" string=')
+# A closer and the next opener, whatever stands in the place of their markers.
+_NEXT_OPENER = rf'{PARAMETER}>\s*[^>\n]{{0,32}}{PARAMETER} name="([^"\n]{{1,80}})"'
+_UNMARKED_SEAM = re.compile(rf"{_NEXT_OPENER} string=")
+_SEAM = re.compile(rf"</{ANY_MARKER}(?:{_NEXT_OPENER}|{PARAMETER}>\s*</{ANY_MARKER}{INVOKE}>)")
+_NAMED_CLOSER = re.compile(rf"</{REAL_MARKER} ?([^<>\n]{{1,80}})>")
+_OWN_CLOSER = re.compile(rf"</{REAL_MARKER} ?{PARAMETER}>")
 # What may be the rest of a tag that was not read in full: `="true ls`, `ls theparameter`.
 _PART_OF_OPENER = re.compile(r'[^<]{0,32}["\']>|\W{0,3}(?:[>=]|string|(?:true|false).)')
 _PART_OF_CLOSER = re.compile(r"(?:[<>/]|</.{0,24}|param.{0,32})\s*\Z", re.DOTALL)
@@ -30,9 +46,9 @@ _UNMARKED_OPENER = re.compile(r'param\w* name=|string="(?:true|false)"')
 _XML_CLOSER = re.compile(r"</(\w+)>")
 
 # Only an opener that begins a line, or the value, is taken to have a closer of its own.
-_QUOTED_OPENER = rf'(?:^|(?<=">))[ \t]*<{DSML} ?parameter(?: name=|>(?=.*</{DSML}))'
-_QUOTED_TAG = re.compile(rf"</{DSML} ?parameter>|({_QUOTED_OPENER})", re.MULTILINE)
-_NEXT_IN_CALL = re.compile(rf"\n(?:<{DSML} ?parameter name=|</{DSML} ?invoke>)")
+_QUOTED_OPENER = rf'(?:^|(?<=">))[ \t]*<{PARAMETER_NAME}(?: name=|>(?=.*</{DSML}))'
+_QUOTED_TAG = re.compile(rf"</{PARAMETER_NAME}>|({_QUOTED_OPENER})", re.MULTILINE)
+_NEXT_IN_CALL = re.compile(rf"\n(?:<{PARAMETER_NAME} name=|</{INVOKE_NAME}>)")
 
 
 class End(NamedTuple):
@@ -78,32 +94,73 @@ def leads_to_mention(before: str) -> bool:
 
 
 def may_hide_slip(value: str) -> bool:
-    """Some slips leave a block well formed. Beside other trouble, their traces are not trusted."""
+    """Whether it has what a slip would leave that keeps a block well formed."""
     is_doubled = _DOUBLED_AT_START.match(value) or _DOUBLED_AT_END.search(value[-_LONGEST_SCRAP:])
     return bool(is_doubled or (DSML not in value and _UNMARKED_SEAM.search(value)))
 
 
-def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
+def swallows_parameter(rules: Rules, tool: str, arguments: dict[str, str]) -> bool:
+    """Whether a value runs on into one that the call lacks: `V</parameter>⏎<parameter name=…`"""
+    schema = rules.schema(tool)
+    if schema is None:
+        return False
+    texts = [json.loads(each) for each in arguments.values() if f"{PARAMETER}>" in each]
+    for text in [each for each in texts if isinstance(each, str)]:
+        for seam in _SEAM.finditer(text):
+            if schema.lists(seam[1]) and seam[1] not in arguments:
+                rest = text[seam.end() :]  # in which a quoted opener would be closed
+                return rest.count(f"{PARAMETER} name=") >= len(re.findall(_CLOSER, rest))
+    return False
+
+
+def is_spare_closer(source: Source, call: Call, tag: Tag) -> bool:
+    """Whether it is a whole closer, alone on the line after one that did its job."""
+    is_alone = source.text[call.end : tag.start] == "\n" and source.text.startswith("\n", tag.end)
+    follows_closer = bool(call.arguments or call.is_closed) and not call.has_guessed_end
+    return is_alone and follows_closer and _OWN_CLOSER.fullmatch(tag.text) is not None
+
+
+def _next_markup(source: Source, opener: Tag, call: Call) -> int:
+    """Where the first tag in a value begins, or -1."""
     text, start = source.text, opener.end
     markup = (_REAL_MARKUP if DSML in opener.text else _ANY_MARKUP).search(text, start)
-    tag = markup and next_tag(source, markup.start(), call.name)
+    end = len(text) if markup is None else markup.start()
+    if not _OWN_CLOSER.match(text, end):  # the marker may have faded
+        schema = source.rules.schema(call.name)
+        for seam in _SEAM.finditer(text, start, end):
+            is_next = schema and schema.lists(seam[1]) and seam[1] not in call.arguments
+            is_last = not seam[1] and is_only_markup(text[seam.end() : end])
+            if (is_next or is_last) and not _closes_xml(text, start, seam.start()):
+                return seam.start()
+    return -1 if markup is None else end
+
+
+def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
+    text, start, at = source.text, opener.end, _next_markup(source, opener, call)
+    found = _NAMED_CLOSER.match(text, max(at, 0))
+    if at >= 0 and found and found[1] == opener.name != PARAMETER:
+        tag: Tag | None = Tag(Role.PARAMETER, at, found[0], FaultKind.MISSPELT_CLOSER, True)
+    else:
+        tag = None if at < 0 else next_tag(source, at, call.name)
     if not tag or _closes_xml(text, start, tag.start):
         return None
-    is_own_closer = tag.part is Part.PARAMETER and tag.is_closer
+    is_own_closer = tag.role is Role.PARAMETER and tag.is_closer
     if not is_own_closer and (at := _start_of_unmarked_closer(text, start, tag.start)) >= 0:
         return End(at, tag.start, [Note(FaultKind.MISSPELT_CLOSER, at, tag.start)])
-    if not tag.text.startswith("<"):
-        return None  # whatever took the place of the bracket cannot be told from the value
+    if not tag.text.startswith("<"):  # only JSON can be told from what took the bracket's place
+        at = end_of_delimited_json(text, start) if opener.flag == "false" else start
+        is_clear = at > start and tag.role is Role.PARAMETER and is_only_markup(text[at : tag.end])
+        return End(at, tag.end, [Note(FaultKind.BOTCHED_CLOSER, at, tag.end)]) if is_clear else None
     before = text[start : tag.start]
     is_in_span = is_in_code_span(text[start : tag.end + _LONGEST_SCRAP], len(before))
-    if tag.is_bare() and tag.part in (Part.PARAMETER, Part.UNKNOWN):
+    if tag.is_bare() and tag.role in (Role.PARAMETER, Role.UNKNOWN):
         return None if is_in_span else _end_at_closer(source, before, tag)
     following = next_tag(source, tag.end, call.name)
     if tag.is_closer and following and not (before.endswith("\n") or leads_to_mention(before)):
-        is_invoke_end = following.part is Part.INVOKE and following.is_closer
-        if is_invoke_end or following.opens(Part.PARAMETER):  # so this one has the wrong word
+        is_invoke_end = following.role is Role.INVOKE and following.is_closer
+        if is_invoke_end or following.opens(Role.PARAMETER):  # so this one has the wrong word
             return End(tag.start, tag.end, [Note(FaultKind.MISSPELT_CLOSER, tag.start, tag.end)])
-    if tag.name and tag.part is Part.PARAMETER and tag.text[1] in "/\\":  # a closer too
+    if tag.name and tag.role is Role.PARAMETER and tag.text[1] in "/\\":  # a closer too
         is_mention = is_in_span or (before != "" and leads_to_mention(before))
         return None if is_mention else _missing(FaultKind.MISSING_CLOSER, tag.start)
     return _end_without_closer(source, before, tag, call)
@@ -143,10 +200,11 @@ def _end_without_closer(source: Source, before: str, tag: Tag, call: Call) -> En
     value = before.removesuffix("\n").removesuffix("\r")
     is_glued, end = value == before, tag.start - len(before) + len(value)
     # Of several lines, the last line break may as well be the value's.
-    is_unsure = leads_to_mention(value) if is_glued else "\n" in value
+    is_habit = any(note.kind is FaultKind.MISSING_CLOSER for note in call.repairs)
+    is_unsure = leads_to_mention(value) if is_glued else "\n" in value and not is_habit
     if is_unsure or not value.strip() or _PART_OF_CLOSER.search(value[-_LONGEST_SCRAP:]):
         return None
-    if tag.part is Part.PARAMETER:
+    if tag.role is Role.PARAMETER:
         schema = source.rules.schema(call.name)
         if schema is None or not schema.lists(tag.name) or tag.name in call.arguments:
             return None
@@ -156,7 +214,7 @@ def _end_without_closer(source: Source, before: str, tag: Tag, call: Call) -> En
     # Only the turn's last call can end so: with more after it, this is how a quoted call looks.
     last = next_tag(source, tag.end)
     last = last if last is not None and last.is_wrapper() and last.is_closer else tag
-    ends_call = tag.part is Part.INVOKE and tag.is_closer and tag.text.endswith(">")
+    ends_call = tag.role is Role.INVOKE and tag.is_closer and tag.text.endswith(">")
     ends_turn = ends_call and source.ending_at(last.end) == "stop"
     return _missing(FaultKind.MISSING_CLOSER, end) if ends_turn else None
 
