@@ -125,6 +125,8 @@ class ChunkWriter:
             "role": "assistant",
             "content": reply.text,
             self._reasoning_key: reply.reasoning or None,
+            "refusal": None,
+            "annotations": [],
         }
         if reply.calls:
             calls = enumerate(reply.calls)
@@ -188,7 +190,7 @@ class ChunkWriter:
                 for each in self._logprobs.popleft():
                     rivals = [_spell_logprob(rival) for rival in each.rivals]
                     listed.append({**_spell_logprob(each), "top_logprobs": rivals})
-        return {"content": content or None, self._reasoning_key: reasoning or None}
+        return {"content": content or None, self._reasoning_key: reasoning or None, "refusal": None}
 
     def _open_call(self, name: str, arguments: str) -> str:
         # Numbered as sent: a gap in the indexes crashes the `openai` SDK.

@@ -45,6 +45,7 @@ _ENDED_CALL: Final = 4
 _DELTA_END: Final = "}}\n\n"
 _PING: Final = b'event: ping\ndata: {"type":"ping"}\n\n'
 _STOP: Final = b'event: message_stop\ndata: {"type":"message_stop"}\n\n'
+_NO_DETAILS: Final = '"stop_details":null,"container":null'
 _NO_ENDING: Final = '"stop_reason":null,"stop_sequence":null'
 _STOP_REASONS: Final = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens"}
 
@@ -99,10 +100,11 @@ class MessageWriter:
         if reply.reasoning:
             content.append({"type": "thinking", "thinking": reply.reasoning, "signature": self._id})
         if reply.text:
-            content.append({"type": "text", "text": reply.text})
+            content.append({"type": "text", "text": reply.text, "citations": None})
         for call in reply.calls:
             named = {"type": "tool_use", "id": self._next_call_id(), "name": call.name}
-            content.append({**named, "input": load_arguments(call.arguments)})
+            arguments = load_arguments(call.arguments)
+            content.append({**named, "input": arguments, "caller": {"type": "direct"}})
         message: dict[str, Any] = json.loads(self._envelope(_ending(reply.finish)))
         return {**message, "content": content}
 
@@ -163,11 +165,12 @@ class MessageWriter:
 
     def _start_text(self) -> bytes:
         self._live.leave()
-        return self._start(_TEXT, '"type":"text","text":""', "text_delta", "text")
+        return self._start(_TEXT, '"type":"text","text":"","citations":null', "text_delta", "text")
 
     def _start_call(self, name: str) -> bytes:
         block = f'"type":"tool_use","id":"{self._next_call_id()}","name":{quote_ascii(name)}'
-        return self._start(_UNENDED_CALL, block + ',"input":{}', "input_json_delta", "partial_json")
+        block += ',"input":{},"caller":{"type":"direct"}'
+        return self._start(_UNENDED_CALL, block, "input_json_delta", "partial_json")
 
     def _start(self, kind: int, members: str, delta_type: str, key: str) -> bytes:
         stop = self._stop()
@@ -196,13 +199,14 @@ class MessageWriter:
 
     def _finish(self, event: Finish) -> bytes:
         self._has_ended = True
-        delta = _frame("message_delta", f'"delta":{{{_ending(event)}}},"usage":{self._usage()}')
-        return self._stop() + delta + _STOP
+        delta = f'"delta":{{{_ending(event)},{_NO_DETAILS}}},"usage":{{{self._usage()}}}'
+        return self._stop() + _frame("message_delta", delta) + _STOP
 
     def _envelope(self, ending: str) -> str:
         return (
             f'{{"id":{quote_ascii(self._id)},"type":"message","role":"assistant",'
-            f'"model":{quote_ascii(self._model)},"content":[],{ending},"usage":{self._usage()}}}'
+            f'"model":{quote_ascii(self._model)},"content":[],{ending},{_NO_DETAILS},"usage":'
+            f'{{{self._usage()},"cache_creation":null,"inference_geo":null,"service_tier":null}}}}'
         )
 
     def _next_call_id(self) -> str:
@@ -212,10 +216,11 @@ class MessageWriter:
     def _usage(self) -> str:
         usage = read_usage(self.usage)
         return (
-            f'{{"input_tokens":{max(usage.prompt_tokens - usage.cached_tokens, 0)},'
+            f'"input_tokens":{max(usage.prompt_tokens - usage.cached_tokens, 0)},'
             f'"cache_creation_input_tokens":0,"cache_read_input_tokens":{usage.cached_tokens},'
             f'"output_tokens":{usage.completion_tokens},'
-            f'"output_tokens_details":{{"thinking_tokens":{usage.reasoning_tokens}}}}}'
+            f'"output_tokens_details":{{"thinking_tokens":{usage.reasoning_tokens}}},'
+            '"server_tool_use":null'
         )
 
 

@@ -17,7 +17,7 @@ from dsv4_stream.responses.body import (
 from dsv4_stream.responses.catalog import SEARCH, ResponsesCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
 from dsv4_stream.serving.requests import tools
-from dsv4_stream.serving.requests.bodies import RawBody, read_body
+from dsv4_stream.serving.requests.bodies import AnswerFormat, RawBody, read_body
 from dsv4_stream.serving.requests.history import MessageCollector, custom_call, function_call
 from dsv4_stream.serving.requests.request import Request
 
@@ -55,7 +55,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         stream=body.stream,
         max_tokens=body.max_output_tokens,
         sampling=body.sampling(),
-        echo=_echo(body),
+        echo=_echo(body, text.format),
         **catalog.settled(),
         **body.decide(places, effort),
     )
@@ -141,12 +141,14 @@ class _Conversation:
         self._collector.add(message)
 
 
-def _echo(body: ResponsesBody) -> dict[str, Any]:
+def _echo(body: ResponsesBody, wanted: AnswerFormat) -> dict[str, Any]:
     choice = body.tool_choice
-    plain = {"max_output_tokens", "metadata", "parallel_tool_calls", "temperature", "top_p"}
+    plain = {"max_output_tokens", "metadata", "parallel_tool_calls"}
+    given_format = wanted.model_dump(by_alias=True, exclude_unset=True)
     return {
         **body.model_dump(include=plain),
         "reasoning": body.reasoning.model_dump(include={"effort", "summary"}),
+        "text": {"format": {"type": wanted.type, **given_format}},
         "instructions": body.instructions or None,
         "tools": [_echo_tool(tool) for tool in body.tools if runs_at_client(tool)],
         "tool_choice": (
@@ -156,4 +158,7 @@ def _echo(body: ResponsesBody) -> dict[str, Any]:
 
 
 def _echo_tool(tool: ResponsesTool) -> dict[str, Any]:
-    return {"description": tool.description, **tool.model_dump(exclude_unset=True)}
+    required = (
+        {"description", "parameters", "strict"} if tool.type == "function" else {"description"}
+    )
+    return tool.model_dump(include=required) | tool.model_dump(exclude_unset=True)

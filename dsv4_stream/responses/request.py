@@ -7,8 +7,11 @@ from typing_extensions import Unpack
 
 from dsv4_stream.responses.reading import read_request
 from dsv4_stream.responses.response import ResponseWriter
+from dsv4_stream.serving.requests.sampling import sampling_with_defaults
 from dsv4_stream.serving.requests.tools import OfferedTool
 from dsv4_stream.serving.turns.turn import Answerable
+
+_ECHOED_SAMPLING = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 
 
 class ResponseOptions(TypedDict, total=False):
@@ -30,11 +33,11 @@ class ResponsesRequest(Answerable):
 
     def writer(self, **options: Unpack[ResponseOptions]) -> ResponseWriter:
         """Make a writer for the reply. `options` are arguments of `ResponseWriter`."""
-        echo = self.request.echo
+        echo, sampling = self.request.echo, sampling_with_defaults(self)
         own: ResponseOptions = {
             "model": self.model,
             "tools": self.request.tools,
-            "settings": echo,
+            "settings": {**echo, **{key: sampling.get(key, 0) for key in _ECHOED_SAMPLING}},
             "as_summary": echo.get("reasoning", {}).get("summary") not in (None, "none"),
         }
         return ResponseWriter(**(own | options))

@@ -35,6 +35,33 @@ _FINAL_ANSWER: Final = '"role":"assistant","phase":"final_answer"'
 _COMMENTARY: Final = '"role":"assistant","phase":"commentary"'
 # Looking these up is faster than spelling a sequence number for each token.
 _LAST_DIGITS: Final = [f"{digits:02d}}}\n\n".encode() for digits in range(100)]
+# The protocol requires every one. Null stands for what is not known, or not used.
+_DEFAULT_SETTINGS: Final[dict[str, object]] = {
+    "instructions": None,
+    "reasoning": None,
+    "text": {"format": {"type": "text"}},
+    "tools": [],
+    "tool_choice": "auto",
+    "parallel_tool_calls": True,
+    "max_output_tokens": None,
+    "max_tool_calls": None,
+    "temperature": None,
+    "top_p": None,
+    "presence_penalty": None,
+    "frequency_penalty": None,
+    "top_logprobs": 0,
+    "truncation": "disabled",
+    "store": False,
+    "background": False,
+    "previous_response_id": None,
+    "service_tier": "default",
+    "prompt_cache_key": None,
+    "safety_identifier": None,
+    "metadata": {},
+}
+_IN_PROGRESS: Final = (
+    '"status":"in_progress","completed_at":null,"error":null,"incomplete_details":null,"usage":null'
+)
 
 
 @final
@@ -74,14 +101,11 @@ class ResponseWriter:
             "object": "response",
             "created_at": int(time.time()) if created is None else created,
             "model": model,
-            "store": False,
-            "parallel_tool_calls": True,
-            "tool_choice": "auto",
-            "tools": [],
+            **_DEFAULT_SETTINGS,
             **(settings or {}),
         }
         self._fixed = _members(fixed)
-        self._state = '"status":"in_progress","error":null,"incomplete_details":null,"usage":null'
+        self._state = _IN_PROGRESS
         self._whole_calls = whole_calls
         self._as_summary = as_summary
         self._tools = {tool.shown.name: tool for tool in tools}
@@ -168,7 +192,7 @@ class ResponseWriter:
 
     def _open_reasoning(self) -> bytes:
         if self._as_summary:
-            return self._open(items.SUMMARY, _REASONING, '"content":null')
+            return self._open(items.SUMMARY, _REASONING, '"content":[]')
         return self._open(items.REASONING, _REASONING, '"summary":[]')
 
     def _open_message(self) -> bytes:
@@ -224,8 +248,13 @@ class ResponseWriter:
 
     def _end(self, status: str, error: dict[str, str] | None) -> bytes:
         details = {"reason": "max_output_tokens"} if status == "incomplete" else None
-        usage = None if self.usage is None else _spell_usage(read_usage(self.usage))
-        state = {"status": status, "error": error, "incomplete_details": details, "usage": usage}
+        state = {
+            "status": status,
+            "completed_at": int(time.time()) if status == "completed" else None,
+            "error": error,
+            "incomplete_details": details,
+            "usage": None if self.usage is None else _spell_usage(read_usage(self.usage)),
+        }
         self._state, self._is_over = _members(state), True
         return self._announce(status)
 

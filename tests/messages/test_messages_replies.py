@@ -191,6 +191,7 @@ def test_input_tokens_exclude_the_cached_ones(usage):
             "cache_read_input_tokens": 64,
             "output_tokens": 9,
             "output_tokens_details": {"thinking_tokens": 4},
+            **dict.fromkeys(["cache_creation", "inference_geo", "server_tool_use", "service_tier"]),
         }
 
 

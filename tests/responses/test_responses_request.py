@@ -135,7 +135,7 @@ def test_what_only_a_server_could_use_is_left_out_and_named():
     assert request.prompt == parse(GO, GO, tools=[SHELL]).prompt
     named = ["web_search", "tool_search", "mcp", "web_search_call", "encrypted_content"]
     assert request.request.left_out == named
-    assert request.writer().chunks([])[0]["response"]["tools"] == [SHELL]
+    assert request.writer().chunks([])[0]["response"]["tools"] == [{**SHELL, "strict": False}]
 
 
 @pytest.mark.parametrize(
