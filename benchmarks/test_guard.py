@@ -4,7 +4,8 @@ A step is one forward pass. The turns are scripts, so no figure says anything of
 The long ones repeat a sample text, which flatters n-gram lookup.
 """
 
-from functools import cache
+import copy
+from functools import cache, partial
 
 import pytest
 from real_tokenizer import encode
@@ -12,6 +13,7 @@ from support import EOS, TOOLS, tokenizer_path, tool
 from workloads import COMPLETIONS, USUAL, agent_turn, sample
 
 from dsv4_stream import MarkupGuard, PromptTokenizer, StreamParser
+from dsv4_stream.guard.markup import guard_for
 
 TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
     "agent turn after 1k of reasoning": lambda: sample("english.md", 1000) + agent_turn(),
@@ -19,6 +21,7 @@ TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
 QUESTION = [{"role": "user", "content": "Why is the import slow?"}]
 SIDES = ["dsv4_stream", "dsv4_stream, first turn", "parser alone", "xgrammar"]
 DRAFT_LENGTH, LONGEST_NGRAM = 10, 3
+BATCH, BATCH_DRAFT = 256, 4
 
 
 @cache
@@ -156,3 +159,67 @@ def test_step_beside_an_engine(measure, count, side):
 
     work = {"xgrammar": with_xgrammar, "parser alone": with_parser}.get(side, with_guard)
     measure("guard, step", f"{count} tools", side, make, work, len(ids))
+
+
+def opened(tools):
+    tools = copy.deepcopy(tools)
+    for each in tools:
+        each["function"]["parameters"]["additionalProperties"] = True
+    return tools
+
+
+BATCH_TOOLS = {"20 tools": many_tools(20), "20 open tools": opened(many_tools(20))}
+
+
+def start_sequence(tools, ids):
+    """What fills the rows of a sequence that has got this far. Each has tools of its own."""
+    tools = copy.deepcopy(tools)
+    guard, parser = guard_for(tokenizer(), tools, "v4"), new_parser(tools)
+    for each in ids:
+        parser.feed_ids([each])
+    return partial(guard.fill_bitmask, parser)
+
+
+def start_matcher(compiled, ids):
+    from xgrammar import GrammarMatcher
+
+    matcher = GrammarMatcher(compiled)
+    assert all(map(matcher.accept_token, ids))
+
+    def fill_bitmask(mask, row, draft):
+        """As vLLM does it."""
+        usable = 0
+        matcher.fill_next_token_bitmask(mask, row)
+        while usable < len(draft) and matcher.accept_token(draft[usable]):
+            usable += 1
+            matcher.fill_next_token_bitmask(mask, row + usable)
+        matcher.rollback(usable)
+        return usable
+
+    return fill_bitmask
+
+
+@cache
+def batch(workload, side):
+    """Sequences spread evenly over the agent turn, so two in five are in its tags."""
+    tools, ids = BATCH_TOOLS[workload], encode(agent_turn() + EOS)
+    start = partial(start_sequence, tools)
+    if side == "xgrammar":
+        start = partial(start_matcher, compile_grammar(tools))
+    cuts = [n * (len(ids) - BATCH_DRAFT) // BATCH for n in range(BATCH)]
+    return [(start(ids[:at]), ids[at : at + BATCH_DRAFT]) for at in cuts]
+
+
+@pytest.mark.parametrize("side", ["dsv4_stream", "xgrammar"])
+@pytest.mark.parametrize("workload", BATCH_TOOLS)
+def test_batch_beside_an_engine(measure, workload, side):
+    """One step: five rows for each sequence. Every draft is right, which costs both sides most."""
+    xgrammar = pytest.importorskip("xgrammar")
+    mask = xgrammar.allocate_token_bitmask(BATCH * (BATCH_DRAFT + 1), len(tokenizer().vocabulary))
+
+    def step(sequences):
+        for n, (fill_bitmask, draft) in enumerate(sequences):
+            assert fill_bitmask(mask, n * (BATCH_DRAFT + 1), draft) == BATCH_DRAFT
+
+    sequences = batch(workload, side)
+    measure("guard, batch", workload, side, lambda: sequences, step, 1)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from weakref import WeakKeyDictionary
 
 from dsv4_stream.format.dialects import DSML, EOS
@@ -38,25 +38,19 @@ class TokenIndex:
         inside = sorted((token for token in ids if not _ENDS_A_NAME.search(token)), key=len)
         self._inside_names = [ids[token] for token in inside]
         self._sizes = [len(token) for token in inside]
-        # The tokens that end a name, each with what it adds to the name first.
-        self.name_ends = {
-            each: name
-            for token, each in ids.items()
-            if b'"' in token and (name := split_name(token)) is not None
-        }
+        self.longest = max(map(len, ids))
+        self._name_ends = [
+            (split_name(token), each) for token, each in ids.items() if b'"' in token
+        ]
         self._ids = ids | {
             stand_in: vocabulary.control_id(control.decode())
             for control, stand_in in _STAND_INS.items()
         }
 
-    def within(self, texts: Iterable[bytes]) -> set[int]:
-        """The tokens that any of `texts` begins with."""
-        starts: set[bytes] = set()
-        for text in texts:
-            while text and text not in starts:
-                starts.add(text)
-                text = text[:-1]
-        return {self._ids[start] for start in self._ids.keys() & starts}
+    def within(self, text: bytes) -> list[int]:
+        """The tokens that `text` begins with."""
+        starts = [text[:end] for end in range(1, min(len(text), self.longest) + 1)]
+        return [self._ids[start] for start in starts if start in self._ids]
 
     def beyond(self, text: bytes) -> Iterator[tuple[int, bytes]]:
         """The tokens that begin with `text` and go on, each with what it has more."""
@@ -69,6 +63,14 @@ class TokenIndex:
     def inside_names(self, room: int) -> list[int]:
         """The tokens of at most `room` bytes that a name may hold."""
         return self._inside_names[: bisect_right(self._sizes, room)]
+
+    def name_ends(self, room: int) -> dict[frozenset[bytes], list[int]]:
+        """The tokens that end a name, by what they add to it first: at most `room` bytes."""
+        ends: dict[frozenset[bytes], list[int]] = {}
+        for more, each in self._name_ends:
+            if more is not None and len(more) <= room:
+                ends.setdefault(frozenset([more]), []).append(each)
+        return ends
 
 
 _INDEXES: WeakKeyDictionary[Vocabulary, TokenIndex] = WeakKeyDictionary()

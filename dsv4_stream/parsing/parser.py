@@ -292,9 +292,9 @@ class StreamParser(Feeder):
     def __deepcopy__(self, memo: object) -> StreamParser:
         return self.fork()
 
-    def place(self) -> signals.Place | None:
-        """Internal. Where the turn stands in its markup, for the guard."""
-        return signals.place(self._turn, self._undecoded)
+    def machine(self) -> tuple[Turn, bytes, int | None]:
+        """Internal, for the guard: the machine's state, half a character, and the turn's limit."""
+        return self._turn, self._undecoded, self._limit
 
     def _recording(self) -> SpanRecorder:
         if self._recorder is None:

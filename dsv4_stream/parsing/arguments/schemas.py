@@ -13,6 +13,9 @@ WRAPPING_NAMES: Final = frozenset(
     ["arguments", "input"]
 )  # a model may put all its arguments in one
 _COMBINATORS: Final = ("anyOf", "oneOf", "allOf")
+_BY_PARAMETER: Final = ("dependentSchemas", "dependencies")
+ALL_BRANCHES: Final = (*_COMBINATORS, "if", "then", "else", *_BY_PARAMETER)
+_FOR_OTHERS: Final = ("additionalProperties", "unevaluatedProperties", "patternProperties")
 FREE_FORM: Final = {  # the parameters of a custom tool
     "type": "object",
     "properties": {"input": {"type": "string"}},
@@ -29,16 +32,21 @@ class Schema:
         self._root = schema
         self._properties: dict[object, object] = {}
         self._takes_others = self._says_which = False
-        for part in _parts(schema, schema, _COMBINATORS):
-            self._properties.update(_mapping(part.get("properties")))
-            if part.get("additionalProperties", False) is not False or "patternProperties" in part:
-                self._takes_others = True
+        for part in parts_of(schema, schema, _COMBINATORS):
+            self._properties.update(as_mapping(part.get("properties")))
             if "properties" in part or "additionalProperties" in part:
                 self._says_which = True
+        self._lists_any = bool(self._properties)
+        for part in parts_of(schema, schema, ALL_BRANCHES):
+            for name in as_mapping(part.get("properties")):
+                self._properties.setdefault(name, None)  # under a condition, its type is unsure
+            is_unread = "$ref" in part and _follow(part["$ref"], schema) is None
+            if is_unread or any(part.get(each, False) is not False for each in _FOR_OTHERS):
+                self._takes_others = True
         self._required = [
             name
-            for part in _parts(schema, schema, ("allOf",))
-            for name in _sequence(part.get("required"))
+            for part in parts_of(schema, schema, ("allOf",))
+            for name in as_sequence(part.get("required"))
             if isinstance(name, str)
         ]
 
@@ -51,7 +59,7 @@ class Schema:
 
     def is_open(self) -> bool:
         """Whether it takes parameters that it does not list."""
-        return self._takes_others or not self._properties
+        return self._takes_others or not self._lists_any
 
     def takes_any_name(self) -> bool:
         """Like `is_open`, except that an empty `properties` means a tool with no parameters."""
@@ -66,24 +74,15 @@ class Schema:
     def is_satisfied_by(self, given: Container[str]) -> bool:
         return all(name in given for name in self._required)
 
-    def sole_type(self, name: str) -> str | None:
-        """A parameter's type, if every schema that lists it plainly names that one."""
-        parts = _parts(self._root, self._root, _COMBINATORS)
-        listings = [_mapping(part.get("properties")) for part in parts]
-        own = [_mapping(listing[name]) for listing in listings if name in listing]
-        kinds = [None if each.get("nullable") else each.get("type") for each in own]
-        is_sole = bool(kinds) and isinstance(kinds[0], str) and kinds.count(kinds[0]) == len(kinds)
-        return kinds[0] if is_sole else None
-
     def types(self, name: str) -> set[str]:
         """The JSON Schema types that a parameter may have; empty if it does not say."""
         types: set[str] = set()
-        for part in _parts(self._properties.get(name), self._root, _COMBINATORS):
+        for part in parts_of(self._properties.get(name), self._root, _COMBINATORS):
             declared = part.get("type")
             if declared is not None:
-                types.update(str(each) for each in _sequence(declared) or [declared])
+                types.update(str(each) for each in as_sequence(declared) or [declared])
                 continue
-            choices = [part["const"]] if "const" in part else _sequence(part.get("enum"))
+            choices = [part["const"]] if "const" in part else as_sequence(part.get("enum"))
             types.update(_type_of(choice) for choice in choices)
         return types
 
@@ -94,9 +93,7 @@ class Toolbox:
     """The request's tool list."""
 
     def __init__(self, tools: Sequence[object], has_namespaces: bool) -> None:
-        if not isinstance(tools, (list, tuple)):
-            raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
-        self._listed: Sequence[object] = tools
+        self._listed = check_tools(tools)
         self._has_namespaces = has_namespaces
         self._schemas: dict[str, object] | None = None
         self._tools: dict[str, Schema] = {}
@@ -139,17 +136,23 @@ class Toolbox:
         return self._schemas
 
 
+def check_tools(tools: object) -> Sequence[object]:
+    if not isinstance(tools, (list, tuple)):
+        raise TypeError(f"tools must be a list of tools, not {type(tools).__name__}")
+    return tools
+
+
 def read_tools(
     tools: Sequence[object], has_namespaces: bool, namespace: str = ""
 ) -> list[tuple[str, object]]:
     """Each tool's name as the model writes it, or "" if it has none, and its schema."""
     found: list[tuple[str, object]] = []
     for tool in tools:
-        outer = _mapping(dump_model(tool))
-        inner = _mapping(outer.get("function") or outer.get("custom")) or outer
+        outer = as_mapping(dump_model(tool))
+        inner = as_mapping(outer.get("function") or outer.get("custom")) or outer
         name, kind = str(inner.get("name") or ""), outer.get("type")
         if kind == "namespace":
-            found += read_tools(_sequence(outer.get("tools")), has_namespaces, name)
+            found += read_tools(as_sequence(outer.get("tools")), has_namespaces, name)
             continue
         if name and has_namespaces:
             name = qualify(name, namespace or namespace_of(outer, inner)[0])
@@ -161,7 +164,7 @@ def read_tools(
     return found
 
 
-def _parts(schema: object, root: object, combinators: tuple[str, ...]) -> list[Mapping[Any, Any]]:
+def parts_of(schema: object, root: object, keywords: tuple[str, ...]) -> list[Mapping[Any, Any]]:
     """A schema, with all that it refers to or combines. Each comes once, so cycles end."""
     parts: dict[int, Mapping[Any, Any]] = {}
     waiting = [schema]
@@ -170,16 +173,21 @@ def _parts(schema: object, root: object, combinators: tuple[str, ...]) -> list[M
         if isinstance(part, Mapping) and id(part) not in parts:
             parts[id(part)] = part
             waiting.append(_follow(part.get("$ref"), root))
-            for combinator in combinators:
-                waiting.extend(_sequence(part.get(combinator)))
+            for keyword in keywords:
+                if keyword in part:
+                    inner = part[keyword]
+                    is_map = keyword in _BY_PARAMETER
+                    waiting += (
+                        as_mapping(inner).values() if is_map else as_sequence(inner) or [inner]
+                    )
     return list(parts.values())
 
 
 def _follow(reference: object, root: object) -> object:
-    if not isinstance(reference, str) or not reference.startswith("#"):
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     for step in reference.split("/")[1:]:
-        root = _mapping(root).get(step.replace("~1", "/").replace("~0", "~"))
+        root = as_mapping(root).get(step.replace("~1", "/").replace("~0", "~"))
     return root
 
 
@@ -189,9 +197,9 @@ def _type_of(value: object) -> str:
     return "string" if isinstance(value, str) else "other"
 
 
-def _mapping(value: object) -> Mapping[Any, Any]:
+def as_mapping(value: object) -> Mapping[Any, Any]:
     return value if isinstance(value, (dict, Mapping)) else {}  # the first is quicker
 
 
-def _sequence(value: object) -> Sequence[Any]:
+def as_sequence(value: object) -> Sequence[Any]:
     return value if isinstance(value, (list, tuple)) else ()
