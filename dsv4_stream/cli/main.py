@@ -153,4 +153,4 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
         action="store_true",
         help="pass on http and https URLs of images, which the backend then fetches",
     )
-    listening.describe_options(parser, port=8400)
+    listening.describe_options(parser, port=8400, body_mib=48)  # as at DeepSeek, for images

@@ -202,6 +202,16 @@ def test_a_count_of_tokens_says_if_it_is_an_estimate(vllm):
     assert count({"type": "input_image", "image_url": URL}) == (bare + 1024, "estimate")
 
 
+def test_thirty_screenshots_of_a_megabyte_are_only_passed_on(vllm):
+    urls = [data_url(png(600, 583, seed)) for seed in range(30)]
+    assert send(vllm, {"messages": screenshot(*urls)})[1].status == 200
+    (request,) = vllm.backend.requests
+    is_intact = [each["url"] for each in request.body["content_parts"]] == urls
+    assert is_intact
+    assert len(request.body["token_ids"]) < 200
+    assert "base64" not in vllm.log().replace("in base64", "")
+
+
 def test_a_client_that_leaves_cancels_the_completion(vllm):
     def endless(_):
         while True:
