@@ -6,7 +6,7 @@ from contextlib import ExitStack
 import openai
 import pytest
 from servers import QUESTION, Backend, ask, frame, frames, gateway, send, text_frame
-from support import TOOLS, dsml, tokenizer_path
+from support import TOOLS, tokenizer_path
 
 from dsv4_stream.servers.gateway.backends.catalog import ModelList
 
@@ -63,16 +63,14 @@ def test_options_are_spelt_as_the_engine_does(engines):
 
 def test_half_a_surrogate_pair_is_mended_outside_the_prompt_too(engines):
     cut = "f\ud83d"
-    function = {"name": cut, "strict": True, "parameters": {"description": cut}}
-    choice = {"type": "function", "function": {"name": cut}}
-    tools = [{"type": "function", "function": function}]
+    wanted = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"const": cut}}}
     backend, served = engines["vllm"]
-    backend.play("Hm.</think>", dsml("</§invoke>\n</§tool_calls>"))
-    body = {**QUESTION, "tools": tools, "tool_choice": choice, "cache_salt": cut}
+    backend.play("Hm.</think>", '"f\ufffd"')
+    body = {**QUESTION, "response_format": wanted, "cache_salt": cut}
     assert send(served, body)[1].status == 200
     options = backend.requests[1].body
     assert options["cache_salt"] == "f\ufffd"
-    assert str({"description": "f\ufffd"}) in str(options["response_format"])
+    assert str({"enum": ["f\ufffd"]}) in str(options["response_format"])
 
 
 def test_an_option_that_the_engine_lacks_is_logged_once(engines):

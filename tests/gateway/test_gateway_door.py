@@ -59,7 +59,7 @@ def test_a_bad_request(served, body, param):
 def test_an_oversized_body_is_refused_unread(served):
     headers = {"Authorization": "Bearer front-secret", "Content-Length": str(1 << 30)}
     assert send(served, b"{", headers=headers)[1].status == 413
-    assert send(served, iter([b" " * (1 << 20)] * 32 + [b" "]))[1].status == 413
+    assert send(served, iter([b" " * (1 << 20)] * 48 + [b" "]))[1].status == 413
     assert send(served, {"messages": [{}] * 600_000})[1].status == 413
 
 

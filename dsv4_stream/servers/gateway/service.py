@@ -19,6 +19,7 @@ from dsv4_stream.serving import Turn
 from dsv4_stream.serving.requests.images import screen_images
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.request import Request
+from dsv4_stream.serving.turns.grammar import grammar_kind
 from dsv4_stream.serving.turns.meter import count_prompt
 from dsv4_stream.serving.turns.steering import Rules
 
@@ -70,8 +71,9 @@ class GatewayService:
         turns = await in_thread(len(body), begin)
         request = turns[0].request.request
         report_omissions(request)
-        if (grammar := turns[0].steering.wanted_grammar) and grammar.kind not in setup.grammars:
-            what = "response_format" if grammar.kind == "schema" else "the format of calls"
+        kind = grammar_kind(turns[0].request, None, is_free=False)
+        if kind and kind not in setup.grammars:
+            what = "response_format" if kind == "schema" else "the format of calls"
             warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
         model = self.backend.model_for("" if self.is_reasoner else request.model)
         options = WriterOptions(

@@ -1,5 +1,6 @@
 """How vLLM, SGLang and llama-server differ in what they take."""
 
+import io
 import os
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
@@ -72,16 +73,15 @@ class Engine:
             prompt = b'[%d,"%b]' % (_BOS_ID, prompt.removeprefix(_TEXT_FROM_BOS))
         return b'{"prompt":%b,%b' % (prompt, self._ending(options))
 
-    def body_with_images(self, order: Order) -> bytes:
-        """The JSON for `image_route`. It is made an image at a time, so that other threads run."""
-        route = self.image_route
-        assert route is not None
-        keys = route.ids_key.encode(), route.images_key.encode()
-        parts = [b'{"%b":%b,"%b":[' % (keys[0], order.prompt.json, keys[1])]
-        for url in order.prompt.images:
-            parts += [pydantic_core.to_json(route.image(mend_surrogates(url))), b","]
-        parts[-1] = b"],"
-        return b"".join([*parts, self._ending(route.options(order, self._sampling(order)))])
+    def body_with_images(self, order: Order, route: ImageRoute) -> io.BytesIO:
+        """Written an image at a time and never copied whole, so that other threads can run."""
+        body = io.BytesIO()
+        body.write(b'{"%b":%b,"%b":' % (route.ids_key, order.prompt.json, route.images_key))
+        for index, url in enumerate(order.prompt.images):
+            body.write(b"," if index else b"[")
+            body.write(pydantic_core.to_json(route.image(mend_surrogates(url))))
+        body.write(b"]," + self._ending(route.options(order, self._sampling(order))))
+        return body
 
     def _sampling(self, order: Order) -> dict[str, Any]:
         options = {**self.extras, **self._spell(order.sampling), "max_tokens": order.max_tokens}

@@ -105,24 +105,25 @@ class HttpBackend:
         engine, rivals = self._engine(), order.logprobs or 0
         frames: ChunkReader = FrameReader(self._key, rivals, engine.spells_bytes_as_latin_1)
         if not order.prompt.images:
-            response = await self._post(f"{self._url}/completions", engine.body(order))
+            response = await self._post(f"{self._url}/completions", io.BytesIO(engine.body(order)))
             return CompletionStream(response, frames, self._timeout)
-        if engine.image_route is None:
+        if (route := engine.image_route) is None:
             raise ApiError(502, "backend_error", "the backend has become another engine")
         if order.model not in self._catalog.contexts:
             order = order._replace(adapter=order.model.partition(":")[2])
         size = sum(map(len, order.prompt.images))
-        body = await in_thread(size, lambda: engine.body_with_images(order))
-        response = await self._post(f"{self._root}/{engine.image_route.path}", body)
+        body = await in_thread(size, lambda: engine.body_with_images(order, route))
+        response = await self._post(f"{self._root}/{route.path}", body)
         if engine.name == "sglang":
             frames = GenerateReader(self._key, rivals)
         stream = CompletionStream(response, frames, self._timeout)
         await stream.begin()  # these routes refuse a prompt inside their stream
         return stream
 
-    async def _post(self, url: str, body: bytes) -> aiohttp.ClientResponse:
+    async def _post(self, url: str, body: io.BytesIO) -> aiohttp.ClientResponse:
         pauses = iter(_PAUSES_FOR_A_FILE)
         while True:
+            body.seek(0)
             try:
                 return await self._in_time(self._request(url, body))
             except ApiError as error:
@@ -169,7 +170,7 @@ class HttpBackend:
     async def _has_route(self, path: str) -> bool:
         """One that is open finds fault with an empty body, and so starts no work."""
         try:
-            (await self._in_time(self._request(f"{self._root}/{path}", b"{}"))).close()
+            (await self._in_time(self._request(f"{self._root}/{path}", io.BytesIO(b"{}")))).close()
         except ApiError as error:
             if not _lacks_route(error):
                 raise
@@ -188,11 +189,12 @@ class HttpBackend:
             return {}
 
     async def _json(self, url: str, body: dict[str, Any] | None) -> dict[str, Any]:
-        async with await self._request(url, None if body is None else to_json(body)) as response:
+        data = None if body is None else io.BytesIO(to_json(body))
+        async with await self._request(url, data) as response:
             return dict(await response.json(content_type=None))
 
-    async def _request(self, url: str, body: bytes | None) -> aiohttp.ClientResponse:
-        method, data = ("GET", None) if body is None else ("POST", io.BytesIO(body))
+    async def _request(self, url: str, data: io.BytesIO | None) -> aiohttp.ClientResponse:
+        method = "GET" if data is None else "POST"
         headers = {"Content-Type": "application/json", "X-Request-Id": request_id.get()}
         # No redirects: the prompt and the key go to the configured address alone.
         response = await self._session.request(

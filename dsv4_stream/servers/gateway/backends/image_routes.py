@@ -26,8 +26,8 @@ class ImageRoute(NamedTuple):
     path: str  # under the server's root
     # The body but for its ids and images, from the options that `/v1/completions` would get.
     options: Callable[[Order, _Options], _Options]
-    ids_key: str
-    images_key: str
+    ids_key: bytes
+    images_key: bytes
     image: Callable[[str], object]  # from its URL
     refusal: str  # what a client is told if the route is closed
 
@@ -70,16 +70,16 @@ def _grammar(order: Order, schema_key: str) -> _Options:
 VLLM_IMAGES = ImageRoute(
     "inference/v1/generate",
     _vllm_options,
-    ids_key="token_ids",
-    images_key="content_parts",
+    ids_key=b"token_ids",
+    images_key=b"content_parts",
     image=lambda url: {"type": "image_url", "url": url},
     refusal="vLLM takes no images on /inference/v1/generate; start it with --enable-scale-out",
 )
 SGLANG_IMAGES = ImageRoute(
     "generate",
     _sglang_options,
-    ids_key="input_ids",
-    images_key="image_data",
+    ids_key=b"input_ids",
+    images_key=b"image_data",
     image=lambda url: url,
     refusal="SGLang takes no images on /generate; serve the model with its vision weights",
 )
