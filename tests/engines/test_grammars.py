@@ -1,17 +1,24 @@
-"""A turn's grammars in real xgrammar: a strict tool must not make a turn worse."""
+"""The grammars of turns and plugins, in real xgrammar: a strict tool must not make a turn worse."""
 
 import json
+from functools import partial
 from itertools import permutations
 from types import SimpleNamespace
 
 import pytest
 import xgrammar
 from sglang.srt.constrained.json_schema_validation import validate_xgrammar_json_schema
+from sglang.srt.entrypoints.openai.protocol import ChatCompletionRequest as SglangRequest
+from sglang.srt.function_call.function_call_parser import FunctionCallParser
 from support import EOS, block, dsml, invoke, outcome, parameter
+from vllm.entrypoints.openai.chat_completion.protocol import ChatCompletionRequest as VllmRequest
+from vllm.parser.parser_manager import ParserManager
 from vllm.v1.structured_output.backend_xgrammar import has_xgrammar_unsupported_json_features
 from xgrammar.testing import _is_grammar_accept_string
 
 from dsv4_stream.chat import ChatRequest
+from dsv4_stream.format.dialects import DIALECTS, REMINDER, SYSTEM
+from dsv4_stream.integrations import sglang, vllm
 from dsv4_stream.serving.turns.loosening import loosen
 
 TEXT = {"type": "string"}
@@ -147,3 +154,101 @@ def test_what_compiles_is_still_enforced(schema, wrong):
     loose = loosen(tool("f", a=schema)["function"]["parameters"])
     grammar = xgrammar.Grammar.from_json_schema(json.dumps(loose))
     assert not _is_grammar_accept_string(grammar, json.dumps({"a": wrong}))
+
+
+def spelt(dialect, text):
+    ours, theirs = DIALECTS["v4"].tags.names, DIALECTS[dialect].tags.names
+    for old, new in zip(ours, theirs, strict=True):
+        text = text.replace(old, new)
+    return text
+
+
+@pytest.mark.parametrize("dialect", DIALECTS)
+@pytest.mark.parametrize("is_root_a_reference", [False, True])
+def test_a_definition_serves_as_a_parameter_and_inside_one(dialect, is_root_a_reference):
+    own = "#/$defs/node" if is_root_a_reference else "#"
+    tools = [tool("f", a={"$ref": "#/$defs/text"}, next={"$ref": own})]
+    node = tools[0]["function"]["parameters"]
+    root = {"$ref": own} if is_root_a_reference else node
+    tools[0]["function"]["parameters"] = {**root, "$defs": {"text": TEXT, "node": node}}
+    said = block(invoke("f", parameter("a", "x"), parameter("next", '{"a": "y"}', "false")))
+    turn = play("no tries", tools, [spelt(dialect, said)], dialect=dialect)
+    assert turn.calls == [{"a": "x", "next": {"a": "y"}}]
+
+
+# The plugins. They tell the dialect by the tokenizer's markers.
+
+MARKERS = {"v4": [REMINDER], "v4.1": [REMINDER, SYSTEM], "v3.2": []}
+SHELL = tool("shell", a=TEXT, n={"type": "integer"})
+SHELL["function"]["parameters"]["required"] = ["a"]
+LAX = {"type": "function", "function": {"name": "lax"}}
+GOOD = invoke("shell", parameter("a", "ls"))
+
+
+def vllm_tag(tokenizer, body, **options):
+    vllm.register()
+    request = VllmRequest(**body)
+    parser_class = ParserManager.get_parser("dsv4_stream", None, True, **options)
+    parser = parser_class(tokenizer, request.tools)
+    outputs = parser.adjust_request(request).structured_outputs
+    return outputs and json.loads(outputs.structural_tag)
+
+
+def sglang_tag(tokenizer, body, thinks=False):
+    sglang.register()
+    request = SglangRequest(**body)
+    parser = FunctionCallParser(request.tools, "dsv4_stream", tokenizer=tokenizer)
+    found = parser.get_structure_constraint(
+        request.tool_choice, request.parallel_tool_calls, thinks
+    )
+    return found and found[1].model_dump()
+
+
+def plugin_grammar(engine_tag, dialect, *more, **body):
+    """Whether it allows a text, which is given in V4's tags. None if there is no grammar."""
+    vocabulary = dict.fromkeys(MARKERS[dialect], 0).copy
+    tokenizer = SimpleNamespace(get_vocab=vocabulary, get_added_vocab=vocabulary)
+    asked = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "tools": [SHELL, LAX]}
+    tag = engine_tag(tokenizer, asked | body, *more)
+    return tag and (
+        lambda text: accepts(SimpleNamespace(rules=tag["format"]), spelt(dialect, text))
+    )
+
+
+@pytest.mark.parametrize("engine_tag", [vllm_tag, sglang_tag])
+@pytest.mark.parametrize("dialect", MARKERS)
+@pytest.mark.parametrize("choice", ["auto", "required"])
+def test_a_plugin_gives_the_dialects_tag(engine_tag, dialect, choice):
+    allows = plugin_grammar(engine_tag, dialect, tool_choice=choice)
+    odd = invoke("lax", *[parameter(name, "x") for name in ODD_NAMES])
+    assert allows(block(GOOD, odd))
+    assert allows("Words.") == (choice == "auto")
+    assert not allows(block(invoke("shell", parameter("a", "ls"), parameter("n", "x"))))
+    assert not allows(block(invoke("shell", parameter("n", 1, "false"))))
+    for call in (GOOD, odd):
+        slip = block(call).replace(dsml("</§parameter>"), dsml("</§param>"))
+        assert not allows(slip + block(call))
+
+
+@pytest.mark.parametrize("engine_tag", [vllm_tag, sglang_tag])
+def test_a_plugins_tag_keeps_to_the_request(engine_tag):
+    named = {"type": "function", "function": {"name": "shell"}}
+    for body in ({"parallel_tool_calls": False}, {"tool_choice": named}):
+        allows = plugin_grammar(engine_tag, "v4.1", **body)
+        assert (allows(block(GOOD)), allows(block(GOOD, GOOD))) == (True, False)
+    assert not allows(block(invoke("lax")))
+    assert plugin_grammar(engine_tag, "v4.1", tools=[LAX]) is None
+
+
+def test_sglangs_tag_covers_the_reasoning_if_no_parser_does():
+    allows = plugin_grammar(sglang_tag, "v4", True, tool_choice="required")
+    assert (allows("Hm.</think>" + block(GOOD)), allows("Hm.</think>No.")) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "engine_tag", [partial(vllm_tag, tool_strict_level="function"), sglang_tag]
+)
+def test_an_engines_switch_gives_every_tool_a_grammar(engine_tag, monkeypatch):
+    monkeypatch.setenv("SGLANG_TOOL_STRICT_LEVEL", "1")
+    allows = plugin_grammar(engine_tag, "v4", tools=[LAX])
+    assert (allows(block(invoke("lax"))), allows(block(GOOD))) == (True, False)

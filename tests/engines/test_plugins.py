@@ -61,6 +61,12 @@ def test_a_forced_call_is_held_to_the_grammar_after_the_reasoning(engine, choice
     assert chat(engine, tool_choice=choice)[0] == message("Hm.", calls=[LS_CALL])
 
 
+def test_under_a_grammar_a_closer_cannot_be_misspelt(engine):
+    slip = LS.replace(dsml("</§parameter>"), dsml("</§value>"))
+    engine.say(Reply("Hm.</think>" + slip + LS, otherwise="Hm.</think>" + LS))
+    assert chat(engine, tool_choice="required")[0] == message("Hm.", calls=[LS_CALL])
+
+
 def test_a_clients_stop_string_stays_out_of_the_reply(engine):
     engine.say("Hm.</think>One two three")
     assert chat(engine, stop=[" two"]) == (message("Hm.", "One"), "stop")

@@ -9,6 +9,7 @@ from typing import Any
 from sglang.srt.function_call.base_format_detector import BaseFormatDetector
 from sglang.srt.function_call.core_types import StreamingParseResult, ToolCallItem
 from sglang.srt.function_call.deepseekv4_detector import DeepSeekV4Detector
+from sglang.srt.function_call.utils import localize_root_refs
 
 from dsv4_stream.integrations.halves.answer import (
     Answer,
@@ -21,20 +22,39 @@ from dsv4_stream.integrations.halves.request import declared
 
 
 class ToolHalf(BaseFormatDetector):  # type: ignore[misc]
-    def __init__(self) -> None:
+    def __init__(self, tokenizer: Any = None) -> None:
         super().__init__()
+        self._tokenizer = tokenizer
         self._reader: AnswerReader | None = None
 
     @classmethod
     def parses_without_tools(cls) -> bool:
         return True
 
-    # The grammar of a forced or strict call is SGLang's own for V4.
+    # The grammar of a forced or strict call.
 
-    def get_structural_tag_name(self) -> Any:
-        return DeepSeekV4Detector().get_structural_tag_name()
+    def get_structural_tag(
+        self,
+        tools: list[Any] | None = None,
+        tool_choice: Any = "auto",
+        thinking_mode: bool = False,
+        parallel_tool_calls: bool = True,
+    ) -> Any:
+        # Every SGLang process imports this module, also one that has no xgrammar.
+        from xgrammar import normalize_tool_choice  # type: ignore[import-not-found, unused-ignore]
+
+        from dsv4_stream.integrations.grammars import dialect_name, structural_tag
+
+        choice = tool_choice if isinstance(tool_choice, str) else tool_choice.model_dump()
+        chosen, _, mode = normalize_tool_choice([each.model_dump() for each in tools or ()], choice)
+        for function in (tool.function for tool in chosen):
+            function.parameters = localize_root_refs(function.parameters, function.parameters)
+        tokenizer = self._tokenizer
+        dialect = "v4" if tokenizer is None else dialect_name(tokenizer.get_added_vocab())
+        return structural_tag(dialect, chosen, mode, thinking_mode, not parallel_tool_calls)
 
     def structure_info(self) -> Any:
+        """SGLang demands it, and has no use for it beside a structural tag."""
         return DeepSeekV4Detector().structure_info()
 
     # A whole reply.

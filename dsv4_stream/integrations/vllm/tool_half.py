@@ -10,8 +10,11 @@ from vllm.entrypoints.generate.base.protocol import (
     ToolCall,
 )
 from vllm.tool_parsers import ToolParser
+from vllm.tool_parsers.structural_tag_registry import register_vllm_structural_tag
 
-from dsv4_stream.format.dialects import EOS
+from dsv4_stream.format.dialects import DIALECTS, EOS
+from dsv4_stream.integrations.grammars import dialect_name, structural_tag
+from dsv4_stream.integrations.halves import NAME
 from dsv4_stream.integrations.halves.answer import AnswerReader, read_whole, streamed_calls
 from dsv4_stream.integrations.vllm.deltas import to_delta
 from dsv4_stream.integrations.vllm.request import (
@@ -24,14 +27,25 @@ from dsv4_stream.integrations.vllm.request import (
 _STEPS_TO_KEEP_ALIVE = 16
 
 
+def _register_tag(dialect: str) -> str:
+    def build(tools: list[Any], _builtins: object, choice: str, reasons: bool, _suffix: str) -> Any:
+        return structural_tag(dialect, tools, choice, reasons)
+
+    register_vllm_structural_tag(model := f"{NAME} {dialect}")(build)
+    return model
+
+
+_TAG_MODELS = {dialect: _register_tag(dialect) for dialect in DIALECTS}
+
+
 class ToolHalf(ToolParser):  # type: ignore[misc]
     engine_based_streaming = True
-    structural_tag_model = "deepseek_v4"
     # Otherwise vLLM reads a forced call as plain JSON, and not as DSML.
     supports_required_and_named = False
 
     def __init__(self, tokenizer: Any, tools: list[Any] | None = None) -> None:
         super().__init__(tokenizer, tools)
+        self.structural_tag_model = _TAG_MODELS[dialect_name(self.vocab)]
         self._eos_id: int | None = self.vocab.get(EOS)
         self._reader: AnswerReader | None = None
         self._saw_eos = False

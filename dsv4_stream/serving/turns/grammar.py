@@ -75,51 +75,53 @@ class CallGrammar(NamedTuple):
     dialect: Dialect
     schemas: Mapping[str, Json | None]  # by tool; with None, only its tags are enforced
     takes_one: bool
+    is_checked: bool = True  # if nothing checks the reply, its schemas must not be loosened
 
     def text_or_block(self) -> Json:
         opener = self.dialect.tags.wrapper
-        block = {"begin": f"{opener}\n", "content": self._calls(""), "end": self._closer()}
+        block = _tag(f"{opener}\n", self._calls(), self.dialect.tags.wrapper_end)
         prose = {"triggers": [opener], "stop_after_first": True, "excludes": [THINK, THINK_END]}
-        return {"type": "triggered_tags", "tags": [{"type": "tag", **block}], **prose}
+        return {"type": "triggered_tags", "tags": [block], **prose}
 
     def block(self) -> Json:
         return _sequence(f"\n\n{self.dialect.tags.wrapper}\n", self.rest_of_block(""))
 
     def rest_of_block(self, opened: str) -> Json:
         """The prompt ends in `opened`, which is how the next call begins."""
-        return _sequence(self._calls(opened), self._closer())
-
-    def _closer(self) -> str:
-        return self.dialect.tags.wrapper_end
-
-    def _calls(self, opened: str) -> Json:
-        if self.takes_one:
-            return self._call(opened)
-        if not opened:
-            return {"type": "plus", "content": self._call("")}
-        return _sequence(self._call(opened), {"type": "star", "content": self._call("")})
-
-    def _call(self, opened: str) -> Json:
         tags = self.dialect.tags
         if not opened:
-            return _sequence(tags.invoke_head, self._call(tags.invoke_head))
+            return _sequence(self._calls(), tags.wrapper_end)
+        more = [] if self.takes_one else [{**self._calls(), "at_least_one": False}]
+        return _sequence(
+            self._rest_of_call(opened), f"{tags.invoke_end}\n", *more, tags.wrapper_end
+        )
+
+    def _calls(self) -> Json:
+        head = self.dialect.tags.invoke_head
+        call = _tag(head, self._rest_of_call(head), f"{self.dialect.tags.invoke_end}\n")
+        counts = {"at_least_one": True, "stop_after_first": self.takes_one}
+        return {"type": "tags_with_separator", "tags": [call], "separator": "", **counts}
+
+    def _rest_of_call(self, opened: str) -> Json:
         typed, untyped = [], []
         for name, schema in self.schemas.items():
-            if (opener := f"{tags.invoke(name)}\n").startswith(opened):
+            if (opener := f"{self.dialect.tags.invoke(name)}\n").startswith(opened):
                 rest = _sequence(opener.removeprefix(opened))
-                if parameters := self._typed_parameters(schema):
+                if schema and (parameters := self._typed_parameters(schema)):
                     typed.append(_sequence(rest, parameters))
                 else:
                     untyped.append(rest)
         shared = [_sequence(_either(untyped), self._any_parameters())] if untyped else []
-        return _sequence(_either(typed + shared), f"{tags.invoke_end}\n")
+        return _either(typed + shared)
 
-    def _typed_parameters(self, schema: Json | None) -> Json | None:
-        loose = loosen(schema or {}, is_of_call=True)
-        if Schema(loose).takes_any_name():  # xgrammar would take only identifiers for those
-            return None
-        options = {"style": self.dialect.grammar_style, "any_order": True, "excludes": [DSML]}
-        return {"type": "json_schema", "json_schema": loose, **options}
+    def _typed_parameters(self, schema: Json) -> Json | None:
+        if self.is_checked:
+            schema = loosen(schema, is_of_call=True)
+            if Schema(schema).takes_any_name():  # xgrammar would take only identifiers for those
+                return None
+        # In any order, xgrammar no longer sees to it that each required one comes.
+        options = {"style": self.dialect.grammar_style, "any_order": self.is_checked}
+        return {"type": "json_schema", "json_schema": schema, "excludes": [DSML], **options}
 
     def _any_parameters(self) -> Json:
         tags = self.dialect.tags
@@ -133,10 +135,18 @@ class CallGrammar(NamedTuple):
         return _either([{"type": "star", "content": one}, _sequence("\n")])
 
 
+def after_reasoning(answer: Json) -> Json:
+    return _sequence(_tag("", {"type": "any_text"}, THINK_END), answer)
+
+
 def _format(plan: Plan) -> Json | None:
     """None after a prefix, since the grammar would start afresh."""
     prefill = plan.request.prefill
     return None if prefill and prefill.content else plan.request.answer_schema()
+
+
+def _tag(begin: str, content: Json, end: str) -> Json:
+    return {"type": "tag", "begin": begin, "content": content, "end": end}
 
 
 def _sequence(*parts: str | Json) -> Json:
