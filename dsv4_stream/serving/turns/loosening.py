@@ -26,7 +26,7 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
     numbers: dict[int, int] = {}
 
     def visit(node: Any, depth: int) -> dict[str, Any]:
-        if not isinstance(node, Mapping) or depth > _DEEPEST:
+        if not isinstance(node, dict) or depth > _DEEPEST:
             return {}
         choices = [node["const"]] if "const" in node else _listed(node.get("enum"))
         if choices and not any(isinstance(each, (dict, list)) for each in choices):
@@ -35,7 +35,7 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
         if len(branches) == 1 and not node.keys() & {"properties", "required", "items"}:
             return branch(branches[0], node[branches[0]], depth)
         declared = node.get("type", "object" if "properties" in node else None)
-        kinds = [kind for kind in _TYPES if kind in _listed(declared)]
+        kinds = [kind for kind in _listed(declared) if kind in _TYPES]
         kinds += ["null"] if kinds and node.get("nullable") else []
         return _any_of([{"type": kind, **typed(kind, node, depth + 1)} for kind in kinds])
 
@@ -44,7 +44,7 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
             is_union = key != "allOf" or len(_listed(value)) == 1
             return _any_of([visit(each, depth + 1) for each in _listed(value)] if is_union else [])
         target = _pointed_at(schema, value)
-        if not isinstance(target, Mapping) or "$ref" in target:  # which could be a bare cycle
+        if not isinstance(target, dict) or "$ref" in target:  # which could be a bare cycle
             return {}
         if numbers.setdefault(id(target), len(targets)) == len(targets):
             targets.append(target)
@@ -62,11 +62,11 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
 
     def members(node: Mapping[str, Any], depth: int) -> dict[str, Any]:
         listed = node.get("properties")
-        listed = listed if isinstance(listed, Mapping) else {}
+        listed = listed if isinstance(listed, dict) else {}
         required = [name for name in _listed(node.get("required")) if isinstance(name, str)]
         # An engine allows no other names unless it is told to.
         others = node.get("additionalProperties", node.get("unevaluatedProperties", not listed))
-        if node.keys() & _MORE_NAMES or not listed.keys() >= set(required):
+        if any(key in node for key in _MORE_NAMES) or not listed.keys() >= set(required):
             others = True
         if others is True and not listed and not required:
             return {}
@@ -101,9 +101,11 @@ def _bounds(node: Mapping[str, Any], low: str, high: str, least: int = -(2**31))
 def _pointed_at(root: Any, reference: Any) -> Any:
     start, *steps = unquote(str(reference)).split("/")
     for step in steps:
-        members = {str(at): each for at, each in enumerate(root)} if type(root) is list else root
-        key = step.replace("~1", "/").replace("~0", "~")
-        root = members.get(key) if isinstance(members, Mapping) else None
+        try:
+            key = step.replace("~1", "/").replace("~0", "~")
+            root = root[int(key) if isinstance(root, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return None
     return root if start == "#" else None
 
 
