@@ -25,6 +25,7 @@ from dsv4_stream.format.dialects import DialectName, ThinkingMode
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary
 from dsv4_stream.guard.markup import MarkupGuard
+from dsv4_stream.loops import LoopWatch
 from dsv4_stream.parsing.message import (
     AssistantMessage,
     collect,
@@ -55,6 +56,7 @@ __all__ = [
     "FinishReason",
     "FormatError",
     "Limits",
+    "LoopWatch",
     "MarkupGuard",
     "ParameterDelta",
     "ParameterEnd",

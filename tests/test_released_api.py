@@ -60,6 +60,7 @@ SIGNATURES = {
         "StreamParser.spans": "self",
         "StreamParser.span_of": "self, fault",
         "StreamParser.end_reasoning": "self",
+        "LoopWatch.feed": "self, text",
         "MarkupGuard": "tokenizer, tools, dialect='v4'",
         **methods("MarkupGuard", dict.fromkeys(["allowed_ids", "forced_ids"], "self, parser")),
         "Vocabulary.from_tokenizer": "tokenizer",
@@ -73,6 +74,7 @@ SIGNATURES = {
         "*, call_ids=(), **options",
         "RenderedPrompt": "ids, message_indices, sampled",
     },
+    "serving": {"LoopWatch.feed": "self, text"},
     "chat": {
         "RequestError": "place, problem",
         **methods("ChatRequest", REQUEST),
