@@ -5,14 +5,16 @@ The long ones repeat a sample text, which flatters n-gram lookup.
 """
 
 import copy
+import random
+from collections import defaultdict
 from functools import cache, partial
 
 import pytest
 from real_tokenizer import encode
-from support import EOS, TOOLS, tokenizer_path, tool
+from support import EOS, TOOLS, invoke, parameter, tokenizer_path, tool
 from workloads import COMPLETIONS, USUAL, agent_turn, sample
 
-from dsv4_stream import MarkupGuard, PromptTokenizer, StreamParser
+from dsv4_stream import MarkupGuard, PromptTokenizer, State, StreamParser
 from dsv4_stream.guard.markup import guard_for
 
 TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
@@ -168,7 +170,36 @@ def opened(tools):
     return tools
 
 
-BATCH_TOOLS = {"20 tools": many_tools(20), "20 open tools": opened(many_tools(20))}
+def even_mix():
+    """A turn, and places in it: a quarter each in reasoning, prose, tags and values."""
+    calls = agent_turn().partition("at once.")[2]
+    page = parameter("path", "a.html"), parameter("content", sample("page.html", 200))
+    calls = calls.replace(">\n", ">\n" + invoke("write_file", *page), 1)
+    ids = encode(f"{sample('english.md', 200)}</think>{sample('english.md', 200)}{calls}{EOS}")
+    parser, places = new_parser(), defaultdict(list)
+    for at, each in enumerate(ids[:-BATCH_DRAFT]):
+        places["tags" if parser.in_markup else parser.state].append(at)
+        parser.feed_ids([each])
+    kinds = [State.THINKING, State.CONTENT, "tags", State.PARAMETER]
+    return ids, [at for kind in kinds for at in spread(places[kind], BATCH // 4)]
+
+
+def short_calls():
+    """Places all over the agent turn. Half of the rows are in its tags."""
+    ids = encode(agent_turn() + EOS)
+    return ids, spread(range(len(ids) - BATCH_DRAFT), BATCH)
+
+
+def spread(places, count):
+    return [places[n * len(places) // count] for n in range(count)]
+
+
+BATCHES = {
+    "even mix": (even_mix, many_tools(20)),
+    "even mix, open schemas": (even_mix, opened(many_tools(20))),
+    "short calls": (short_calls, many_tools(20)),
+    "short calls, open schemas": (short_calls, opened(many_tools(20))),
+}
 
 
 def start_sequence(tools, ids):
@@ -201,17 +232,17 @@ def start_matcher(compiled, ids):
 
 @cache
 def batch(workload, side):
-    """Sequences spread evenly over the agent turn, so two in five are in its tags."""
-    tools, ids = BATCH_TOOLS[workload], encode(agent_turn() + EOS)
+    make, tools = BATCHES[workload]
+    ids, cuts = make()
     start = partial(start_sequence, tools)
     if side == "xgrammar":
         start = partial(start_matcher, compile_grammar(tools))
-    cuts = [n * (len(ids) - BATCH_DRAFT) // BATCH for n in range(BATCH)]
+    random.Random(0).shuffle(cuts)
     return [(start(ids[:at]), ids[at : at + BATCH_DRAFT]) for at in cuts]
 
 
 @pytest.mark.parametrize("side", ["dsv4_stream", "xgrammar"])
-@pytest.mark.parametrize("workload", BATCH_TOOLS)
+@pytest.mark.parametrize("workload", BATCHES)
 def test_batch_beside_an_engine(measure, workload, side):
     """One step: five rows for each sequence. Every draft is right, which costs both sides most."""
     xgrammar = pytest.importorskip("xgrammar")

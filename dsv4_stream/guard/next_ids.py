@@ -33,6 +33,8 @@ class NextIds:
         self._table = tokenizer.vocabulary.table
         self._marker_id = tokenizer.vocabulary.control_id(DSML)
         self._index = index_of(tokenizer.vocabulary)
+        self._texts_of_ids, self._gaps = self._table.texts, self._index.gaps
+        self._id_count = len(self._table.texts)
         self._fingerprint = self._table.fingerprint.encode() + tags.fingerprint
 
     def allowed(self, position: MarkupPosition) -> list[int]:
@@ -40,9 +42,13 @@ class NextIds:
         return choice.ids(given)
 
     def fill(self, parser: StreamParser, mask: Any, row: Any, draft: list[Any]) -> int:
-        """As `MarkupGuard.fill_bitmask`. Most steps need no parser to read the draft."""
-        rows = MaskRows(mask, row, len(draft) + 1, len(self._table.texts))
-        ids = self._known(draft)
+        rows = MaskRows(mask, row, len(draft) + 1, self._id_count)
+        usable = self._follow(parser, rows, self._known(draft))
+        rows.free_the_rest()
+        return usable
+
+    def _follow(self, parser: StreamParser, rows: MaskRows, ids: list[int]) -> int:
+        """Write the rows that are not free. Most drafts need no parser to read them."""
         at = fed = 0  # `parser` has read so many of the ids
         while True:
             if awaits_marker(parser):
@@ -65,9 +71,10 @@ class NextIds:
     def _known(self, draft: list[Any]) -> list[int]:
         ids: list[int] = []
         for each in draft:
-            if each not in self._table.tokens:
+            number: int = each if isinstance(each, int) else operator.index(each)
+            if not 0 <= number < self._id_count or number in self._gaps:
                 break
-            ids.append(each if isinstance(each, int) else operator.index(each))
+            ids.append(number)
         return ids
 
     def _fill_in_tag(
@@ -81,7 +88,7 @@ class NextIds:
                 return at, False
             if at == len(ids) or not rows.allows(at, ids[at]):
                 return at, True
-            text = DSML if ids[at] == self._marker_id else self._table.texts[ids[at]]
+            text = DSML if ids[at] == self._marker_id else self._texts_of_ids[ids[at]]
             if text is None or not position.extend(text):
                 return at, False
             at += 1

@@ -38,6 +38,7 @@ class TokenIndex:
         inside = sorted((token for token in ids if not _ENDS_A_NAME.search(token)), key=len)
         self._inside_names = [ids[token] for token in inside]
         self._sizes = [len(token) for token in inside]
+        self.gaps = set(range(len(table.texts))) - table.tokens.keys()  # ids that are no token
         self.longest = max(map(len, ids))
         self._name_ends = [
             (split_name(token), each) for token, each in ids.items() if b'"' in token
