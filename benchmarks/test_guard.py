@@ -218,7 +218,6 @@ def start_matcher(compiled, ids):
     assert all(map(matcher.accept_token, ids))
 
     def fill_bitmask(mask, row, draft):
-        """As vLLM does it."""
         usable = 0
         matcher.fill_next_token_bitmask(mask, row)
         while usable < len(draft) and matcher.accept_token(draft[usable]):

@@ -1,4 +1,4 @@
-"""From the texts that may come next to the ids that may, and those that must."""
+"""From the texts that may come next to the ids that may or must, here and along a draft."""
 
 from __future__ import annotations
 

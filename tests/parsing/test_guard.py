@@ -3,10 +3,11 @@
 import json
 import random
 
+import jsonschema_rs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from real_tokenizer import encode
+from real_tokenizer import decode, encode
 from strategies import dialects, modes
 from support import (
     DSML,
@@ -267,6 +268,54 @@ def test_which_tools_take_any_name(ask, schema, is_free):
     assert (DSML in allowed) == is_free
 
 
+B = {"properties": {"b": {"type": "string"}}}
+A_IS_ONE = {"properties": {"a": {"const": "1"}}}
+
+
+@pytest.mark.parametrize(
+    "more",
+    [
+        {"if": B},
+        {"if": A_IS_ONE, "then": B},
+        {"if": {"not": A_IS_ONE}, "else": {"allOf": [B]}},
+        {"if": A_IS_ONE, "then": {"required": ["b"]}},
+        {"if": {"not": A_IS_ONE}, "then": {"properties": {"b": {"type": "integer"}}}},
+        {"anyOf": [A_IS_ONE, {"properties": {"b": {"type": "integer"}}}]},
+        {"anyOf": [{"required": ["b"]}, {"required": ["c"]}]},
+        {"dependentSchemas": {"a": {"$ref": "#/$defs/b"}}, "$defs": {"b": B}},
+        {"dependentSchemas": {"b": A_IS_ONE}},
+        {"dependencies": {"a": B}},
+        {"dependencies": {"a": ["b"]}},
+        {"dependentRequired": {"a": ["b"]}},
+        {"unevaluatedProperties": {"type": "string"}},
+        {"if": A_IS_ONE, "then": {"patternProperties": {"^b": {}}}},
+        {"$ref": "#more", "$defs": {"more": {"$anchor": "more", **B}}},
+    ],
+)
+def test_a_parameter_is_allowed_wherever_the_schema_declares_it(prompt_tokenizer, more):
+    schema = {"properties": {"a": {"type": "string"}}, **more}
+    assert jsonschema_rs.is_valid(schema, {"a": "1", "b": "x"})
+    guard = MarkupGuard(prompt_tokenizer, [{"name": "f", "parameters": schema}])
+    parser = StreamParser("chat", vocabulary=prompt_tokenizer.vocabulary)
+    ids = encode(block(invoke("f", parameter("a", "1"), parameter("b", "x"))))
+    for at, each in enumerate(ids):
+        assert each in (guard.allowed_ids(parser) or [each]), decode(ids[: at + 1])
+        parser.feed_ids([each])
+
+
+@pytest.mark.parametrize(
+    ("listed", "name"),
+    [
+        ({"type": "custom", "custom": {"name": "patch"}}, "patch"),
+        ({"type": "custom", "name": "patch"}, "patch"),
+        ({"type": "namespace", "name": "fs", "tools": [{"type": "custom", "name": "x"}]}, "fs__x"),
+    ],
+)
+def test_a_custom_tool_takes_one_string(ask, listed, name):
+    call = f'<§invoke name="{name}">\n<§parameter name="input" string="true'
+    assert ask(OPEN, tools=[listed])[1] == dsml(call)
+
+
 def test_a_free_name_is_neither_empty_nor_given_twice(ask):
     start = OPEN + '<§invoke name="f">\n' + parameter("a", "1") + '<§parameter name="'
     can_end = ['"' in ask(start + name, tools=[{"name": "f"}])[0] for name in ("", "a", "ab")]
@@ -304,7 +353,9 @@ def test_misuse_is_named(prompt_tokenizer):
         MarkupGuard(prompt_tokenizer, TOOLS, "v5")
     with pytest.raises(TypeError, match="list of tools"):
         MarkupGuard(prompt_tokenizer, None)
-    for broken in (tool('a"b'), tool("f", ["a>b"])):
+    with pytest.raises(ValueError, match="not a JSON Schema"):
+        MarkupGuard(prompt_tokenizer, [{"name": "f", "parameters": '{"properties": {}}'}])
+    for broken in (tool('a"b'), tool("f", ["a>b"]), "shell", {"type": "web_search"}):
         with pytest.raises(ValueError, match="cannot be called"):
             MarkupGuard(prompt_tokenizer, [broken])
     parser = StreamParser("chat", dialect="v4.1")
