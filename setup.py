@@ -34,6 +34,7 @@ COMPILED_MODULES = [
     "repair/calls.py",
     "repair/choices.py",
     "repair/objects.py",
+    "repair/reasoning.py",
     "repair/repairer.py",
     "repair/texts.py",
     "serving/replies/arguments.py",

@@ -1,7 +1,7 @@
 """The exceptions of the library.
 
-Each is also the built-in type that DeepSeek's reference script raises in its
-place, so `except` clauses written for that script keep working.
+Those of the parser and the encoder are also the built-in type that DeepSeek's reference
+script raises in their place, so `except` clauses written for that script keep working.
 """
 
 from dsv4_stream.events import FaultKind
@@ -54,3 +54,18 @@ class UnsupportedError(PromptError, NotImplementedError):
 
 class RequestError(PromptError):
     """A request is invalid, or asks for what cannot be done. Answer it with status 400."""
+
+
+class ReplyError(ValueError):
+    """A reply is not what its request demands, and no try is left.
+
+    Its call is lost, it breaks its `response_format` or a `strict` tool's schema, or it lacks a
+    call that `tool_choice` forces. The message names the flaw, and may quote the reply.
+
+    Attributes:
+        code: `"lost_call"`, `"reasoning_loop"`, or `"invalid_reply"` for any other flaw.
+    """
+
+    def __init__(self, message: str, code: str = "invalid_reply") -> None:
+        super().__init__(message)
+        self.code = code

@@ -85,6 +85,15 @@ def split_members(text: str) -> list[tuple[str, str]]:
     return members
 
 
+def custom_input(arguments: str) -> str:
+    """The free-form text of a custom tool's call. If the model gave no `input`, it gets it all."""
+    members = json.loads(arguments)
+    if list(members) != ["input"]:
+        return arguments
+    text = members["input"]
+    return text if isinstance(text, str) else to_json(text)
+
+
 def _skip_space(text: str, position: int) -> int:
     while position < len(text) and text[position] in " \t\r\n":
         position += 1

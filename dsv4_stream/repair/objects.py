@@ -9,14 +9,15 @@ def fields_of(holder: object) -> dict[str, Any]:
     """All fields, those that the SDK does not know too. Its `getattr` is slow for a missing one."""
     if isinstance(holder, dict):
         return holder
+    if holder is None:
+        return {}
     known: dict[str, Any] = getattr(holder, "__dict__", {})
     unknown = getattr(holder, "__pydantic_extra__", None)
     return {**known, **unknown} if unknown else known
 
 
-def get(holder: object, name: str) -> Any:
-    """A field, or None."""
-    return holder.get(name) if isinstance(holder, dict) else getattr(holder, name, None)
+def is_object(value: object) -> bool:
+    return isinstance(value, dict) or hasattr(value, "model_copy")
 
 
 def changed(holder: _T, changes: dict[str, Any]) -> _T:

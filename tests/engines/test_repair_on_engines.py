@@ -47,7 +47,8 @@ def test_repair_adds_no_wrong_call_and_loses_no_right_one(engine):
             repaired = repair_completion(reply, TOOLS)
             parsed, given = calls_in(reply), calls_in(repaired)
             assert all(call in meant or call in parsed for call in given), text
-            assert all(call in given for call in parsed if call in meant), text
+            assert judge(meant, given) != "wrong" or judge(meant, parsed) == "wrong", text
+            assert judge(meant, given) == "kept" or judge(meant, parsed) != "kept", text
             for counts, each in ((before, reply), (after, repaired)):
                 counts.update(["turns", judge(meant, calls_in(each))])
                 counts["leaked"] += "DSML" in str(each)

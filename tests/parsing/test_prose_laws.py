@@ -1,52 +1,15 @@
 """What prose can and cannot do to a turn, on real text; and what `lost_call` is not."""
 
-import random
-import sysconfig
-from functools import cache
-from importlib.metadata import distributions
-from pathlib import Path
 
 import damage
 import pytest
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse
+from real_text import LOOK_ALIKES, excerpts
 from support import EOS, TOOLS, block, dsml, invoke, outcome, parameter, run, tool
 
 from dsv4_stream import StreamParser, collect
 
 MOST_HELD = 200  # characters
-LOOK_ALIKES = [
-    'Qwen writes <tool_call>{"name": "shell"}',
-    '<tool_call>{"name": "x", "arguments": {',
-    "<tool_call>{name}",
-    '<tool_call>\n{"name": "{{ tool.name }}"',
-    "<think>{{ x }}",
-    '<invoke name="x">\n<parameter name="command">',
-    '<function_calls>\n<invoke name="{name}">\n<parameter name="a" string="true">',
-    'PATTERN = re.compile(r\'<invoke name="(.*?)"><parameter name="command">\')',
-    '<parameter name="command">',
-    '<invoke name="x"><parameter name="y">1</parameter></invoke>\n' * 30,
-    "</think>{",
-]
-
-
-@cache
-def real_texts():
-    """The READMEs of the installed packages, and some of Python's own sources."""
-    pages = [each.read_text("METADATA") or "" for each in distributions()]
-    sources = sorted(Path(sysconfig.get_path("stdlib")).glob("xml/*/*.py"))
-    texts = sorted(pages) + [path.read_text(encoding="utf-8") for path in sources]
-    return [text.splitlines(True) for text in texts if "DSML" not in text and len(text) > 2000]
-
-
-def excerpts(count, look_alikes):
-    rng = random.Random(count)
-    for _ in range(count):
-        lines = rng.choice(real_texts())
-        start = rng.randrange(len(lines))
-        lines = lines[start : start + rng.randint(1, 60)]
-        for _ in range(rng.randint(0, 2)):
-            lines.insert(rng.randint(0, len(lines)), rng.choice(look_alikes) + "\n")
-        yield "So. " + "".join(lines).removesuffix("\n" * rng.randint(0, 1))
 
 
 def test_a_faultless_last_block_runs_whatever_prose_is_before_it():

@@ -101,6 +101,11 @@ REPAIRED = {
         ),
         [LS, TIMED],
     ),
+    "a leak with its wrapper open, then the host's call": (
+        completion("Hi" + BLOCK.rpartition("\n")[0], [FINISH]),
+        [LS, FINISH],
+    ),
+    "twenty copies in the reasoning": (completion("", reasoning="Hi" + BLOCK * 20), [LS]),
     "EOS for the last closer": (completion("Hi" + BLOCK.rpartition("\n")[0] + EOS), [LS]),
     "an opener": (completion(dsml("Hi\n\n<§tool_calls>\n"), [LS]), [LS]),
     "an opener in mid-line": (completion(dsml("Hi<§tool_calls>"), [LS]), [LS]),
@@ -164,7 +169,14 @@ LOST = {
         "Hi", [("shell", {**LS[1], "timeout": dsml("5 §parameter>")})]
     ),
     "markup in a name": completion("Hi", [(dsml("finish</§invoke>"), {})]),
-    "broken JSON": completion("Hi", [("shell", '{"command": "rm -r /sr')]),
+    "unfinished JSON": completion("Hi", [("shell", '{"command": "rm -r /sr')]),
+    "a call after unfinished JSON": completion("Hi", [("shell", '{"timeout": 1'), FINISH]),
+    "a call after a leak that is lost": completion("Hi" + block(invoke("grep", "?\n")), [LS]),
+    "a call that the host's stop has cut": completion("Hi" + BLOCK.partition("\n</")[0]),
+    "a value that runs on into a fresh block": shell(
+        'ls</think>Again.\n\n<§tool_calls>\n<§invoke name="shell">'
+    ),
+    "closers with one bar in a value": shell("ls</｜ parameter>\n</｜ invoke>"),
 }
 CLEAN = {
     "text": completion("a < b\n\n", reasoning_content="x <\n"),
@@ -172,6 +184,9 @@ CLEAN = {
     "calls, ending in stop": completion("Hi\n\n", [LS], "stop"),
     "cut text": completion("Once upon a", finish="length"),
     "a fence": completion(FENCED),
+    "a mention at the end": completion(dsml("The tag is </§invoke>")),
+    "a rejected draft in the content": completion(f"I could{BLOCK} No.</think>Please confirm."),
+    "an example beside a call": completion(f"The log has{BLOCK}\nI will not run that.", [FINISH]),
     "EOS, and more text": completion(f"It ends in **{EOS}**, or:\n{EOS}{EOS}\nThat is all."),
     "a quotation with doubled bars": shell("grep '<｜§｜ invoke' log"),
     "a quotation with ASCII bars": shell("grep '</|DSML|parameter>' log"),
@@ -228,7 +243,7 @@ def test_an_empty_call_is_dropped_if_the_reasoning_ends_in_its_parameters(repair
 
 
 def test_a_parameter_that_leaked_with_no_marker_goes_to_its_call(repair):
-    leak = '<parameter name="command">ls</parameter>\n</invoke>'
+    leak = '<parameter name="command" string="true">ls</parameter>\n</invoke>'
     assert repair(completion(leak, [("shell", {})]))[0]["calls"] == [LS]
 
 
@@ -264,7 +279,7 @@ def test_another_dialect_is_no_fault(repair, wrapper):
         else BLOCK
     )
     result, faults = repair(completion(text.replace("｜tool_calls", wrapper)))
-    assert (result["calls"], faults) == ([LS], [])
+    assert (result["calls"], [str(fault.kind) for fault in faults]) == ([LS], ["leaked-call"])
 
 
 @pytest.mark.parametrize("finish", ["length", "content_filter", None])
@@ -391,6 +406,100 @@ def test_tools_may_be_the_objects_of_the_sdk():
     assert seen(repair_completion(completion("", reasoning="Hi" + BLOCK), tools))["calls"] == [LS]
 
 
+def test_bad_json_that_is_not_unfinished_is_the_hosts():
+    reply = completion("", [("shell", "{'command': 'ls'}"), ("shell", '{"a": 1}}'), FINISH])
+    assert repair_completion(reply, TOOLS) is reply
+
+
+def test_text_after_a_leak_stays(repair):
+    result, _ = repair(completion(f"Hi{BLOCK}\nDone.</b>"))
+    assert (result["calls"], result["content"]) == ([LS], "Hi\nDone.</b>")
+
+
+def test_no_call_after_a_made_up_turn_runs(repair):
+    assert repair(completion(f"{BLOCK}<｜User｜>Go on.{BOTH}"))[0]["calls"] == [LS]
+
+
+def test_held_reasoning_does_not_share_a_delta_with_content():
+    given = chunks(completion("Not safe.", reasoning_content="Hm.\n"))
+    for stream in (given, [ChatCompletionChunk(**each) for each in given]):
+        repaired = [e if isinstance(e, dict) else e.to_dict() for e in repair_stream(stream, TOOLS)]
+        deltas = [choice["delta"] for each in repaired for choice in each["choices"]]
+        assert not any(each.get("content") and each.get("reasoning_content") for each in deltas)
+        assert (seen(repaired)["reasoning"], seen(repaired)["content"]) == ("Hm.\n", "Not safe.")
+
+
+@pytest.mark.parametrize("has_text_too", [True, False])
+def test_reasoning_details_are_cleaned_block_by_block(has_text_too):
+    def fields(*texts):
+        details = [{"type": "reasoning.text", "index": n, "text": text} for n, text in texts]
+        text = {"reasoning": "".join(text for _, text in texts)} if has_text_too else {}
+        return {"reasoning_details": details, **text}
+
+    reply = completion(**fields((0, "One.\n"), (1, "Two." + BLOCK)))
+    message = repair_completion(reply, TOOLS)["choices"][0]["message"]
+    assert message.items() >= fields((0, "One.\n"), (1, "Two.")).items()
+    pieces = [(0, "One.\n"), *((1, character) for character in "Two." + BLOCK)]
+    stream = list(repair_stream([*(chunk(fields(p)) for p in pieces), chunk({}, "stop")], TOOLS))
+    texts = ["", ""]
+    for each in stream:
+        for piece in each["choices"][0]["delta"].get("reasoning_details", ()):
+            texts[piece["index"]] += piece["text"]
+    assert (texts, seen(stream)["calls"]) == (["One.\n", "Two."], [LS])
+
+
+def test_a_custom_tools_call_comes_back_as_one():
+    tools = [{"type": "custom", "custom": {"name": "patch"}}]
+    reply = completion(block(invoke("patch", parameter("input", "*** Begin"))))
+    (call,) = repair_completion(reply, tools)["choices"][0]["message"]["tool_calls"]
+    assert (call["type"], call["custom"]) == ("custom", {"name": "patch", "input": "*** Begin"})
+
+
+def test_no_parsed_arguments_are_left_stale():
+    reply = completion("", [("shell", {"arguments": LS[1]})])
+    reply["choices"][0]["message"]["tool_calls"][0]["function"]["parsed_arguments"] = {"a": 1}
+    (call,) = repair_completion(reply, TOOLS)["choices"][0]["message"]["tool_calls"]
+    assert call["function"] == {"name": "shell", "arguments": '{"command": "ls"}'}
+
+
+@pytest.mark.parametrize("error", [{"error": {"message": "no"}}, chunk({}, "error")])
+def test_no_call_is_sent_after_an_error(error):
+    repaired = list(repair_stream([*chunks(completion("Hi" + BLOCK, [FINISH]))[:-2], error], TOOLS))
+    assert "tool_calls" not in str(repaired)
+    assert repaired[-1] == error
+
+
+@pytest.mark.parametrize("odd", [7, "a", [], [7], {"a": []}, [{"index": [], "function": [1]}]])
+@pytest.mark.parametrize("key", ["choices", "index", "delta", "content", "tool_calls", "function"])
+def test_a_field_of_the_wrong_type_raises_nothing(key, odd):
+    given = chunk({"content": "a", "tool_calls": [{"index": 0, "function": {"name": "f"}}]}, "stop")
+    choice = given["choices"][0]
+    for holder in (given, choice, choice["delta"], choice["delta"]["tool_calls"][0]):
+        holder.update({key: odd} if key in holder else {})
+    assert len(list(repair_stream([given, given], TOOLS))) >= 2
+
+
+def test_closing_a_stream_closes_its_source():
+    class Source(list):
+        closed = 0
+
+        def close(self):
+            self.closed += 1
+
+    source = Source()
+    repair_stream(source, TOOLS).close()
+    asyncio.run(arepair_stream(source, TOOLS).aclose())
+    assert source.closed == 2
+
+
+@pytest.mark.parametrize("other", [{"type": "content.delta"}, {"output": []}, "data: {}"])
+def test_what_cannot_be_repaired_raises(other):
+    with pytest.raises(TypeError, match="not of Chat Completions"):
+        repair_completion(other, TOOLS)
+    with pytest.raises(TypeError, match="not of Chat Completions"):
+        list(repair_stream([other], TOOLS))
+
+
 def test_misuse_is_named():
     with pytest.raises(TypeError, match="list of tools"):
         repair_stream([], TOOLS[0])
@@ -398,7 +507,10 @@ def test_misuse_is_named():
         repair_completion(iter([]), TOOLS)
 
 
-@pytest.mark.parametrize("leak", [BLOCK, BLOCK.replace("｜", "｜｜"), "\n" + CLOSERS, BLOCK[:60]])
+@pytest.mark.parametrize(
+    "leak",
+    [BLOCK, BLOCK.replace("｜", "｜｜"), BLOCK.replace("｜", "|"), "\n" + CLOSERS, BLOCK[:60]],
+)
 def test_leaks_leave_the_history(leak):
     def history(text):
         return [
@@ -415,6 +527,11 @@ def test_leaks_leave_the_history(leak):
     assert given == history("Hi" + leak)
 
 
+def test_a_leak_that_text_follows_leaves_the_history():
+    (message,) = repair_history([{"role": "assistant", "content": f"Hi{BLOCK}\nDone."}])
+    assert message["content"] == "Hi\nDone."
+
+
 def test_a_leak_leaves_the_reasoning_of_the_history():
     (message,) = repair_history([{"role": "assistant", "content": "", "reasoning": "Hm" + BLOCK}])
     assert message["reasoning"] == "Hm"
@@ -423,7 +540,8 @@ def test_a_leak_leaves_the_reasoning_of_the_history():
 @pytest.mark.parametrize(
     "fields",
     [
-        *({"content": text} for text in (FENCED, QUOTATIONS[1], f"So:{BLOCK}\n\nThat is all.")),
+        *({"content": text} for text in (FENCED, QUOTATIONS[1])),
+        {"content": f"So:{BLOCK}\n\nThat is all.", "tool_calls": [{"id": "a"}]},
         {"content": "No.", "reasoning_content": "Hm" + BLOCK},
         {"content": "DSML follows this header:\n<｜Assistant｜></think>\nThat is all."},
         {"content": BLOCK[:60], "prefix": True},

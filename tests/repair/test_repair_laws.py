@@ -11,7 +11,8 @@ from fragments import FRAGMENTS
 from hosts import CLOSERS, chunks, completion, seen
 from hypothesis import given
 from hypothesis import strategies as st
-from support import cut_at, dsml
+from real_text import LOOK_ALIKES, excerpts
+from support import EOS, cut_at, dsml
 
 from dsv4_stream.repair import repair_completion, repair_history, repair_stream
 
@@ -75,6 +76,11 @@ LEAKS = {
 }
 
 
+def has_no_twins(calls):
+    """Of two calls to one tool, it may be unclear which of them leaked."""
+    return len({name for name, _ in calls}) == len(calls)
+
+
 def repaired(reply, rng):
     """What a client sees, which must be the same whole and split anyhow, and the faults."""
 
@@ -95,9 +101,8 @@ def test_a_well_formed_turn_gives_its_calls(leak):
         calls = random_calls(rng)
         reply = LEAKS[leak](write(calls)[0], calls)
         result, faults = repaired(reply, rng)
-        assert judge(calls, result["calls"]) != "wrong", reply
-        # Of two calls to one tool, it may be unclear which of them leaked.
-        if len({name for name, _ in calls}) == len(calls):
+        assert all(call in calls for call in result["calls"]), reply
+        if has_no_twins(calls):
             assert result["calls"] == calls, (reply, faults)
             assert "DSML" not in result["reasoning"] + result["content"]
 
@@ -105,23 +110,49 @@ def test_a_well_formed_turn_gives_its_calls(leak):
 @pytest.mark.parametrize("leak", LEAKS)
 def test_a_damaged_turn_gives_its_calls_or_none(leak):
     rng, verdicts = random.Random(leak), Counter()
-    for text, calls in cases("one token", 200, seed=leak):
+    for text, calls, *_ in cases("one token", 200, seed=leak):
         reply = LEAKS[leak](text, calls)
         result, _ = repaired(reply, rng)
         verdict = judge(calls, result["calls"])
-        assert verdict != "wrong", (reply, result)
+        # A host that drops a call and leaves no trace of it has made the mistake itself.
+        is_hosts = judge(calls, seen(reply)["calls"]) == "wrong" and leak != "leaked and parsed"
+        assert verdict != "wrong" or is_hosts or not has_no_twins(calls), (reply, result)
         verdicts[verdict] += 1
     assert verdicts["kept"] > 0
 
 
 def test_a_call_that_quotes_markup_is_never_altered():
     verdicts = Counter()
-    for _, calls in cases("slices of files as values", 500):
+    for _, calls, *_ in cases("slices of files as values", 500):
         reply, faults = completion("", calls), []
         result = repair_completion(reply, TOOLS, on_fault=faults.append)
         assert result is reply or (faults and not seen(result)["calls"])
         verdicts[result is reply] += 1
     assert verdicts[True] > 30 * verdicts[False]
+
+
+OTHERS = [
+    *LOOK_ALIKES,
+    *("</think>", "<think>", "模型会输出</think>标签。", '{"a": "x</think>y"}', EOS),
+    *("<｜Assistant｜><think>", "<｜User｜>", "<tool_result>", "<｜begin▁of▁sentence｜>"),
+    '<tool_call>{"name": "shell", "arguments": {"command": "ls"}}</tool_call>',
+    '<function_calls>\n<invoke name="shell">\n<parameter name="command">ls</parameter>\n'
+    "</invoke>\n</function_calls>",
+    '<invoke name="finish">\n</invoke>',
+]
+OTHERS = [each for each in OTHERS if "string=" not in each]
+
+
+def test_a_reply_with_no_dsml_comes_through_equal():
+    rng = random.Random(0)
+    for text in excerpts(400, OTHERS):
+        thought, said = (rng.choice(["", text]) + rng.choice(["", *OTHERS]) for _ in "ab")
+        calls = rng.choice([[], [("write", {"path": "a", "content": said})]])
+        finish = rng.choice([None, "length"])
+        reply = completion(said, calls, finish, reasoning_content=thought)
+        assert repair_completion(reply, TOOLS) is reply
+        assert repaired(reply, rng) == (seen(reply), [])
+        assert repair_history([reply["choices"][0]["message"]]) == [reply["choices"][0]["message"]]
 
 
 texts = st.lists(st.sampled_from(FRAGMENTS), max_size=12).map("".join)
