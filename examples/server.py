@@ -31,7 +31,7 @@ def create_app(engine, tokenizer):
         try:
             yield from map(writer.sse, sample(turn))
         except ReplyError as error:
-            yield writer.error(502, "invalid_reply", str(error))
+            yield writer.error(502, error.code, str(error))
 
     def route(path, request_class, error_body):
         def answer(body):
@@ -44,7 +44,7 @@ def create_app(engine, tokenizer):
             except chat.RequestError as error:
                 return JSONResponse(error_body(400, "invalid_request", str(error)), 400)
             except ReplyError as error:
-                return JSONResponse(error_body(502, "invalid_reply", str(error)), 502)
+                return JSONResponse(error_body(502, error.code, str(error)), 502)
 
         async def endpoint(request):
             return await run_in_threadpool(answer, await request.body())

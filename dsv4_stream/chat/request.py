@@ -8,7 +8,7 @@ from typing_extensions import Unpack
 
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.chat.response import ChunkWriter
-from dsv4_stream.serving.turns.chunks import Logprob
+from dsv4_stream.serving.replies.logprobs import Logprob
 from dsv4_stream.serving.turns.turn import Answerable
 
 

@@ -17,14 +17,14 @@ from dsv4_stream.events import (
     ToolCallEnd,
     ToolCallStart,
 )
+from dsv4_stream.format.json_text import custom_input
 from dsv4_stream.serving.replies.arguments import ArgumentStream
 from dsv4_stream.serving.replies.errors import error_body
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, quote_ascii, read_frames
 from dsv4_stream.serving.replies.ids import random_suffix
+from dsv4_stream.serving.replies.logprobs import Logprob
 from dsv4_stream.serving.replies.usage import Usage
 from dsv4_stream.serving.replies.whole import gather_reply
-from dsv4_stream.serving.requests.tools import custom_input
-from dsv4_stream.serving.turns.chunks import Logprob
 
 _DATA: Final = "data: "
 _DONE: Final = "data: [DONE]\n\n"

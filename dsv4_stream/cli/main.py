@@ -124,6 +124,7 @@ def _describe_serve(parser: argparse.ArgumentParser) -> None:
     add("--engine", choices=("vllm", "sglang", "llama-server"), help="default: as its list says")
     add("--thinking-budget", type=int, metavar="N", help="tokens, if a request sets none")
     add("--retries", type=int, default=1, metavar="N", help="second tries in a turn; default: 1")
+    add("--allow-loops", action="store_true", help="do not end reasoning that repeats itself")
     for flag, meaning in (
         ("--prompt-cache", "for the ids of recent prompts"),
         ("--reasoning-memory", "for reasoning that clients do not send back"),

@@ -35,15 +35,16 @@ def run(options: argparse.Namespace) -> int:
 
 
 def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
+    from dsv4_stream.memory import ReasoningMemory
     from dsv4_stream.servers.gateway.app import Gateway
-    from dsv4_stream.servers.gateway.memory import ReasoningMemory
     from dsv4_stream.servers.gateway.service import GatewayService
-    from dsv4_stream.serving.turns.steering import Rules
+    from dsv4_stream.serving.turns.steering import TurnRules
 
-    rules = Rules(
+    rules = TurnRules(
         options.thinking_budget,
         retries=options.retries,
         default_max_tokens=options.max_tokens,
+        end_loops=not options.allow_loops,
         can_go_on=options.replay is None,
     )
     service = GatewayService(

@@ -38,6 +38,10 @@ class TokenTable:
     def __reduce__(self) -> tuple[object, ...]:
         return _find_table, (self.fingerprint, self.path)
 
+    @functools.cached_property
+    def whole_texts(self) -> frozenset[str | None]:
+        return frozenset(self.texts)
+
     def bytes_of(self, token_id: SupportsIndex) -> bytes:
         token = self.tokens.get(operator.index(token_id))
         if token is None:

@@ -248,7 +248,7 @@ class Feeder:
     def _read_prefill(self, text: str) -> None:
         """Its text is not emitted, and its calls are left for the first `feed`."""
         turn = self._turn
-        turn.prefill_length = len(text)
+        turn.prefill_length = self._lexer.received + len(text)
         table.run(turn, text)
         turn.events = [e for e in turn.events if not isinstance(e, (Fault, ReasoningEnd))]
 

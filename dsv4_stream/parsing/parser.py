@@ -114,8 +114,15 @@ class StreamParser(Feeder):
         Raises:
             ValueError: If the prompt is ids, and there is no `vocabulary`.
         """
+        return StreamParser.resumed(0, prompt, options)
+
+    @staticmethod
+    def resumed(offset: int, prompt: str | Iterable[Any], options: ParserOptions) -> StreamParser:
+        """Internal. `after`, for an answer whose reasoning of `offset` characters is left out."""
         thinking_mode, prefill, undecoded = read_prefill(prompt, options.get("vocabulary"))
         parser: StreamParser = StreamParser(thinking_mode, **options)
+        if offset:
+            parser._lexer.received, parser._turn.state = offset, State.CONTENT
         parser._has_masked = typed.is_masked(prefill)
         parser._read_prefill(prefill)
         parser._undecoded = undecoded
@@ -295,6 +302,18 @@ class StreamParser(Feeder):
     def machine(self) -> tuple[Turn, bytes, int | None]:
         """Internal, for the guard: the machine's state, half a character, and the turn's limit."""
         return self._turn, self._undecoded, self._limit
+
+    def offset(self) -> int:
+        """Internal. How many characters it has been fed."""
+        return self._lexer.received
+
+    def in_character(self) -> bool:
+        """Internal. The last id was part of one."""
+        return self._undecoded != b""
+
+    def in_drafted_value(self) -> bool:
+        """Internal. The next token continues an argument of a call that may only be a draft."""
+        return self._turn.draft is not None and self._turn.draft.open_values > 0
 
     def _recording(self) -> SpanRecorder:
         if self._recorder is None:

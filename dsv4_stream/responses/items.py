@@ -7,8 +7,9 @@ from __future__ import annotations
 
 from typing import Final, final
 
+from dsv4_stream.format.json_text import custom_input
 from dsv4_stream.serving.replies.frames import compact, load_arguments, quote_ascii
-from dsv4_stream.serving.requests.tools import OfferedTool, custom_input
+from dsv4_stream.serving.requests.tools import OfferedTool
 
 
 @final

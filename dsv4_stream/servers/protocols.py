@@ -3,7 +3,7 @@
 import os
 import time
 import typing
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from dsv4_stream import chat, messages, responses
@@ -41,6 +41,7 @@ class WriterOptions(NamedTuple):
     whole_calls: bool
     reasoning_key: str
     knows_custom: bool
+    logprobs: Sequence[Any] = ()  # for each choice, a queue with those of each delta
 
 
 class ApiProtocol(NamedTuple):
@@ -67,7 +68,7 @@ def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -
             id=reply_id,
             created=created,
             choice=(index, len(turns)),
-            logprobs=turn.steering.logprobs.sorted if turn.steering.logprobs else None,
+            logprobs=options.logprobs[index] if options.logprobs else None,
         )
         for index, turn in enumerate(turns)
     ]

@@ -1,6 +1,5 @@
 """What prose can and cannot do to a turn, on real text; and what `lost_call` is not."""
 
-
 import damage
 import pytest
 from parsing_support import COMMAND, LS, OPEN, RM, commands, parse

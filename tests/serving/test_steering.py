@@ -19,8 +19,10 @@ from dsv4_stream import (
 from dsv4_stream.chat import ChatRequest, RequestError
 from dsv4_stream.chat.reading import read_request
 from dsv4_stream.format.dialects import BOS, V4
+from dsv4_stream.servers.gateway.chunks import Chunk, ChunkFeed
+from dsv4_stream.servers.gateway.logprobs import LogprobSorter
 from dsv4_stream.serving import ReplyError
-from dsv4_stream.serving.turns.chunks import Chunk, Logprob
+from dsv4_stream.serving.replies.logprobs import Logprob
 
 OPEN_BLOCK = dsml("\n\n<§tool_calls>\n")
 OPEN_SHELL = dsml('<§invoke name="shell">\n')
@@ -44,29 +46,40 @@ def new_turn(tokenizer=None, rules=None, **body):
 def steer(*completions, size=1, ending="stop", **options):
     """Each completion is a text or ids, fed in pieces of `size`, or chunks, or a function."""
     turn, script, events, legs = new_turn(**options), iter(completions), [], []
+    sorter = LogprobSorter(None)
     for completion in turn:
+        sorter.restart(completion.offset())
         prompt = "".join(segment.text for segment in completion.segments)
         leg = SimpleNamespace(
             prompt=prompt,
             added=prompt.removeprefix(turn.request.prompt),
             ids=completion.ids if turn.tokenizer else None,
-            stop=turn.steering.stop,
+            stop=completion.stop,
             segments=completion.segments,
-            **vars(completion),
+            max_tokens=completion.max_tokens,
+            sampling=completion.sampling,
+            grammar=completion.grammar,
+            completion=completion,
         )
         legs.append(leg)
         said = next(script)
         said = said(leg) if callable(said) else said
         if said and isinstance(said[0], Chunk):
-            events += [event for chunk in said for event in turn.steering.feed([chunk])]
-        else:
-            feed = completion.feed if isinstance(said, str) else completion.feed_ids
-            for at in range(0, len(said), size):
-                events += [] if completion.done else feed(said[at : at + size])
+            chunks = ChunkFeed(completion, turn.tokenizer is not None)
+            sorter.add(said)
+            new = [event for chunk in said for event in chunks.feed([chunk])]
+            chunks.ending = chunks.ending or ending
+            new += chunks.finish()
+            sorter.sort(new)
+            events += new
+            continue
+        feed = completion.feed if isinstance(said, str) else completion.feed_ids
+        for at in range(0, len(said), size):
+            events += [] if completion.done else feed(said[at : at + size])
         events += completion.finish(ending)
     assert_one_turn(events)
     return SimpleNamespace(
-        **outcome(events), events=events, legs=legs, usage=turn.usage, steering=turn.steering
+        **outcome(events), events=events, legs=legs, usage=turn.usage, turn=turn, sorter=sorter
     )
 
 
@@ -194,8 +207,21 @@ def test_a_retry_of_a_call_that_the_prompt_opened(choice, opened):
 @pytest.mark.parametrize("retries", [0, 1, 3])
 def test_retries_are_limited(retries):
     again = BROKEN.removeprefix(OPEN_SHELL) + CLOSE_BLOCK
-    turn = steer("</think>" + block(BROKEN), *[again] * 9, rules={"retries": retries})
-    assert (len(turn.legs), turn.tool_calls, turn.finish_reason) == (retries + 1, [], "stop")
+    legs = []
+    script = [lambda leg: legs.append(leg) or again] * 9
+    with pytest.raises(ReplyError, match="too damaged") as raised:
+        steer("</think>" + block(BROKEN), *script, rules={"retries": retries})
+    assert (len(legs), raised.value.code) == (retries, "lost_call")
+
+
+def test_closers_alone_get_a_second_try():
+    turn = steer(dsml("</think>So.\n</§invoke>\n</§tool_calls>"), 'shell">\n' + REST_OF_LS)
+    assert (turn.content, turn.tool_calls) == ("So.", [LS])
+
+
+def test_the_calls_before_a_lost_one_stand_with_no_try_left():
+    turn = steer("</think>" + block(FORECAST, BROKEN, FORECAST), rules={"retries": 0})
+    assert [call["name"] for call in turn.tool_calls] == ["forecast"]
 
 
 def test_usage_counts_the_discarded_tokens():
@@ -276,7 +302,7 @@ def scored(*texts):
 def sorted_tokens(turn):
     found = {ReasoningDelta: [], ContentDelta: []}
     deltas = [event for event in turn.events if type(event) in found]
-    for delta, logprobs in zip(deltas, turn.steering.logprobs.sorted, strict=True):
+    for delta, logprobs in zip(deltas, turn.sorter.sorted, strict=True):
         found[type(delta)] += [logprob.token for logprob in logprobs]
     return tuple(found.values())
 
@@ -367,6 +393,8 @@ def test_no_budget_runs_a_draft_or_loses_a_character(prompt_tokenizer, vocabular
     for budget in range(1, len(thought)):
         options = {"tokenizer": prompt_tokenizer, "rules": {"thinking_budget": budget}}
         turn = steer(thought, ids(EOS), ending=None, **options)
+        while "\ufffd" in vocabulary.decode(thought[:budget]):  # the character is finished first
+            budget += 1
         assert (turn.reasoning_content, turn.tool_calls) == (
             vocabulary.decode(thought[:budget]),
             [],
@@ -541,11 +569,10 @@ def test_a_draft_that_only_damage_kept_from_running_is_tried_again(size, stop):
     [
         block(BROKEN) + " That would not run, since it gives the same parameter twice.",
         block(BROKEN).replace("shell", "bash"),
-        block(BROKEN).replace(dsml("§"), ""),
         block(invoke("shell", parameter("KEY", "VALUE"))),
         OPEN_BLOCK + BROKEN,
     ],
-    ids=["not last", "another tool", "no marker", "placeholders", "not whole"],
+    ids=["not last", "another tool", "placeholders", "not whole"],
 )
 def test_a_draft_that_may_be_an_example_stays_text(example):
     text = "Like this: " + example.lstrip()

@@ -114,8 +114,9 @@ def think_end(turn: Turn, tag: Tag) -> State:
     if not turn.prose.is_reasoning:
         return markup(turn, tag)
     turn.held.add(tag.source())
-    may_be_a_call = draft.has_marker or not (draft.open_values or draft.since_tag.strip())
-    return State.AFTER_DRAFT if may_be_a_call else let_go(turn, tag)
+    is_damaged = draft.has_marker and (draft.open_values > 0 or ">" in draft.since_tag)
+    is_whole = not (draft.open_values or draft.since_tag.strip())
+    return State.AFTER_DRAFT if is_whole or is_damaged else let_go(turn, tag)
 
 
 def let_go(turn: Turn, _tag: Tag) -> State:

@@ -207,10 +207,10 @@ class Walk(Section):
         # With no word on how the turn ended, a closed block in plain content is taken as its end.
         is_plain = block.is_closed and not (prose.is_reasoning or prose.in_code())
         if ending == "stop" or (ending == "unknown" and is_plain):
-            # Without the format's own wrapper, calls to unknown tools are rather an example.
-            is_meant = not is_example or (
-                not (block.lacks_wrapper and is_named) if is_marked else has_flag
-            )
+            # Calls to unknown tools are rather an example, unless the format's own wrapper is set.
+            is_own = not (block.lacks_wrapper and is_named) if is_marked else has_flag
+            is_meant = not is_example or (is_own and not prose.may_be_code())
+            is_meant = is_meant and not prose.in_sentence()
             return self._last_draft(block, lead, tag, is_marked, is_meant)
         if ending == "more" or (is_example and is_named):
             if not prose.may_be_code() and is_marked:

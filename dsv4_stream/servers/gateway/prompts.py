@@ -6,7 +6,7 @@ from typing import NamedTuple
 from pydantic_core import to_json
 
 from dsv4_stream.servers.errors import ApiError
-from dsv4_stream.serving.turns.turn import Completion
+from dsv4_stream.serving.turns.completion import Completion
 
 _IDS_AT_ONCE = 20_000  # between two parts, the event loop can have the GIL
 # Only the engine reads an image's size. V4.1's configuration allows it this many tokens.

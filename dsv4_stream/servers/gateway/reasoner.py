@@ -6,7 +6,7 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.prompt.messages import Message
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving.requests.request import Request
-from dsv4_stream.serving.turns.steering import Rules
+from dsv4_stream.serving.turns.steering import TurnRules
 
 MODEL = "deepseek-reasoner"
 _REASONING_TOKENS = 32_768
@@ -44,14 +44,15 @@ def restrict(request: Request) -> Request:
     return replace(request, sampling=sampling, thinking_budget=None)
 
 
-def rules(request: Request, usual: Rules) -> Rules:
+def rules(request: Request, usual: TurnRules) -> TurnRules:
     """Its `max_tokens` is the answer's alone."""
     answer = request.max_tokens or _DEFAULT_ANSWER_TOKENS
     both = min(_REASONING_TOKENS + answer + _CLOSING_TOKENS, usual.default_max_tokens)
-    return Rules(
+    return TurnRules(
         default_max_tokens=both,
         reasoning_limit=_REASONING_TOKENS,
         answer_limit=answer,
+        end_loops=usual.end_loops,
         can_go_on=usual.can_go_on,
     )
 

@@ -5,9 +5,11 @@ from functools import partial
 from typing import Any, NamedTuple
 
 from dsv4_stream.errors import RequestError
+from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.servers.gateway import images, reasoner
 from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
-from dsv4_stream.servers.gateway.memory import ReasoningMemory
+from dsv4_stream.servers.gateway.logprobs import LogprobSorter
+from dsv4_stream.servers.gateway.memory import restore_reasoning
 from dsv4_stream.servers.gateway.prompts import TOKENS_PER_IMAGE
 from dsv4_stream.servers.gateway.turn import TurnRunner
 from dsv4_stream.servers.json_limit import check_json_size
@@ -21,7 +23,7 @@ from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.request import Request
 from dsv4_stream.serving.turns.grammar import grammar_kind
 from dsv4_stream.serving.turns.meter import count_prompt
-from dsv4_stream.serving.turns.steering import Rules
+from dsv4_stream.serving.turns.steering import TurnRules
 
 
 class RunningChoice(NamedTuple):
@@ -34,7 +36,7 @@ class GatewayService:
     """Its methods raise `ApiError` and `RequestError`."""
 
     backend: Backend
-    rules: Rules
+    rules: TurnRules
     is_reasoner: bool
     reasoning_key: str
     live_arguments: bool
@@ -76,20 +78,24 @@ class GatewayService:
             what = "response_format" if kind == "schema" else "the format of calls"
             warn_once(f"{setup.engine} cannot enforce {what}, so replies are only checked for it")
         model = self.backend.model_for("" if self.is_reasoner else request.model)
+        vocabulary = None if setup.tokenizer is None else setup.tokenizer.vocabulary
+        sorters = [None if request.logprobs is None else LogprobSorter(vocabulary) for _ in turns]
         options = WriterOptions(
-            request.model or model, not self.live_arguments, self.reasoning_key, knows_custom
+            request.model or model,
+            not self.live_arguments,
+            self.reasoning_key,
+            knows_custom,
+            [sorter.sorted for sorter in sorters if sorter is not None],
         )
-        return [
-            RunningChoice(
-                TurnRunner(turns[index], self.backend, model, index, self.recorder), writer
-            )
-            for index, writer in enumerate(protocol.writers(turns, options))
+        runners = [
+            TurnRunner(turn, self.backend, model, index, self.recorder, sorters[index])
+            for index, turn in enumerate(turns)
         ]
+        return list(map(RunningChoice, runners, protocol.writers(turns, options)))
 
     def remember(self, choice: RunningChoice) -> None:
-        reader = choice.runner.turn.steering.reader
-        if reader.names:
-            self.memory.keep(choice.writer.unique, "".join(reader.reasoning))
+        if (reasoning := choice.runner.turn.reasoning_of_calls()) is not None:
+            self.memory.keep(choice.writer.unique, Remembered(reasoning))
 
     def _plan(self, protocol: ApiProtocol, body: bytes, setup: Setup) -> Plan:
         """Check a request and lay out its prompt. It takes long for a long conversation."""
@@ -102,12 +108,12 @@ class GatewayService:
                 raise RequestError(option, f"{setup.engine} does not take it; leave it out")
         request = screen_images(request, partial(images.obstacle, setup, self.allows_image_urls))
         if request.thinking:
-            self.memory.restore(request.messages)
+            restore_reasoning(self.memory, request.messages)
         if not self.rules.can_go_on:
             request = _unforced(request)
         return protocol.plan(request, setup.dialect, reasons_first=True)
 
-    def _rules(self, plan: Plan, setup: Setup) -> Rules:
+    def _rules(self, plan: Plan, setup: Setup) -> TurnRules:
         retries = 0 if self.live_arguments and plan.stream else self.rules.retries
         rules = self.rules._replace(grammars=setup.grammars, retries=retries)
         return reasoner.rules(plan.request, rules) if self.is_reasoner else rules

@@ -11,11 +11,12 @@ from dsv4_stream.servers import metrics
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, ContextExceededError
 from dsv4_stream.servers.gateway.backends.interface import Backend, Order, Stream
+from dsv4_stream.servers.gateway.chunks import Chunk, ChunkFeed
+from dsv4_stream.servers.gateway.logprobs import LogprobSorter
 from dsv4_stream.servers.gateway.prompts import Prompt, write_prompt
 from dsv4_stream.servers.recorder import FaultRecorder
 from dsv4_stream.servers.threads import in_thread
 from dsv4_stream.serving import Completion, ReplyError, Turn
-from dsv4_stream.serving.turns.chunks import Chunk
 
 Emit = Callable[[list[AnyEvent]], Awaitable[None]]
 
@@ -30,6 +31,7 @@ class TurnRunner:
     model: str
     choice: int
     recorder: FaultRecorder
+    logprobs: LogprobSorter | None
     _unchecked: Prompt | None = None  # until the backend has said how many tokens it has
 
     async def run(self, emit: Emit) -> list[AnyEvent]:
@@ -39,19 +41,25 @@ class TurnRunner:
             for completion in self.turn:
                 if events:
                     await emit(events)
-                await self._sample(completion, emit)
-                events = completion.finish("length")  # unless the backend has said how it ended
+                feed = ChunkFeed(completion, self.turn.tokenizer is not None)
+                await self._sample(completion, feed, emit)
+                waits = self.turn.checks_schemas
+                events = await asyncio.to_thread(feed.finish) if waits else feed.finish()
+                if self.logprobs is not None:
+                    self.logprobs.sort(events)
         except ReplyError as error:
             problem = "the model's reply is not what the request demands"
-            raise ApiError(502, "invalid_reply", problem, said=str(error)) from None
+            raise ApiError(502, error.code, problem, said=str(error)) from None
         finally:
             self._report()
         return events
 
-    async def _sample(self, completion: Completion, emit: Emit) -> None:
+    async def _sample(self, completion: Completion, feed: ChunkFeed, emit: Emit) -> None:
+        if self.logprobs is not None:
+            self.logprobs.restart(completion.offset())
         try:
             async with self.backend.complete(await self._order(completion)) as stream:
-                await self._follow(stream, emit)
+                await self._follow(stream, completion, feed, emit)
         except ContextExceededError:
             if not self.turn.usage.completion_tokens:  # else the turn has filled the context
                 raise
@@ -63,36 +71,39 @@ class TurnRunner:
         prompt = self._unchecked = await in_thread(size, lambda: write_prompt(completion, as_ids))
         if "seed" in sampling:
             sampling["seed"] += self.choice
-        stop, logprobs = turn.steering.stop, turn.request.request.logprobs
+        stop, logprobs = completion.stop, turn.request.request.logprobs
         return Order(
             self.model, prompt, completion.max_tokens, sampling, stop, completion.grammar, logprobs
         )
 
-    async def _follow(self, stream: Stream, emit: Emit) -> None:
-        steering = self.turn.steering
+    async def _follow(
+        self, stream: Stream, completion: Completion, feed: ChunkFeed, emit: Emit
+    ) -> None:
         while chunks := await stream.read():
             if self._unchecked:
                 self._check_prompt(chunks[-1])
             try:
-                events = steering.feed(chunks)
+                events = feed.feed(chunks)
+                if self.logprobs is not None:
+                    self.logprobs.add(chunks)
+                    self.logprobs.sort(events)
             except ValueError as error:  # an id that the tokenizer lacks
                 raise ApiError(502, "backend_error", str(error)) from None
             await emit(events)
-            if steering.has_ended():
+            if feed.has_ended():
                 break
         else:
-            if steering.reader.transcript.ends_in_eos():
+            if completion.ends_in_eos():
                 return
             raise ApiError(502, "backend_error", "the backend's stream ended before the completion")
         with suppress(asyncio.TimeoutError):
-            await within(_SECONDS_FOR_USAGE, self._read_usage(stream))
+            await within(_SECONDS_FOR_USAGE, self._read_usage(stream, completion, feed))
 
-    async def _read_usage(self, stream: Stream) -> None:
-        steering = self.turn.steering
-        while not steering.wants_no_more:
+    async def _read_usage(self, stream: Stream, completion: Completion, feed: ChunkFeed) -> None:
+        while not completion.overran:
             try:
                 chunks = await stream.read()
-                steering.feed(chunks)
+                feed.feed(chunks)
             except (ApiError, ValueError):
                 return  # the completion is whole, so this does not concern the client
             if not chunks:
@@ -106,12 +117,10 @@ class TurnRunner:
             self._unchecked = None
 
     def _report(self) -> None:
-        steering, usage = self.turn.steering, self.turn.usage
-        for kinds, record in steering.reader.reports(
-            "stop" if steering.ending == "stop" else "length"
-        ):
+        usage = self.turn.usage
+        for kinds, record in self.turn.reports():
             self.recorder.report(kinds, record)
-        metrics.retries.inc(steering.tries)
+        metrics.retries.inc(self.turn.retried)
         if usage.completion_tokens:
             metrics.tokens.labels("prompt").inc(usage.prompt_tokens)
             metrics.tokens.labels("cached").inc(usage.cached_tokens)

@@ -1,13 +1,11 @@
 """The tools of a request: what the model reads of each, and which of them it may call."""
 
-import json
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Final, Literal
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.format.json_text import to_json
 from dsv4_stream.format.names import (
     describe_member,
     namespace_problem,
@@ -79,14 +77,6 @@ def describe_custom(description: str, syntax: str = "", grammar: str = "") -> st
     """A custom tool's description, with the grammar of its input if it has one."""
     rule = f"The input must match this {syntax} grammar:\n{grammar}" if grammar else ""
     return "\n\n".join(filter(None, [description, rule]))
-
-
-def custom_input(arguments: str) -> str:
-    """The free-form text of a call. If the model gave it no `input`, the tool gets it all."""
-    match json.loads(arguments):
-        case {"input": text, **others} if not others:
-            return text if isinstance(text, str) else to_json(text)
-    return arguments
 
 
 def choose(tools: Sequence[OfferedTool], choice: ToolChoice, place: str) -> list[OfferedTool]:

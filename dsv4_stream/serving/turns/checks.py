@@ -32,14 +32,6 @@ _idle: Final["list[subprocess.Popen[bytes]]"] = []
 _free_processes: Final = threading.Semaphore(4)
 
 
-class ReplyError(ValueError):
-    """A reply is not what its request demands, and no try is left.
-
-    It breaks its `response_format` or a `strict` tool's schema, or lacks a call that
-    `tool_choice` forces. The message names the flaw, and may quote the reply.
-    """
-
-
 class Checks:
     """Each method gives what is wrong, or None. Raises `RequestError` for an unusable schema.
 

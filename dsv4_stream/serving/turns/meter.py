@@ -1,4 +1,4 @@
-"""Counting a turn's tokens, for its usage and its limits. They are counted nowhere else."""
+"""Counting a turn's tokens, for its usage and its limits."""
 
 import re
 from itertools import pairwise
@@ -8,7 +8,7 @@ from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.replies.usage import Usage
-from dsv4_stream.serving.turns.chunks import Chunk, sampled_segments
+from dsv4_stream.serving.turns.transcript import sampled_segments
 
 UNLIMITED: Final = 1 << 60
 
@@ -32,63 +32,44 @@ def _estimate(text: str) -> int:
 
 @final
 class Meter:
-    """Goes by the engine's running count, else its ids, else the tokenizer, else by chunks."""
-
     def __init__(
         self, tokenizer: PromptTokenizer | None, cache_salt: str | None, is_reasoning: bool
     ) -> None:
         self.is_reasoning = is_reasoning
         self.sampled = 0  # over all the turn's completions
-        self.completions = 0
         self.prompt_tokens = 0
+        self.cached_tokens = 0
         self._tokenizer = tokenizer
         self._cache_salt = cache_salt
-        self._cached_tokens = 0
         self._reasoning_tokens = 0  # once it is over
-        self._counted = 0  # of this completion
-
-    def begin_completion(self) -> None:
-        self.completions += 1
-        self._counted = 0
+        self._whole_tokens: frozenset[str | None] | None = None
 
     def end_reasoning(self) -> None:
         if self.is_reasoning:
             self.is_reasoning, self._reasoning_tokens = False, self.sampled
 
-    def count(self, chunk: Chunk) -> int:
-        """The chunk's tokens, which the caller adds to `sampled` as it uses them.
+    def count(self, text: str) -> int:
+        """The tokens of a piece of text. With no tokenizer, it is taken for one."""
+        if self._tokenizer is None or not text:
+            return 1 if text else 0
+        if self._whole_tokens is None:
+            self._whole_tokens = self._tokenizer.vocabulary.table.whole_texts
+        return 1 if text in self._whole_tokens else len(self._ids(text))
 
-        A total that comes only at the end corrects the counts before it, so this can be negative.
-        """
-        # The prompt of a later completion is not the client's.
-        if self.completions == 1:
-            self.prompt_tokens = chunk.prompt_tokens or self.prompt_tokens
-            self._cached_tokens = chunk.cached_tokens or self._cached_tokens
-        if chunk.completion_tokens:
-            count = chunk.completion_tokens - self._counted
-        else:
-            count = len(self._ids(chunk)) or (1 if chunk.text else 0)
-        self._counted += count
-        return count
-
-    def split(self, chunk: Chunk, count: int) -> list[str]:
+    def split(self, text: str, count: int) -> list[str]:
         """The text of each of its tokens. If only their number is known, they are of one length."""
         if self._tokenizer is not None:
-            spellings = self._tokenizer.vocabulary.table.tokens
-            tokens = [
-                spellings.get(each, b"").decode(errors="replace") for each in self._ids(chunk)
-            ]
-            if len(tokens) == count and "".join(tokens) == chunk.text:
+            tokens = [self._tokenizer.vocabulary.decode([each]) for each in self._ids(text)]
+            if len(tokens) == count and "".join(tokens) == text:
                 return tokens
-        units = _CONTROL_OR_CHARACTER.findall(chunk.text)
+        units = _CONTROL_OR_CHARACTER.findall(text)
         cuts = [len(units) * index // count for index in range(count + 1)]
         return ["".join(units[start:end]) for start, end in pairwise(cuts)]
 
     def usage(self) -> Usage:
         reasoning = self.sampled if self.is_reasoning else min(self._reasoning_tokens, self.sampled)
-        return Usage(self.prompt_tokens, self.sampled, reasoning, self._cached_tokens)
+        return Usage(self.prompt_tokens, self.sampled, reasoning, self.cached_tokens)
 
-    def _ids(self, chunk: Chunk) -> list[int]:
-        if chunk.token_ids or self._tokenizer is None or not chunk.text:
-            return chunk.token_ids or []
-        return self._tokenizer.encode(sampled_segments(chunk.text), cache_salt=self._cache_salt)
+    def _ids(self, text: str) -> list[int]:
+        assert self._tokenizer is not None
+        return self._tokenizer.encode(sampled_segments(text), cache_salt=self._cache_salt)

@@ -12,10 +12,9 @@ from dsv4_stream.events import (
     FaultKind,
     ReasoningDelta,
     ReasoningEnd,
-    ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.format.dialects import ASSISTANT, THINK, THINK_END
+from dsv4_stream.format.dialects import ASSISTANT, THINK_END
 from dsv4_stream.format.records import Record
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.parsing.open_turn import find_open_turn
@@ -24,15 +23,14 @@ from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.turns.joiners import Joiners, joined
 from dsv4_stream.serving.turns.retries import renumbered
-from dsv4_stream.serving.turns.transcript import Part, Transcript
+from dsv4_stream.serving.turns.transcript import Transcript, length_of
 
 _THINK_END: Final = Segment(THINK_END, True)
-_ASSISTANT: Final = Segment(ASSISTANT, True)
-_THINK: Final = Segment(THINK, True)
+_BEFORE_AN_ANSWER: Final = [Segment(ASSISTANT, True), _THINK_END]
 
 
 @final
-class Reader:
+class TurnReader:
     """A parser, the text that it has read, and what its events have said so far."""
 
     def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None) -> None:
@@ -47,29 +45,30 @@ class Reader:
         self._mode, prefill, _ = find_open_turn(prompt, None)
         self.history = prompt[: len(prompt) - len(prefill)]  # all before the open turn
         self.transcript = Transcript(tokenizer, plan.sampling.get("cache_salt"))
-        self.transcript.add(prefill)
+        self.transcript.put_in(prefill)
         self.parser = StreamParser.after(prompt, **self._options)
         self.reasoning: list[str] = []
         self.content: list[str] = []
         self.names: list[str] = []  # of the calls that have started, by index
-        self.first_index = 0  # of this parser's calls
+        self._first_index = 0  # of this parser's calls
         self._faults: list[FaultKind] = []  # of this parser
         self._reports: list[tuple[list[FaultKind], Record]] = []
-        self._has_reasoned = False
         opener = [] if plan.is_reasoning else self._safe(plan.opener)
-        self._answer_start = _length(prefill) - _length(opener)
+        self._answer_start = length_of(prefill) - length_of(opener)
+        self._has_reasoned = False
+        self._is_fixed = False  # the transcript, up to the answer
 
-    def read(self, token: int | str) -> list[AnyEvent]:
-        """Read an id, or any text."""
-        if isinstance(token, str):
-            events = self.parser.feed(token)
-        else:
-            events = self.parser.feed_ids([token])
-        self.transcript.add_sampled(token)
+    def read_ids(self, ids: list[int]) -> list[AnyEvent]:
+        events = self.parser.feed_ids(ids)
+        self.transcript.add_ids(ids)
         return self._tidied(events)
 
+    def read_text(self, text: str) -> list[AnyEvent]:
+        self.transcript.add_text(text)
+        return self._tidied(self.parser.feed(text))
+
     def end_reasoning(self) -> list[AnyEvent]:
-        self.transcript.add([_THINK_END])
+        self.transcript.put_in([_THINK_END])
         return self._tidied(self.parser.end_reasoning())
 
     def finish(self, reason: EndReason | None) -> list[AnyEvent]:
@@ -83,32 +82,43 @@ class Reader:
             self.content.append(event.text)
         elif isinstance(event, ToolCallStart):
             self.names.append(event.name)
-        elif isinstance(event, ReasoningEnd):
-            self._has_reasoned, self._answer_start = True, event.offset
         elif isinstance(event, Fault):
             self._faults.append(event.kind)
+        elif isinstance(event, ReasoningEnd):
+            self._has_reasoned, self._answer_start = True, event.offset
 
-    def begin_answer(self, segments: list[Segment]) -> None:
-        """Put `segments` in place of all that follows the reasoning, and close that if need be."""
+    def begin_answer(self, kept: list[Segment], opener: list[Segment]) -> None:
+        """Put these in place of all that follows the reasoning, and close that if need be."""
         self._report("stop")
-        self.transcript.cut(self._answer_start)
-        parts = self.transcript.parts()
-        if self._has_reasoned and not (parts and parts[-1].segment == _THINK_END):
-            self.transcript.add([_THINK_END])
-        self._answer_start = len(self.transcript.text())
-        self.transcript.add(self._safe(segments))
-        self.parser = self._reread(len(self.transcript.text()))
-        self.first_index = len(self.names)
-
-    def calls_before(self, offset: int) -> int:
-        """How many calls are whole before this place."""
-        events = self._reread(offset).finish("length")
-        return sum([isinstance(event, ToolCallEnd) for event in events])
+        transcript = self.transcript
+        if not self._is_fixed:
+            self._fix_reasoning()
+        transcript.rewrite(self._safe(kept))
+        transcript.put_in(self._safe(opener))
+        answer = transcript.unfixed()
+        if self._vocabulary is None:
+            prompt: list[Segment] | list[int] = _BEFORE_AN_ANSWER + transcript.segments_of(answer)
+        else:
+            prompt = transcript.encode(_BEFORE_AN_ANSWER) + transcript.ids_of(answer)
+        self.parser = StreamParser.resumed(self._answer_start, prompt, self._options)
+        self._first_index = len(self.names)
 
     def reports(self, finish: EndReason) -> list[tuple[list[FaultKind], Record]]:
         """The kinds of fault in each try that had any, and its text."""
         self._report(finish)
         return self._reports
+
+    def _fix_reasoning(self) -> None:
+        transcript, self._is_fixed = self.transcript, True
+        if self._answer_start == self.parser.offset() and transcript.ends_in(THINK_END):
+            transcript.fix(self._answer_start)
+            return
+        answer = transcript.cut(self._answer_start)
+        if self._has_reasoned and not transcript.ends_in(THINK_END):
+            transcript.put_in([_THINK_END])
+            self._answer_start += len(THINK_END)
+        transcript.fix(self._answer_start)
+        transcript.stretches().extend(answer)
 
     def _report(self, finish: EndReason) -> None:
         if self._faults:
@@ -118,21 +128,6 @@ class Reader:
             self._reports.append((self._faults, record))
             self._faults = []
 
-    def _reread(self, end: int) -> StreamParser:
-        """A new parser that has read the transcript up to `end`."""
-        transcript = self.transcript
-        start = self._answer_start if self._has_reasoned else 0
-        head = [_ASSISTANT, _THINK if start or self._mode == "thinking" else _THINK_END]
-        # Blanks in place of the reasoning keep the offsets, and hold no draft to take for a call.
-        blanks = start - len(THINK_END)
-        rest = [Part(_THINK_END)] * (start > 0) + transcript.between(start, end)
-        if self._vocabulary is None:
-            segments = [*head, Segment(" " * blanks, False), *[part.segment for part in rest]]
-            return StreamParser.after(segments, **self._options)
-        space = transcript.encode([Segment(" ", False)])
-        ids = transcript.encode(head) + space * blanks + transcript.ids_of(rest)
-        return StreamParser.after(ids, **self._options)
-
     def _safe(self, segments: list[Segment]) -> list[Segment]:
         """With no vocabulary the prompt goes as text, in which markers must be broken."""
         return self._joiners.put_in(segments) if self._vocabulary is None else segments
@@ -140,10 +135,6 @@ class Reader:
     def _tidied(self, events: list[AnyEvent]) -> list[AnyEvent]:
         if self._joiners.are_in_prompt:
             events = self._joiners.take_out(events)
-        if self.first_index:
-            events = [renumbered(event, self.first_index) for event in events]
+        if self._first_index:
+            events = [renumbered(event, self._first_index) for event in events]
         return events
-
-
-def _length(segments: list[Segment]) -> int:
-    return sum([len(segment.text) for segment in segments])

@@ -5,22 +5,24 @@ choose. The client sees one turn.
 
     When                                     the answer begins (again) with
     the thinking budget is spent             `</think>`
+    the reasoning falls into a loop          `</think>`
     the model stops in its reasoning         `</think>`
     reasoning ends, and a call is forced     the opener
     reasoning ends, and there is a grammar   nothing, under that grammar
     a call is lost, or breaks its schema     the text, the calls before it, and its opener
-    a last draft is too damaged to run       the text before it, and the opener
     a forced call does not come              the text and the opener
     the answer breaks its format             nothing, if the client has seen none of it
 
-For each completion the caller calls `begin`, then `feed` until there is an `ending`, then `finish`.
+For each completion the caller calls `begin`, feeds until it `has_ended`, and calls `finish`.
 """
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Collection
-from typing import Final, Literal, NamedTuple, final
+from typing import Any, Final, Literal, NamedTuple, final
 
+from dsv4_stream.errors import ReplyError
 from dsv4_stream.events import (
     AnyEvent,
     ContentDelta,
@@ -34,30 +36,31 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
+from dsv4_stream.loops import LoopWatch
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.turns import retries
-from dsv4_stream.serving.turns.checks import Checks, ReplyError
-from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.serving.turns.checks import Checks
 from dsv4_stream.serving.turns.grammar import Grammar, build_grammar, grammar_kind, invoke_opener
-from dsv4_stream.serving.turns.logprobs import LogprobSorter
 from dsv4_stream.serving.turns.meter import UNLIMITED, Meter
-from dsv4_stream.serving.turns.reader import Reader
+from dsv4_stream.serving.turns.reader import TurnReader
 
 # A stop at the end of EOS would hide that the model ended the turn.
 _MARKER_STARTS: Final = [
     *[each[:end] for each in (THINK_END, DSML, EOS) for end in range(1, len(each))],
     EOS,
 ]
+_LONGEST_CHARACTERS: Final = 8  # tokens past a budget, for the model to end a character
 
 
-class Rules(NamedTuple):
-    """The first four are the public `TurnOptions`."""
+class TurnRules(NamedTuple):
+    """The first five are the public `TurnOptions`."""
 
     thinking_budget: int | None = None
     retries: int = 1
     default_max_tokens: int = 65_536
     grammars: Collection[str] = ("schema", "tags")
+    end_loops: bool = True
     # These two end the turn, and take the place of the request's limit. Closers are free.
     reasoning_limit: int = UNLIMITED
     answer_limit: int = UNLIMITED
@@ -66,29 +69,31 @@ class Rules(NamedTuple):
 
 @final
 class Steering:
-    def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None, rules: Rules) -> None:
+    def __init__(self, plan: Plan, tokenizer: PromptTokenizer | None, rules: TurnRules) -> None:
         request = plan.request
         vocabulary = None if tokenizer is None else tokenizer.vocabulary
-        self.reader = Reader(plan, tokenizer)
+        self.plan = plan
+        self.tokenizer = tokenizer
+        self.reader = TurnReader(plan, tokenizer)
         self.meter = Meter(tokenizer, request.sampling.get("cache_salt"), plan.is_reasoning)
-        self.logprobs = None if request.logprobs is None else LogprobSorter(vocabulary)
+        self.checks = Checks(plan)
         self.tries = 0  # after the first
         self.most_tries = rules.retries if rules.can_go_on else 0
         self.is_over = False
+        self.writers: list[Any] = []  # whose usage is kept current
         # Of this completion. After "again" comes another.
         self.ending: Literal["stop", "length", "unknown", "again"] | None = None
         self.grammar: Grammar | None = None
         self.stop: list[str] = []  # an offer: an engine that stops itself reports cached tokens
-        self.wants_no_more = False  # not even its usage
+        self.fed = 0
+        self.overran = False
 
-        self._plan = plan
         self._rules = rules
-        self._checks = Checks(plan)
-        self._takes_ids = vocabulary is not None
-        self._has_ids = False
-        self._closers: list[int | str] = ["", THINK_END, EOS]
-        if vocabulary is not None:
-            self._closers += [vocabulary.think_end_id, vocabulary.eos_id]
+        self._completions = 0
+        self._texts = [] if vocabulary is None else vocabulary.table.texts
+        self._think_end_id = -1 if vocabulary is None else vocabulary.think_end_id
+        self._eos_id = -1 if vocabulary is None else vocabulary.eos_id
+        self._has_stops = bool(request.stop)
         self._held: list[AnyEvent] = []  # what the client may not see yet
         self._holds_answer = request.response_format is not None and not request.stream
         self._may_close_reasoning = rules.can_go_on
@@ -104,14 +109,13 @@ class Steering:
         budget = rules.thinking_budget if budget is None else budget
         has_budget = plan.is_reasoning and rules.can_go_on
         self._budget_end = budget if has_budget and budget is not None else UNLIMITED
+        self._watch = LoopWatch() if has_budget and rules.end_loops else None
         if self._budget_end <= 0:
             self._held = self._spend_budget()
 
-    @property
-    def wanted_grammar(self) -> Grammar | None:
-        """That of the next answer, whether or not the engine can enforce it."""
-        where = (self._plan, self._retried, self._is_free())
-        return build_grammar(*where) if grammar_kind(*where) else None
+    def room(self) -> int:
+        """How many more tokens meet no limit."""
+        return min(self._max_tokens, self._budget_end, self._section_end) - self.meter.sampled
 
     def tokens_left(self) -> int:
         return self._max_tokens - self.meter.sampled
@@ -122,49 +126,65 @@ class Steering:
 
     def begin(self) -> None:
         self.ending = None if self.tokens_left() > 0 else "length"
-        self.wants_no_more = self._has_ids = False
-        self.meter.begin_completion()
-        if self.logprobs is not None:
-            self.logprobs.restart(len(self.reader.transcript.text()))
-        self.grammar = self.wanted_grammar if self._is_at_answer and self._has_grammar() else None
+        self.fed, self.overran, self.grammar = 0, False, None
+        self._completions += 1
+        if self._is_at_answer and self._has_grammar():
+            self.grammar = build_grammar(self.plan, self._retried, self._is_free())
         self._is_at_answer = False
-        if self.grammar is not None and self._plan.request.response_format is not None:
+        if self.grammar is not None and self.plan.request.response_format is not None:
             self.reader.parser.expect_json()
         self.stop = []
-        if self.meter.completions == 1 and (self.grammar is None or self.grammar.kind == "schema"):
-            stops = [stop for stop in self._plan.request.stop if not _can_cut_a_marker(stop)]
+        if self._completions == 1 and (self.grammar is None or self.grammar.kind == "schema"):
+            stops = [stop for stop in self.plan.request.stop if not _can_cut_a_marker(stop)]
             self.stop = [THINK_END] if self._steers_answer() else stops
 
-    def feed(self, chunks: list[Chunk]) -> list[AnyEvent]:
+    def count_prompt(self, tokens: int, cached: int) -> None:
+        if self._completions == 1:  # the prompt of a later one is not the client's
+            self.meter.prompt_tokens = tokens or self.meter.prompt_tokens
+            self.meter.cached_tokens = cached
+
+    def feed_ids(self, given: list[Any]) -> list[AnyEvent]:
+        """Several ids go to the parser at once, unless the completion may end among them."""
+        if self.tokenizer is None:
+            raise ValueError("feed_ids needs a turn made with a tokenizer")
+        may_end = len(given) > 1 and (self._has_stops or len(given) > self.room())
+        for each in given:
+            if not isinstance(each, int):
+                return self.feed_ids(list(map(operator.index, given)))
+            may_end = may_end or each == self._think_end_id or each == self._eos_id
+        if len(given) == 1 or not may_end:
+            return self._release(self._take_ids(given, may_end))
         events: list[AnyEvent] = []
-        for chunk in chunks:
-            text, ids, count = chunk.text, chunk.token_ids, self.meter.count(chunk)
-            if self.logprobs is not None:
-                self.logprobs.add(chunk)
-            if ids and self._takes_ids:
-                self._has_ids = True
-                for token_id in ids:
-                    events += self._take(token_id, 1)
-            elif self._has_ids:
-                events += self._take("", count)  # any text is that of earlier ids, come late
-            elif count > 1 and text and (THINK_END in text or self._meets_a_rule(count)):
-                for token in self.meter.split(chunk, count):
-                    events += self._take(token, 1)
-            else:
-                events += self._take(text, count)
-            if chunk.ending is not None and not self.has_ended():
-                # A stop string that the parser let pass was in reasoning or in an argument.
-                is_own = chunk.ending == "matched" and bool(self.stop)
-                is_cut = chunk.ending == "length"
-                self.ending = "again" if is_own else "length" if is_cut else "stop"
+        for each in given:
+            events += self._take_ids([each], each == self._think_end_id or each == self._eos_id)
         return self._release(events)
 
-    def finish(self, reason: EndReason | None) -> list[AnyEvent]:
+    def feed_text(self, text: str, count: int) -> list[AnyEvent]:
+        left = min(self._budget_end, self._section_end) - self.meter.sampled
+        if count <= 1 or not text or (count <= left and THINK_END not in text):
+            return self._release(self._take_text(text, count))
+        events: list[AnyEvent] = []
+        for token in self.meter.split(text, count):
+            events += self._take_text(token, 1)
+        return self._release(events)
+
+    def finish(self, reason: EndReason | None, at_stop_string: bool) -> list[AnyEvent]:
         """The events end in `Finish`, unless another completion is wanted. Raises `ReplyError`."""
+        try:
+            self._finish(reason, at_stop_string)
+        finally:
+            for writer in self.writers:
+                writer.usage = self.meter.usage()
+        return self._release([])
+
+    def _finish(self, reason: EndReason | None, at_stop_string: bool) -> None:
         if not self.has_ended():
-            if self.reader.transcript.ends_in_eos():  # as text, it could be a quote until now
-                reason = "stop"
-            self.ending = reason or ("unknown" if self.tokens_left() > 0 else "length")
+            if self.reader.transcript.ends_in(EOS):  # as text, it could be a quote until now
+                self.ending = "stop"
+            elif at_stop_string and self.stop:  # the parser let it pass: it was not in the content
+                self.ending = "again"
+            else:
+                self.ending = reason or ("unknown" if self.tokens_left() > 0 else "length")
         if self.ending == "stop":
             self._held += self._review(self.reader.finish("stop"))
         if self.ending == "stop":  # still, so the reasoning needed no closing
@@ -177,36 +197,75 @@ class Steering:
             self._held += self._review(last)
             self._judge_cut()
         self.is_over = self.ending != "again"
-        return self._release([])
 
-    def _meets_a_rule(self, count: int) -> bool:
-        return self.meter.sampled + count > min(self._budget_end, self._section_end)
+    def _take_ids(self, ids: list[int], is_closer: bool) -> list[AnyEvent]:
+        if not self._admits(len(ids), len(ids) > 0, is_closer):
+            return []
+        events = self.reader.read_ids(ids)
+        if self._watch is not None:
+            for each in ids:
+                self._look_for_loop(self._texts[each] or self._spelling(each), events)
+        events = self._follow(events, len(ids))
+        # A count of text is not exact enough for this.
+        if self.tokens_left() <= 0 and not self.has_ended():
+            self.ending = "length"
+        return events
 
-    def _take(self, token: int | str, count: int) -> list[AnyEvent]:
+    def _take_text(self, text: str, count: int) -> list[AnyEvent]:
+        if not self._admits(count, text != "", text in ("", THINK_END, EOS)):
+            return []
+        events = self.reader.read_text(text)
+        if self._watch is not None:
+            self._look_for_loop(text, events)
+        return self._follow(events, count)
+
+    def _admits(self, count: int, is_more: bool, is_closer: bool) -> bool:
+        """Whether these tokens are used."""
         meter = self.meter
-        if self.has_ended():  # it was sampled past the end, and is not used
-            self.wants_no_more = self.wants_no_more or token != ""
-            if self.ending == "again" or not self.wants_no_more:
-                meter.sampled += count
-            return []
-        if meter.sampled + count > self._section_end and token not in self._closers:
-            self.ending, self.wants_no_more = "length", True
-            return []
-        meter.sampled += count
-        events = self._review(self.reader.read(token))
+        self.fed += count
+        if self.has_ended():
+            self.overran = self.overran or is_more
+            if self.ending == "again" or not self.overran:  # they are paid for all the same
+                meter.sampled += min(count, max(self.tokens_left(), 0)) if is_more else count
+            return False
+        if meter.sampled + count > self._section_end and not is_closer:
+            self.ending, self.overran = "length", True
+            return False
+        return True
+
+    def _follow(self, events: list[AnyEvent], count: int) -> list[AnyEvent]:
+        self.meter.sampled += count
+        events = self._review(events)
         if self.has_ended():
             return events
         if self.reader.parser.done:
             self.ending = "stop"
-        elif isinstance(token, int) and self.tokens_left() <= 0:
-            self.ending = "length"  # a count of text is not exact enough for this
-        elif meter.sampled >= self._budget_end:
+        elif self.meter.sampled >= self._budget_end:
             events += self._spend_budget()
         return events
 
+    def _spelling(self, token_id: int) -> str:
+        """Of a control token, or of part of a character: any text that tells tokens apart."""
+        assert self.tokenizer is not None
+        return self.tokenizer.vocabulary.table.bytes_of(token_id).decode("latin-1")
+
+    def _look_for_loop(self, text: str, events: list[AnyEvent]) -> None:
+        """It watches tokens and not events, since the parser holds a loop of tags back."""
+        if self._watch is None or not self._watch.feed(text):
+            return
+        parser = self.reader.parser
+        if parser.in_drafted_value():  # a user may ask for repetition there
+            self._watch = LoopWatch()
+        elif parser.in_reasoning:
+            events.append(Fault(FaultKind.REASONING_LOOP, parser.offset(), ""))
+            self._watch, self._budget_end = None, self.meter.sampled
+
     def _spend_budget(self) -> list[AnyEvent]:
+        parser = self.reader.parser
+        if parser.in_character() and self.meter.sampled < self._budget_end + _LONGEST_CHARACTERS:
+            return []
         self._budget_end = UNLIMITED
-        if not self.reader.parser.in_reasoning:
+        if not parser.in_reasoning:
             return []
         self.ending = "again"
         return self._review(self.reader.end_reasoning())
@@ -218,7 +277,7 @@ class Steering:
             if isinstance(event, ReasoningEnd):
                 self._end_reasoning()
                 if self._steers_answer():
-                    self._begin_answer(self._plan.opener, None)
+                    self._begin_answer([], self.plan.opener, None)
                     return events[: at + 1]
             elif isinstance(event, Fault) and event.kind is FaultKind.CALL_IN_REASONING:
                 self._may_steer_answer = False  # the turn is over, and its calls are judged
@@ -226,7 +285,7 @@ class Steering:
                 self._may_close_reasoning = False
                 self.reader.note(ReasoningEnd(event.offset))
                 self._end_reasoning()
-                self._begin_answer(self._plan.opener, None)
+                self._begin_answer([], self.plan.opener, None)
                 return [*events[: at + 1], ReasoningEnd(event.offset + len(THINK_END))]
         return events
 
@@ -235,11 +294,13 @@ class Steering:
 
     def _end_reasoning(self) -> None:
         self.meter.end_reasoning()
-        self._budget_end = UNLIMITED
+        self._budget_end, self._watch = UNLIMITED, None
         self._section_end = self.meter.sampled + self._rules.answer_limit
 
-    def _begin_answer(self, segments: list[Segment], retried: str | None) -> None:
-        self.reader.begin_answer(segments)
+    def _begin_answer(
+        self, kept: list[Segment], opener: list[Segment], retried: str | None
+    ) -> None:
+        self.reader.begin_answer(kept, opener)
         self.ending, self._retried = "again", retried
         self._is_at_answer, self._may_steer_answer = True, False
 
@@ -251,32 +312,29 @@ class Steering:
             return []
         if self._held:
             events, self._held = self._held + events, []
-        if self.logprobs is not None:
-            self.logprobs.sort(events)
         return events
 
     def _judge(self) -> None:
         """The model has ended the turn. Let its last events stand, try again, or raise."""
-        has_try = self.tries < self.most_tries
+        has_try, finish = self.tries < self.most_tries, self._held[-1]
+        is_lost = isinstance(finish, Finish) and finish.lost_call
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
-        problems = [self._checks.of_call(call) for call in calls]
-        if has_try and retries.may_rewrite_calls(self._plan):
-            # For each call that needs a try: how many stand before it, and its name.
-            flawed = [(at, calls[at].name) for at, problem in enumerate(problems) if problem]
-            if lost := retries.first_lost_call(self._held, self.reader.names):
-                offset, name = lost
-                flawed.insert(0, (self.reader.calls_before(offset), name))
-            if self._plan.opener and not calls:  # the model has backed out of a forced call
-                flawed.append((0, self._plan.named or ""))
-            draft = retries.damaged_draft(self._plan, self._held)
-            if draft and not calls and self._take_back(draft):
-                flawed.append((0, ""))
-            if flawed:
-                self._retry_call(calls, *min(flawed, key=lambda each: each[0]))
-                return
+        problems = [self.checks.of_call(call) for call in calls]
+        if has_try and retries.may_rewrite_calls(self.plan):
+            unfit = [at for at, problem in enumerate(problems) if problem]
+            if unfit:
+                return self._retry_call(calls, unfit[0], calls[unfit[0]].name)
+            if is_lost or (self.plan.opener and not calls):  # or it backed out of a forced call
+                name = retries.name_of_lost_call(self._held, self.reader.names)
+                if draft := retries.shown_draft(self._held):
+                    self._take_back(draft)
+                return self._retry_call(calls, len(calls), self.plan.named or name)
+        if is_lost and not (calls or self.plan.opener):
+            self.is_over = True
+            raise ReplyError("the model's tool call was too damaged to repair", "lost_call")
         if not calls and (problem := self._problem_of_answer()):
             if has_try and self._take_back("".join(self.reader.content)):
-                self._try_again(self._plan.opener, None)
+                self._try_again([], self.plan.opener, None)
                 return
             problems.append(problem)
         if any(problems):
@@ -286,7 +344,7 @@ class Steering:
     def _judge_cut(self) -> None:
         """A turn that the model did not end is no error: if it fails a check, it was cut short."""
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
-        unfit = [call for call in calls if self._checks.of_call(call)]
+        unfit = [call for call in calls if self.checks.of_call(call)]
         if unfit or (not calls and self._problem_of_answer()):
             for call in unfit:
                 self._held[self._held.index(call)] = ToolCallAbort(call.index)
@@ -294,13 +352,13 @@ class Steering:
 
     def _problem_of_answer(self) -> str | None:
         """Of one with no call. Its format is not checked if a limit or a stop string cut it."""
-        if self._plan.opener:
+        if self.plan.opener:
             return "the reply lacks the call that tool_choice demands"
-        finish, prefill = self._held[-1], self._plan.request.prefill
+        finish, prefill = self._held[-1], self.plan.request.prefill
         if not isinstance(finish, Finish) or finish.reason != "stop" or finish.stop is not None:
             return None
         text = "".join([prefill.content if prefill else "", *self.reader.content])
-        return self._checks.of_answer(text)
+        return self.checks.of_answer(text)
 
     def _take_back(self, text: str) -> bool:
         """Cut the content where `text` begins, unless the client has seen some of that."""
@@ -317,25 +375,25 @@ class Steering:
 
     def _retry_call(self, calls: list[ToolCallEnd], kept: int, name: str) -> None:
         """The calls that are kept come again from the new parser, so all are aborted here."""
-        plan = self._plan
+        plan = self.plan
         known = name if any(tool.shown.name == name for tool in plan.tools) else None
         self._held += [ToolCallAbort(call.index) for call in calls]
-        answer = retries.write_again(plan, "".join(self.reader.content), calls[:kept], known)
-        self._try_again(answer, invoke_opener(plan, known))
+        answer = retries.write_again(plan, "".join(self.reader.content), calls[:kept])
+        self._try_again(answer, retries.write_opener(plan, known), invoke_opener(plan, known))
 
-    def _try_again(self, answer: list[Segment], retried: str | None) -> None:
+    def _try_again(self, kept: list[Segment], opener: list[Segment], retried: str | None) -> None:
         self.tries += 1
         self._held = [each for each in self._held if not isinstance(each, (ToolCallEnd, Finish))]
-        self._begin_answer(answer, retried)
+        self._begin_answer(kept, opener, retried)
 
     def _is_free(self) -> bool:
         return self.tries == 0 < self.most_tries
 
     def _has_grammar(self) -> bool:
-        return grammar_kind(self._plan, self._retried, self._is_free()) in self._rules.grammars
+        return grammar_kind(self.plan, self._retried, self._is_free()) in self._rules.grammars
 
     def _steers_answer(self) -> bool:
-        return self._may_steer_answer and (bool(self._plan.opener) or self._has_grammar())
+        return self._may_steer_answer and (bool(self.plan.opener) or self._has_grammar())
 
 
 def _can_cut_a_marker(stop: str) -> bool:

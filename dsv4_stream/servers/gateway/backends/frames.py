@@ -14,7 +14,8 @@ from dsv4_stream.servers.gateway.backends.fields import (
     read_frame,
     read_generate_frame,
 )
-from dsv4_stream.serving.turns.chunks import Chunk, Ending, Logprob
+from dsv4_stream.servers.gateway.chunks import Chunk, Ending
+from dsv4_stream.serving.replies.logprobs import Logprob
 
 _ENDINGS: Final[dict[str, Ending]] = {"stop": "stop", "length": "length", "repetition": "length"}
 _NUMERICAL_FAILURE: Final = "NaN happened"  # SGLang reports it as a stop string

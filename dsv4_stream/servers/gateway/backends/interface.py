@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.ids import PromptTokenizer
+from dsv4_stream.servers.gateway.chunks import Chunk
 from dsv4_stream.servers.gateway.prompts import Prompt
-from dsv4_stream.serving.turns.chunks import Chunk
 from dsv4_stream.serving.turns.grammar import Grammar
 
 

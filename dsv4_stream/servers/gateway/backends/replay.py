@@ -8,7 +8,7 @@ from typing import Any
 from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.records import Record
 from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
-from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.servers.gateway.chunks import Chunk
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)
 

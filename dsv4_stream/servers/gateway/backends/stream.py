@@ -8,7 +8,7 @@ from pydantic import ValidationError
 
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import FAILURES, explain
-from dsv4_stream.serving.turns.chunks import Chunk
+from dsv4_stream.servers.gateway.chunks import Chunk
 
 
 class ChunkReader(Protocol):

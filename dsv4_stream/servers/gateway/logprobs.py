@@ -7,7 +7,8 @@ from typing import final
 
 from dsv4_stream.events import AnyEvent, ContentDelta, Fault, ReasoningDelta, ReasoningEnd
 from dsv4_stream.format.vocabulary import Vocabulary
-from dsv4_stream.serving.turns.chunks import Chunk, Logprob
+from dsv4_stream.servers.gateway.chunks import Chunk
+from dsv4_stream.serving.replies.logprobs import Logprob
 
 
 @final
@@ -28,7 +29,11 @@ class LogprobSorter:
             self._text, self._start = "", offset
             self._tokens.clear()
 
-    def add(self, chunk: Chunk) -> None:
+    def add(self, chunks: list[Chunk]) -> None:
+        for chunk in chunks:
+            self._add_chunk(chunk)
+
+    def _add_chunk(self, chunk: Chunk) -> None:
         if not chunk.token_ids or self._vocabulary is None:
             self._add(chunk.text, chunk.logprobs)
             return
