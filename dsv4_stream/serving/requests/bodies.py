@@ -190,7 +190,11 @@ class Sampling(Shape):
     ebnf: _NoGrammar = None
 
     def sampling(self) -> dict[str, Any]:
-        return self.model_dump(include=set(Sampling.model_fields), exclude_none=True)
+        given = vars(self)
+        return {key: given[key] for key in _SAMPLING_KEYS if given[key] is not None}
+
+
+_SAMPLING_KEYS = tuple(Sampling.model_fields)
 
 
 def read_body(shape: type[_ShapeT], body: RawBody) -> _ShapeT:

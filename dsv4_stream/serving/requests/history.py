@@ -15,6 +15,8 @@ _OPAQUE: Final = re.compile("signature|fingerprint|cache_control|encrypted_.*")
 _BOOKKEEPING: Final = re.compile("type|status|agent|caller|(.*_)?id")
 _BINARY: Final = re.compile(r"data:[^,]{0,100};base64,.*|[\w+/=-]{200,}", re.ASCII | re.DOTALL)
 _NO_DATA: Final = placeholder("data")
+_REMINDER: Final = "<system-reminder>\n"
+_REMINDER_END: Final = "\n</system-reminder>"
 _HOLD_IMAGES: Final = ("system", "developer", "user", "tool")
 # Round an image's number, while a reader joins the texts of a message. No client can know it.
 _IMAGE_MARK: Final = os.urandom(16).hex()
@@ -156,13 +158,18 @@ class MessageCollector:
 
 def join_answer(pieces: list[Message], separator: str = "\n\n") -> Message:
     """One answer from the pieces that it came back in, each of which may repeat its reasoning."""
-    reasonings = [piece.reasoning for piece in pieces if piece.reasoning]
-    answer = Message(
-        "assistant",
-        separator.join([piece.content for piece in pieces if piece.content]),
-        separator.join(list(dict.fromkeys(reasonings)) if separator else reasonings),
-        [call for piece in pieces for call in piece.calls or []] or None,
-    )
+    texts: list[str] = []
+    reasonings: list[str] = []
+    calls: list[ToolCall] = []
+    for piece in pieces:
+        if piece.content:
+            texts.append(piece.content)
+        if piece.reasoning:
+            reasonings.append(piece.reasoning)
+        calls += piece.calls or ()
+    if separator and len(reasonings) > 1:
+        reasonings = list(dict.fromkeys(reasonings))
+    answer = Message("assistant", separator.join(texts), separator.join(reasonings), calls or None)
     answer.index = pieces[0].index
     return answer
 
@@ -198,9 +205,8 @@ def _add_asides(
             _remind(arranged, reminders)
             arranged.append(_paragraphs(role, [aside]))
         elif aside.content:
-            reminder = Message("user")
-            inside = aside.pieces or [aside.content]
-            reminder.write(["<system-reminder>\n", *inside, "\n</system-reminder>"])
+            reminder = Message("user", f"{_REMINDER}{aside.content}{_REMINDER_END}")
+            reminder.pieces = aside.pieces and [_REMINDER, *aside.pieces, _REMINDER_END]
             reminders.append(reminder)
     follows_user = bool(arranged) and arranged[-1].role == "user"
     if following is not None and following.role == "user" and reminders and not follows_user:
@@ -220,9 +226,17 @@ def _remind(arranged: list[Message], reminders: list[Message]) -> None:
 
 def _paragraphs(role: str, messages: list[Message]) -> Message:
     """One message with the content of all, their images included."""
-    pieces: list[str | Image] = []
-    for message in messages:
-        pieces += ["\n\n", *(message.pieces or [message.content])]
-    joined = Message(role)
-    joined.write(pieces[1:])
+    joined = Message(role, "\n\n".join([message.content for message in messages]))
+    if have_images(messages):
+        pieces: list[str | Image] = []
+        for message in messages:
+            pieces += ["\n\n", *(message.pieces or [message.content])]
+        joined.pieces = pieces[1:]
     return joined
+
+
+def have_images(messages: list[Message]) -> bool:
+    for message in messages:  # noqa: SIM110 (a generator takes three times as long)
+        if message.pieces:
+            return True
+    return False

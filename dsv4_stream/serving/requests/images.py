@@ -7,6 +7,7 @@ from dataclasses import replace
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.prompt.messages import IMAGE_NOTE, Image, Message
+from dsv4_stream.serving.requests.history import have_images
 from dsv4_stream.serving.requests.request import Request
 
 _NO_URL = "an image needs its data or a URL, since this server keeps no files"
@@ -24,7 +25,7 @@ def screen_images(request: Request, obstacle: Callable[[Image], str]) -> Request
     One that the user has just attached is refused, since they can take it back. Any other
     leaves its note, and its obstacle in `unseen_images`.
     """
-    if not [message for message in request.messages if message.pieces]:
+    if not have_images(request.messages):
         return request
     unseen = list(request.unseen_images)
 
