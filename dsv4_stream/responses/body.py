@@ -93,8 +93,14 @@ class ToolUpdate(Shape):
     replace: Items[Entry] | None = None
 
 
+class TextFormat(AnswerFormat):
+    # Only for the reply to repeat.
+    name: str = ""
+    strict: bool = False
+
+
 class TextOptions(Shape):
-    format: AnswerFormat = AnswerFormat(type="text")
+    format: TextFormat = TextFormat(type="text")
 
 
 class Update(Shape):
