@@ -24,9 +24,19 @@ PLUGIN = ["--reasoning-parser", "dsv4_stream", "--tool-call-parser", "dsv4_strea
 
 def vllm_command(model_folder):
     return [
-        *(Path(sys.executable).with_name("vllm"), "serve", model_folder),
-        *("--served-model-name", MODEL, "--max-model-len", CONTEXT_LENGTH),
+        *(Path(sys.executable).with_name("vllm"), *_vllm_arguments(model_folder)),
         *("--tokenizer-mode", "deepseek_v4", "--enable-auto-tool-choice", *PLUGIN),
+    ]
+
+
+def vllm_vision_command(model_folder):
+    program = [sys.executable, "-m", "scripted.vllm_vision"]
+    return [*program, *_vllm_arguments(model_folder), "--tokenizer-mode", "deepseek_v41"]
+
+
+def _vllm_arguments(model_folder):
+    return [
+        *("serve", model_folder, "--served-model-name", MODEL, "--max-model-len", CONTEXT_LENGTH),
         *("--worker-cls", "scripted.vllm_worker.ScriptedWorker"),
         *("--scheduler-cls", "scripted.vllm_worker.FailingScheduler"),
         *("--middleware", "scripted.play.RecordRequests"),

@@ -27,3 +27,11 @@ class StandIns:
 
 
 sys.meta_path.append(StandIns())
+# The module of the routes imports these, and they import models and their kernels.
+for name in (
+    "entrypoints.engine",
+    "entrypoints.openai.serving_transcription",
+    "managers.scheduler",
+    "managers.tokenizer_manager",
+):
+    sys.modules[f"sglang.srt.{name}"] = MagicMock()

@@ -1,6 +1,6 @@
 """A stand-in for SGLang's tokenizer manager, and so for its scheduler and its model.
 
-Sampling options are checked, and grammars compiled, by SGLang's own code.
+Sampling options are checked, grammars compiled and images measured by SGLang's own code.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ from itertools import takewhile
 from types import SimpleNamespace
 
 from fastapi import HTTPException
+from sglang.srt.configs.deepseek_v4 import DeepSeekV4Config
 from sglang.srt.constrained.base_grammar_backend import InvalidGrammarObject
 from sglang.srt.constrained.xgrammar_backend import XGrammarGrammarBackend
 from sglang.srt.managers.utils import (
@@ -17,6 +18,8 @@ from sglang.srt.managers.utils import (
     get_input_length_error,
     get_request_length_limits,
 )
+from sglang.srt.multimodal.deepseek_v41_image_processing import image_token_types, patchify_image
+from sglang.srt.multimodal.media_io import load_image
 from sglang.srt.runtime_context import get_context
 from sglang.srt.sampling.sampling_params import SamplingParams
 from transformers import AutoConfig, AutoTokenizer
@@ -53,6 +56,8 @@ class ScriptedManager:
         if not request.is_single:
             raise ValueError("the scripted SGLang takes one prompt, with n=1")
         prompt_ids = list(request.input_ids or self.tokenizer.encode(request.text))
+        if request.image_data:
+            prompt_ids = expanded(prompt_ids, request.image_data)
         sampling = self._checked(request.sampling_params, len(prompt_ids))
         cached = max(shared_length(prompt_ids[:-1], each) for each in self._cache)
         play = Play(prompt_ids, request.sampling_params)
@@ -157,6 +162,18 @@ class ScriptedManager:
 
     def _entry(self, token_id, value):
         return value, token_id, self.tokenizer.decode([token_id])
+
+
+def expanded(ids, urls):
+    """Each image's token, as often as V4.1 needs it. Only inline data is read."""
+    config = DeepSeekV4Config
+    if ids.count(config.image_token_id) != len(urls) or any(url[:5] != "data:" for url in urls):
+        raise ValueError("each image token needs one data: URL")
+    grids = (patchify_image(load_image(url, False)[0], config)[3:] for url in urls)
+    counts = [
+        len(image_token_types(*next(grids))) if id == config.image_token_id else 1 for id in ids
+    ]
+    return [id for id, count in zip(ids, counts, strict=True) for _ in range(count)]
 
 
 def shared_length(first, second):

@@ -1,4 +1,4 @@
-"""SGLang's own handlers of three APIs, behind routes like those of its server."""
+"""SGLang's own handlers of three APIs and of `/generate`, behind routes like its server's."""
 
 import scripted.gpu_stand_ins  # noqa: F401
 
@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import uvicorn
 from fastapi import FastAPI, Request, Response
 from fastapi.responses import StreamingResponse
+from sglang.srt.entrypoints import http_server
 from sglang.srt.entrypoints.openai import protocol
 from sglang.srt.entrypoints.openai.serving_chat import OpenAIServingChat
 from sglang.srt.entrypoints.openai.serving_completions import OpenAIServingCompletion
@@ -52,6 +53,9 @@ def create_app(manager):
     @app.get("/model_info")
     def model_info():
         return {"model_path": "deepseek-ai/DeepSeek-V4-Flash", "model_type": "deepseek_v4"}
+
+    http_server.set_global_state(SimpleNamespace(tokenizer_manager=manager))
+    app.post("/generate")(http_server.generate_request)
 
     @app.post("/v1/completions")
     async def complete(request: protocol.CompletionRequest, raw_request: Request):
