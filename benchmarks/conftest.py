@@ -1,19 +1,17 @@
 import time
 
 import pytest
-import report
+from runs import Run
+from tables import every_time
 
-SECONDS_PER_TIMING = 0.05
-PASSES = 8
-TIMES = pytest.StashKey[dict]()
+SECONDS_PER_TIMING = 0.02
+PASSES = 6
+RUN = Run()
+ROUNDS = {}  # of each timing, as its first pass found them
 
 
 def pytest_addoption(parser):
     parser.addoption("--passes", type=int, default=PASSES, help="how often each timing is taken")
-
-
-def pytest_configure(config):
-    config.stash[TIMES] = {}
 
 
 def pytest_generate_tests(metafunc):
@@ -33,23 +31,28 @@ def _is_timed(item):
 
 def pytest_terminal_summary(terminalreporter, config):
     """A run that saves nothing for `report.py` prints its own ratios."""
-    if config.stash[TIMES] and not config.option.benchmark_json:
-        terminalreporter.write_line(report.ratios_of_one_run(config.stash[TIMES]))
+    if not config.option.benchmark_json:
+        terminalreporter.write_line(every_time(RUN, RUN.paths()))
 
 
 @pytest.fixture
-def measure(benchmark, pytestconfig):
+def measure(benchmark):
     """Time `work(make())`, without the making. `units` is what the time is divided by."""
 
     def measure(path, workload, side, make, work, units):
-        start = time.perf_counter()
-        work(make())
-        rounds = max(1, min(3000, int(SECONDS_PER_TIMING / (time.perf_counter() - start))))
+        key = path, workload, side
+        if key not in ROUNDS:
+            ROUNDS[key] = _rounds_to_fill_a_timing(lambda: work(make()))
         benchmark.extra_info.update(path=path, workload=workload, side=side, units=units)
-        benchmark.pedantic(work, setup=lambda: ((make(),), {}), rounds=rounds)
+        benchmark.pedantic(work, setup=lambda: ((make(),), {}), rounds=ROUNDS[key])
         if benchmark.stats:  # not with --benchmark-disable
-            report.keep_best(
-                pytestconfig.stash[TIMES], benchmark.extra_info, benchmark.stats["min"]
-            )
+            RUN.add_time(benchmark.extra_info, benchmark.stats["min"])
 
     return measure
+
+
+def _rounds_to_fill_a_timing(one_round):
+    one_round()  # which may load or fill something once
+    start = time.perf_counter()
+    one_round()
+    return max(1, int(SECONDS_PER_TIMING / (time.perf_counter() - start)))

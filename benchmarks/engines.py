@@ -1,6 +1,8 @@
 """The parsers of vLLM and SGLang, and our plugins in them, behind one interface.
 
-Each is driven as its own server drives it, less the detokenizer and HTTP.
+vLLM's parser, and both plugins, are driven as the engine's Python server drives them, less the
+detokenizer and HTTP. SGLang's server does not parse V4 with its text detectors, which are what is
+here: it parses ids with its own build of deepseek-recipe, which `recipe.py` comes nearest to.
 """
 
 from __future__ import annotations
@@ -53,7 +55,7 @@ def installed() -> dict[str, Callable[..., Prepared]]:
         engines["vLLM"] = functools.partial(_Vllm, _VLLM_PARSERS)
         engines["dsv4_stream in vLLM"] = functools.partial(_Vllm, _PLUGIN_PARSERS)
     if find_spec("sglang"):
-        engines["SGLang"] = functools.partial(_Sglang, _SGLANG_PARSERS)
+        engines["SGLang's text detectors"] = functools.partial(_Sglang, _SGLANG_PARSERS)
         engines["dsv4_stream in SGLang"] = functools.partial(_Sglang, _PLUGIN_PARSERS)
     return engines
 

@@ -8,7 +8,7 @@ import workloads
 from support import TOOLS, block, invoke, parameter
 from test_speed import feed_ids, feed_text, new_parser
 
-from dsv4_stream import StreamParser
+from dsv4_stream import COMPILED, StreamParser
 
 each_side = pytest.mark.parametrize("side", ["with", "without"])
 
@@ -81,6 +81,7 @@ def test_a_fork_and_one_feed(measure, place, position, side):
     measure("a fork and a feed", workload, side, start.fork, work, len(steps))
 
 
+@pytest.mark.skipif(not COMPILED, reason="both builds hold the same text")
 def test_the_memory_of_a_long_value(benchmark):
     def peak():
         parser = StreamParser("chat")

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from functools import cache
+from functools import lru_cache
 
 import damage
 import engines
@@ -14,11 +14,13 @@ from support import EOS, TOOLS, vectors
 from dsv4_stream import COMPILED, StreamParser, collect, iter_events
 
 ENGINES = engines.installed()
-cases = cache(lambda name: damage.cases(name, 2000))
+CASES = 2000
+split = lru_cache(CASES)(workloads.split)  # for the next side
+cases = lru_cache(1)(lambda name: damage.cases(name, CASES))
 
 
 @pytest.mark.parametrize("side", [*ENGINES, "recipe"] if ENGINES else [])
-@pytest.mark.parametrize("name", workloads.USUAL)  # SGLang is quadratic beyond
+@pytest.mark.parametrize("name", workloads.TIMED)  # SGLang's detectors are quadratic beyond
 def test_engine_speed(measure, name, side):
     turn = workloads.completion(name)
     tokens, ids = [*turn.tokens, EOS], [*turn.ids, 1]
@@ -36,10 +38,10 @@ def parse_with(side, case):
     mode, tools, dialect = case["thinking_mode"], case["tools"], case["dialect"]
     text = case["text"].removesuffix(EOS)  # servers do not pass it on as text
     if side in ENGINES:
-        turn = workloads.split(text + EOS * (case["finish"] == "stop"))
+        turn = split(text + EOS * (case["finish"] == "stop"))
         prepared = ENGINES[side](mode, tools, dialect)
         return prepared.message(prepared.run(turn.tokens, turn.ids))
-    tokens = workloads.split(text).tokens
+    tokens = split(text).tokens
     if side == "recipe":
         # Without tools in the request it would read no calls at all.
         return recipe.message(
@@ -80,12 +82,12 @@ each_parser = pytest.mark.parametrize(
 @pytest.mark.parametrize("name", damage.MEASURES)
 def test_damage(benchmark, name, side):
     if side in ENGINES and ("whole files" in name or "dsv4_stream" in side):
-        pytest.skip("SGLang is quadratic in a value, and the plugins have a test of their own")
+        pytest.skip("SGLang's detectors are quadratic, and the plugins have a test of their own")
     if not COMPILED:
         pytest.skip("both builds give the same events")
-    case = {"thinking_mode": "chat", "tools": damage.TOOLS, "dialect": "v4", "finish": "stop"}
 
-    def judge(text, calls):
+    def judge(text, calls, mode="chat", tools=damage.TOOLS):
+        case = {"thinking_mode": mode, "tools": tools, "dialect": "v4", "finish": "stop"}
         given = runnable_calls(parse_with(side, {**case, "text": text}))
         return damage.judge(calls, [tuple(call.values()) for call in given])
 

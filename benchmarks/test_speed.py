@@ -9,8 +9,8 @@ import pytest
 import recipe
 import workloads
 from awkward import AWKWARD
-from report import AWKWARD_SIZES
 from support import TOOLS, outcome, run, tokenizer_path
+from tables import AWKWARD_SIZES
 
 from dsv4_stream import (
     ContentDelta,
@@ -56,7 +56,7 @@ def one_event(text):
     return [ContentDelta(text)]
 
 
-def call_floor(_, tokens):
+def call_floor(tokens):
     for token in tokens:
         one_event(token)
 
@@ -71,20 +71,25 @@ def test_both_sides_give_the_same_message(name):
     assert theirs.items() <= ours.items()
 
 
-@pytest.mark.parametrize("side", ["dsv4_stream", "recipe", "floor"])
+@each_side
 @each_completion
 def test_text_to_events(measure, name, side):
     tokens = workloads.completion(name).tokens
     make, feed = {
         "dsv4_stream": (object, parse_text),
         "recipe": (lambda: recipe.processor(TOOLS), recipe.push_text),
-        "floor": (object, call_floor),
     }[side]
     measure("text to events", name, side, make, lambda made: feed(made, tokens), len(tokens))
 
 
+def test_the_floor(measure):
+    name = "prose, English"
+    tokens = workloads.completion(name).tokens
+    measure("text to events", name, "floor", object, lambda _: call_floor(tokens), len(tokens))
+
+
 @each_side
-@pytest.mark.parametrize("name", ["prose, English", "prose, Chinese", "agent turn"])
+@pytest.mark.parametrize("name", workloads.TIMED)
 def test_ids_to_events(measure, name, side):
     ids = workloads.completion(name).ids
     make, feed = {

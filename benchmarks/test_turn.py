@@ -18,8 +18,8 @@ from dsv4_stream.messages import MessagesRequest
 from dsv4_stream.responses import ResponsesRequest
 
 REQUESTS = {"Chat": ChatRequest, "Messages": MessagesRequest, "Responses": ResponsesRequest}
-TEXT_KEYS = {"delta", "reasoning_content", "content", "thinking", "text"}
-ARGUMENT_KEYS = {"arguments", "partial_json"}
+SOURCES = ("ids", "text")
+TEXT_KEYS = {"reasoning_content", "content", "thinking", "text", "arguments", "partial_json"}
 
 
 @cache
@@ -75,8 +75,7 @@ def texts_in(delta):
     if isinstance(delta, str):
         return [delta]
     calls = [call["function"] for call in delta.get("tool_calls") or []]
-    keys = TEXT_KEYS | ARGUMENT_KEYS
-    return [part[key] or "" for part in [delta, *calls] for key in part if key in keys]
+    return [part[key] or "" for part in [delta, *calls] for key in part if key in TEXT_KEYS]
 
 
 def streamed_text(side, protocol, source, pieces):
@@ -90,14 +89,9 @@ def streamed_text(side, protocol, source, pieces):
     return "".join(text for delta in deltas for text in texts_in(delta))
 
 
-each_turn = pytest.mark.parametrize("name", [*workloads.USUAL, *workloads.SEEDED])
-each_protocol = pytest.mark.parametrize("protocol", REQUESTS)
-each_source = pytest.mark.parametrize("source", ["ids", "text"])
-
-
-@each_turn
-@each_protocol
-@each_source
+@pytest.mark.parametrize("name", workloads.TIMED)
+@pytest.mark.parametrize("protocol", REQUESTS)
+@pytest.mark.parametrize("source", SOURCES)
 def test_both_sides_stream_the_same(source, protocol, name):
     pieces = pieces_of(name, source, 4)
     theirs = streamed_text("recipe", protocol, source, pieces)
@@ -106,11 +100,18 @@ def test_both_sides_stream_the_same(source, protocol, name):
         assert streamed_text(side, protocol, source, pieces) == theirs
 
 
-@pytest.mark.parametrize("side", ["dsv4_stream", "recipe", "whole calls"])
-@each_turn
-@pytest.mark.parametrize("size", [1, 4], ids=["ones", "fours"])
-@each_protocol
-@each_source
+TIMINGS = [
+    pytest.param(source, protocol, size, name, side, id=f"{source}-{protocol}-{how}-{name}-{side}")
+    for source in SOURCES
+    for protocol in REQUESTS
+    for how, size in (("ones", 1), ("fours", 4))
+    for name in workloads.TIMED
+    for side in ("dsv4_stream", "recipe", "whole calls")
+    if side != "whole calls" or (source, size) == ("ids", 1)
+]
+
+
+@pytest.mark.parametrize(("source", "protocol", "size", "name", "side"), TIMINGS)
 def test_turn(measure, source, protocol, size, name, side):
     pieces, count = pieces_of(name, source, size), len(workloads.completion(name).ids)
     make, write = set_up(side, protocol, source)

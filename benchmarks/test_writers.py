@@ -31,7 +31,7 @@ def write_sse(writer, tokens, send):
 
 
 @pytest.mark.parametrize("side", ["dsv4_stream", "recipe"])
-@pytest.mark.parametrize("name", [*workloads.USUAL, *workloads.SEEDED])
+@pytest.mark.parametrize("name", workloads.TIMED)
 @pytest.mark.parametrize("protocol", WRITERS)
 def test_text_to_sse(measure, protocol, name, side):
     tokens = workloads.completion(name).tokens

@@ -93,13 +93,13 @@ COMPLETIONS = {
     "prose, Chinese": lambda: prose("chinese.md"),
     "agent turn": agent_turn,
     "write_file 4k": lambda: write_file(4_000),
-    "write_file 40k": lambda: write_file(40_000),
     "write_file 200k": lambda: write_file(200_000),
 }
 USUAL = list(COMPLETIONS)[:4]
 # The report gives one range for the workloads whose names agree up to the `#`.
 SEEDED = {f"agent turn #{size}": partial(seeded_agent_turn, size) for size in (5, 20, 60, 300)}
 COMPLETIONS |= SEEDED
+TIMED = [*USUAL, *SEEDED]
 
 
 @cache

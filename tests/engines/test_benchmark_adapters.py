@@ -20,7 +20,7 @@ SPELLINGS = {
 
 
 @pytest.mark.parametrize(
-    "engine", ["vLLM", "dsv4_stream in vLLM", "SGLang", "dsv4_stream in SGLang"]
+    "engine", ["vLLM", "dsv4_stream in vLLM", "SGLang's text detectors", "dsv4_stream in SGLang"]
 )
 @pytest.mark.parametrize("dialect", SPELLINGS)
 @pytest.mark.parametrize(("mode", "reasoning"), [("thinking", "Look."), ("chat", "")])
