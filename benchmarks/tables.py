@@ -8,9 +8,15 @@ from typing import NamedTuple
 
 from runs import OURS, PEERS, Run
 
-AWKWARD_SIZES = (400, 4000)
+AWKWARD_SIZES = (200, 2000)
 SGLANG = "SGLang's text detectors"
-SIDE_NAMES = {"recipe": "deepseek-recipe", "vLLM": "vLLM's parser"}
+SIDE_NAMES = {
+    "recipe": "deepseek-recipe",
+    "vLLM": "vLLM's parser",
+    "dsv4_stream in vLLM": "Our plugin in vLLM",
+    SGLANG: SGLANG,
+    "dsv4_stream in SGLang": "Our plugin in SGLang",
+}
 WORKLOADS = {
     "prose, English": "English prose",
     "prose, Chinese": "Chinese prose",
@@ -40,8 +46,12 @@ def table(header, rows):
         last = first
     if not lines:
         return ""
-    head, *body = [f"| {' | '.join(line)} |".replace("|  |", "| |") for line in [header, *lines]]
+    head, *body = ["|" + "".join(map(_cell, line)) for line in [header, *lines]]
     return "\n".join([head, "|---" * len(header) + "|", *body])
+
+
+def _cell(text):
+    return f" {text} |" if text else " |"
 
 
 def _share(count, total):
@@ -138,13 +148,7 @@ def features(runs):
 
 def engines(runs):
     """Inside the engines: text to events, times as fast as deepseek-recipe (ns per token)"""
-    titles = {
-        "vLLM": "vLLM's parser",
-        "dsv4_stream in vLLM": "Our plugin in vLLM",
-        SGLANG: SGLANG,
-        "dsv4_stream in SGLang": "Our plugin in SGLang",
-    }
-    rows = [(title, "text to events", side) for side, title in titles.items()]
+    rows = [(title, "text to events", side) for side, title in SIDE_NAMES.items()]
     yield _by_workload(runs.engines, rows).replace("Path", "Parser", 1)
 
 

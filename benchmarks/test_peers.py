@@ -43,10 +43,8 @@ def parse_with(side, case):
         return prepared.message(prepared.run(turn.tokens, turn.ids))
     tokens = split(text).tokens
     if side == "recipe":
-        # Without tools in the request it would read no calls at all.
-        return recipe.message(
-            recipe.processor(tools or TOOLS, mode, dialect), tokens, case["finish"]
-        )
+        # Its parser is only told whether there are tools, and its requests refuse some names.
+        return recipe.message(recipe.processor(TOOLS, mode, dialect), tokens, case["finish"])
     parser = StreamParser(mode, tools=tools, dialect=dialect)
     message = collect(iter_events(parser, tokens, case["finish"]))
     return {**message, "tool_calls": [call["function"] for call in message["tool_calls"]]}

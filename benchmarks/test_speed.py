@@ -154,6 +154,7 @@ def test_new_parser(measure, count):
     measure("new parser", f"{count} tools", "dsv4_stream", object, make_many, 1000)
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("size", AWKWARD_SIZES)
 @pytest.mark.parametrize("chunk", [4, None], ids=["streamed", "whole"])
 @pytest.mark.parametrize("name", AWKWARD)
