@@ -3,10 +3,13 @@
 DSV4_STREAM_PURE=1 skips the compile. DSV4_STREAM_MUST_COMPILE=1 makes its failure an error.
 """
 
+import ast
 import contextlib
 import os
+import re
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 from setuptools import Distribution, Extension, setup
@@ -85,6 +88,13 @@ TUNING_FLAGS = [
     "-w",  # mypyc makes warnings errors, and each new compiler has new ones
     "-Wno-misleading-indentation",  # GCC does this slow check even with -w
 ]
+# Where mypyc's C has room for the docstring of a class, a function and a property. Each match has
+# what comes before it, the C name of its owner, and what is there: a signature, or NULL.
+DOCSTRING_PLACES = [
+    r"(CPyType_(\w+)_template_ = \{[^}]*\.tp_doc = )PyDoc_STR\((.*)\)",
+    r"(\(PyCFunction\)CPyPy_(\w+),\s+[A-Z_| ]+, )PyDoc_STR\((.*)\)",
+    r"(\(getter\)(\w+),[^}]*)(NULL)(?=, NULL\})",
+]
 
 
 def is_set(variable: str) -> bool:
@@ -108,6 +118,57 @@ def probe_compiler(folder: str, flags: list[str]) -> None:
     build([probe], place)
 
 
+def definitions(path: str) -> Iterator[tuple[str, ast.stmt]]:
+    """A module's classes, functions, methods and properties, as mypyc names them."""
+    for node in ast.parse(Path(path).read_bytes()).body:
+        if isinstance(node, (ast.ClassDef, ast.FunctionDef)):
+            yield node.name, node
+        for member in node.body if isinstance(node, ast.ClassDef) else ():
+            if isinstance(member, ast.FunctionDef):
+                is_property = "property" in map(ast.unparse, member.decorator_list)
+                yield f"{node.name}{'_get_' if is_property else '.'}{member.name}", member
+
+
+def class_signature(node: ast.stmt) -> str:
+    """mypyc writes none if a default is no literal. This shows such a default as `...`."""
+    for init in [each for each in node.body if getattr(each, "name", "") == "__init__"]:
+        for parameter in ast.walk(init.args):
+            parameter.annotation = None
+        parameters = ast.unparse(init.args).removeprefix("self, ")
+        parameters = re.sub(r"=(?!None|True|False)[A-Za-z_][\w.]*", "=...", parameters)
+        return f"{node.name}({parameters})\n--\n\n"
+    return ""
+
+
+def add_docstrings(paths: list[str], source: Path) -> None:
+    """Write them into the generated C, for `help()`. mypyc has no option to keep them."""
+    from mypyc.codegen.cstring import c_string_initializer
+    from mypyc.namegen import NameGenerator
+
+    modules = {path.removesuffix(".py").replace("/", "."): path for path in paths}
+    names = NameGenerator([list(modules)])
+    nodes = {
+        names.private_name(module, name): node
+        for module, path in modules.items()
+        for name, node in definitions(path)
+        if ast.get_docstring(node)
+    }
+
+    def filled(place: re.Match) -> str:
+        before, name, signature = place.groups()
+        if name not in nodes:
+            return place[0]
+        text = ast.get_docstring(nodes[name])
+        if signature == "NULL":
+            signature, text = "", class_signature(nodes[name]) + text
+        return f"{before}{signature} {c_string_initializer(text.encode())}"
+
+    code = source.read_text(encoding="utf-8")
+    for pattern in DOCSTRING_PLACES:
+        code = re.sub(pattern, filled, code)
+    source.write_text(code, encoding="utf-8")
+
+
 def compile_modules(folder: str) -> list[Extension]:
     from mypyc.build import mypycify
 
@@ -125,10 +186,13 @@ def compile_modules(folder: str) -> list[Extension]:
         opt_level=os.environ.get("MYPYC_OPT_LEVEL", "3"),
         debug_level="0",
     )
+    library = extensions[0]  # the others only load it
+    for source in library.sources:
+        if Path(source).name.startswith("__native"):
+            add_docstrings(paths, Path(source))
     if sys.platform == "linux":
         with contextlib.suppress(CCompilerError):
             probe_compiler(folder, TUNING_FLAGS)
-            library = extensions[0]  # the others only load it
             library.extra_compile_args = [*library.extra_compile_args, *TUNING_FLAGS]
             library.extra_link_args = TUNING_FLAGS
     build(extensions, folder)
