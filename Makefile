@@ -67,11 +67,12 @@ QUIETLY := --quiet --benchmark-quiet --benchmark-disable-gc
 bench-load: $(VENV)/installed $(VENV)/group-test $(VENV)/group-bench
 	PYTHONPATH=tests $(BIN)/python benchmarks/load.py
 
-docs: $(VENV)/pure
+docs: $(VENV)/pure $(VENV)/group-docs
 	$(PURE) $(BIN)/python docs/draw_machine.py
+	$(BIN)/python docs/write_reference.py
 
 site: $(VENV)/group-site
-	PATH="$(abspath $(BIN)):$$PATH" python docs/site/build.py
+	$(BIN)/python docs/site/build.py
 
 clean:
 	rm -rf $(VENV) $(ENGINES) build *.egg-info .benchmarks tests/agents/node_modules tests/agents/.venv
