@@ -53,11 +53,22 @@ def sse(stream):
     return [*(f"data: {json.dumps(each)}\n\n".encode() for each in stream), b"data: [DONE]\n\n"]
 
 
-def serve(backend, *replies):
-    """Have a `servers.Backend` give these in turn: whole replies, or answers in its own form."""
+def refusal(status, text, headers=()):
+    return status, [json.dumps({"error": {"message": text}}).encode()], headers
+
+
+def serve(backend, *replies, is_strict=False):
+    """Have a `servers.Backend` give these in turn: whole replies, or answers in its own form.
+
+    A strict host, like DeepSeek, refuses a history whose calls lack their reasoning.
+    """
     left = iter(replies)
 
     def script(body):
+        calling = [each for each in body["messages"] if each.get("tool_calls")] if is_strict else []
+        if any(each.get("reasoning_content") is None for each in calling):
+            problem = "The `reasoning_content` in the thinking mode must be passed back to the API."
+            return refusal(400, problem)
         reply = next(left)
         if not isinstance(reply, dict):
             return reply

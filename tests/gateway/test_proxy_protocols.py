@@ -6,7 +6,7 @@ import threading
 import anthropic
 import openai
 import pytest
-from hosts import USAGE, chunk, chunks, completion, serve, sse
+from hosts import USAGE, chunk, chunks, completion, refusal, serve, sse
 from servers import both_ways, gateway, send
 from support import block, invoke, parameter
 
@@ -41,10 +41,6 @@ def shown(reply):
     """Its blocks, less the empty ones of keep-alives."""
     blocks = [each.to_dict() for each in reply.content]
     return [text for each in blocks if (text := each.get(each["type"], each.get("input")))]
-
-
-def refusal(status, text, headers=()):
-    return status, [json.dumps({"error": {"message": text}}).encode()], headers
 
 
 @both_ways
