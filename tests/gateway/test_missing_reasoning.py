@@ -7,7 +7,7 @@ from support import EOS, TOOLS, block, invoke, messages_tools, parameter
 
 from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.prompt.messages import Message, ToolCall
-from dsv4_stream.servers.gateway.memory import restore_reasoning
+from dsv4_stream.servers.memory import restore_reasoning
 
 TURN = "My plan.</think>" + block(invoke("shell", parameter("command", "ls")))
 (USER,) = QUESTION["messages"]

@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+from pathlib import Path
 
 import openai
 import pytest
@@ -101,25 +102,11 @@ def test_a_second_try_may_answer_in_words(proxy, backend, again, content):
     assert (result["content"], result["calls"], result["finish"]) == (content, [], "stop")
 
 
-@both_ways
-@pytest.mark.parametrize("finish", ["length", "error"])
-def test_a_second_try_that_is_cut_off_is_not_used(proxy, backend, stream, finish):
-    serve(backend, GONE, completion("I wi", finish=finish))
-    result, usage = ask(proxy, stream)
-    assert (result["content"], result["finish"]) == ("Let me look.", "stop")
-    assert usage["total_tokens"] == 36
-
-
-def test_the_words_before_a_call_that_is_lost_twice_come_once(proxy, backend):
-    serve(backend, GONE, completion("I will look.\n" + CLOSERS))
-    assert ask(proxy, True)[0]["content"] == "Let me look."
-
-
 def test_a_second_try_in_another_form_is_not_used(proxy, backend):
     whole = 200, [json.dumps(GONE).encode()], [("Content-Type", "application/json")]
     serve(backend, whole, completion(BLOCK))
     _, response = send(proxy, STREAMED, "/v1/chat/completions")
-    assert seen(json.load(response))["content"] == "Let me look."
+    assert (response.status, json.load(response)["error"]["code"]) == (502, "lost_call")
 
 
 def test_a_repeated_finish_reason_repeats_no_call(proxy, backend):
@@ -130,12 +117,66 @@ def test_a_repeated_finish_reason_repeats_no_call(proxy, backend):
 
 
 @both_ways
-@pytest.mark.parametrize("second", [GONE, (429, [b"{}"]), (200, [b"data: {"])])
-def test_if_the_second_try_fails_too_the_text_stands(proxy, backend, stream, second):
+@pytest.mark.parametrize(
+    "second",
+    [
+        GONE,
+        completion("I wi", finish="length"),
+        (429, [b"{}"]),
+        (200, [b"data: {"]),
+        (200, [b"data: {"], [("Content-Length", "99")]),
+    ],
+)
+def test_if_the_second_try_fails_too_the_error_names_the_lost_call(proxy, backend, stream, second):
     serve(backend, GONE, second)
-    result, _ = ask(proxy, stream)
-    assert (result["content"], result["calls"], result["finish"]) == ("Let me look.", [], "stop")
-    assert len(backend.requests) == 2
+    with pytest.raises(openai.APIError) as caught:
+        ask(proxy, stream)
+    assert (caught.value.code, len(backend.requests)) == ("lost_call", 2)
+
+
+def test_after_blank_lines_an_error_is_the_body(proxy, backend):
+    has_heard = threading.Event()
+
+    def queued():
+        yield b"\n"
+        assert has_heard.wait(20)
+        yield json.dumps(GONE).encode()
+
+    serve(backend, queued(), GONE)
+    _, response = send(proxy, {**STREAMED, "stream": False})
+    has_heard.set()
+    assert json.load(response)["error"]["code"] == "lost_call"
+
+
+def test_a_loop_is_cancelled_and_asked_for_again(proxy, backend):
+    def looping():
+        while True:
+            yield sse([chunk({"reasoning_content": "Wait, let me check that again. "})])[0]
+
+    serve(backend, looping(), completion(BLOCK))
+    before = metrics(proxy)
+    assert ask(proxy, True)[0]["calls"] == [LS]
+    assert backend.hung_up.wait(20)
+    assert (metrics(proxy) - before)["faults_total reasoning-loop"] == 1
+
+
+def test_reasoning_is_restored_for_the_client_that_got_it_and_no_other(proxy, backend):
+    serve(
+        backend,
+        completion("", [LS], reasoning_content="Mine."),
+        *[completion("Done.")] * 2,
+        is_strict=True,
+    )
+    asked, before = {**STREAMED, "stream": False}, metrics(proxy)
+    reply = json.load(send(proxy, asked, headers={"api-key": "one"})[1])["choices"][0]["message"]
+    del reply["reasoning_content"]
+    result = {"role": "tool", "tool_call_id": "host-0", "content": "ok"}
+    asked["messages"] = [*asked["messages"], reply, result]
+    for key, reasoning in [("one", "Mine."), ("other", " ")]:
+        assert send(proxy, asked, headers={"api-key": key})[1].status == 200
+        assert backend.requests[-1].body["messages"][1]["reasoning_content"] == reasoning
+    counts = metrics(proxy) - before
+    assert [counts[f"missing_reasoning_total {each}"] for each in ("restored", "missed")] == [1, 1]
 
 
 @both_ways
@@ -155,11 +196,13 @@ def test_other_faults_cost_no_second_request(proxy, backend, stream, reply):
     assert len(backend.requests) == 1
 
 
-@pytest.mark.parametrize("retries", [0, 2])
-def test_the_number_of_retries(backend, retries):
-    serve(backend, *[GONE] * 4)
-    with gateway("--upstream", backend.url, "--retries", retries, command="proxy") as served:
-        assert ask(served, True)[1]["total_tokens"] == 18 * (retries + 1)
+def test_the_options_for_retries_and_loops(backend):
+    looping = completion("", finish="length", reasoning_content="Let me check that again. " * 900)
+    serve(backend, GONE, GONE, completion(BLOCK), looping)
+    options = ["--upstream", backend.url, "--retries", 2, "--allow-loops"]
+    with gateway(*options, command="proxy") as served:
+        assert ask(served, True)[1]["total_tokens"] == 18 * 3
+        assert ask(served, False)[0]["finish"] == "length"
 
 
 @both_ways
@@ -171,10 +214,39 @@ def test_a_refusal_or_a_redirect_passes_through(proxy, backend, stream, status):
     assert (response.headers["Retry-After"], len(backend.requests)) == ("7", 1)
 
 
-def test_an_error_in_the_stream_passes_through(proxy, backend):
-    serve(backend, sse([chunk({"content": "Hi"}), {"error": {"message": "overloaded"}}]))
-    with pytest.raises(openai.APIError, match="overloaded"):
-        ask(proxy, True)
+def test_an_error_in_the_stream_passes_through_and_no_call_follows_it(proxy, backend):
+    *start, finish, _ = chunks(completion(BLOCK))
+    serve(backend, sse([*start, {"error": {"message": "overloaded"}}, finish]))
+    frames = send(proxy, STREAMED)[1].read()
+    assert b"overloaded" in frames
+    assert b'"shell"' not in frames
+
+
+@pytest.mark.parametrize("path", ["/v1/chat/completions", "/v1/messages", "/v1/responses"])
+@pytest.mark.parametrize("odd", [7, "x", [7], {"a": 7}])
+def test_a_field_of_the_wrong_type_is_never_the_proxy_s_failure(proxy, backend, path, odd):
+    call = {"index": 0, "id": "1", "function": {"name": "shell", "arguments": "{}"}}
+    calls = [odd, *[call | {key: odd} for key in call]]
+    calls += [call | {"function": call["function"] | {key: odd}} for key in call["function"]]
+    deltas = [odd, *[{key: odd} for key in ("content", "reasoning", "reasoning_details")]]
+    deltas += [{"tool_calls": each} for each in [odd, *[[call] for call in calls]]]
+    choices = [odd, *[{"delta": each, "message": each, "finish_reason": "stop"} for each in deltas]]
+    choices += [{"delta": {}, key: odd} for key in ("index", "finish_reason")]
+    replies = [odd, {"choices": odd}, {"usage": odd}, *[{"choices": [each]} for each in choices]]
+    tools = TOOLS if "chat" in path else [{"name": "shell", "input_schema": {}}]
+    asked = {**QUESTION, "model": "deepseek", "tools": tools}
+    if "responses" in path:
+        asked = {
+            "model": "deepseek",
+            "input": "Hi",
+            "tools": [{"type": "function", "name": "shell"}],
+        }
+    for reply in replies:
+        for stream, parts in [(True, sse([reply])), (False, [json.dumps(reply).encode()])]:
+            serve(backend, parts, parts)
+            answer = send(proxy, {**asked, "stream": stream}, path)[1].read()
+            assert b"the server failed" not in answer, reply
+            assert backend.requests
 
 
 def test_other_routes_pass_through(proxy, backend):
@@ -252,10 +324,20 @@ def test_an_upstream_that_is_silent_or_gone():
 def test_faults_are_recorded_but_no_key_or_text_is_logged(proxy, backend, records):
     serve(backend, GONE, completion(BLOCK))
     send(proxy, STREAMED, headers={"Authorization": "Bearer my-secret"})[1].read()
-    record = json.loads(records.read_text().splitlines()[-1])
-    assert record["text"] == "Private plan.</think>Let me look.\n" + CLOSERS
+    lost, leaked = map(json.loads, records.read_text().splitlines()[-2:])
+    assert lost["text"] == "Private plan.</think>Let me look.\n" + CLOSERS
+    assert leaked["faults"] == ["leaked-call"]
     assert "stray-markup" in proxy.log()
     assert not any(word in proxy.log() for word in ("my-secret", "Private", "Let me"))
+
+
+def test_a_log_that_version_0_3_recorded_still_opens():
+    log = Path(__file__).with_name("faults-0.3.jsonl")
+    command = [sys.executable, "-m", "dsv4_stream", "parse", "--jsonl", log]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
+    (call,) = json.loads(done.stdout)["tool_calls"]
+    assert call["function"] == {"name": "shell", "arguments": '{"command": "ls"}'}
+    assert "misspelt-closer" in done.stderr
 
 
 @pytest.mark.parametrize("url", ["ftp://127.0.0.1", "http://key@127.0.0.1/v1"])

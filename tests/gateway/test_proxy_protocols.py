@@ -65,6 +65,15 @@ def test_calls_come_back_as_the_client_s_kind_of_tool(proxy, backend, stream):
     assert (log.namespace, log.name, log.arguments) == ("git", "log", "{}")
 
 
+@both_ways
+def test_bad_json_of_the_host_goes_on_for_the_agent_to_report(proxy, backend, stream):
+    bad = "{'command': 'ls'}"
+    serve(backend, *[completion("", [("shell", bad)])] * 2)
+    assert shown(message(proxy, stream)) == [{"__unparsedToolInput": {"raw": bad, "len": 17}}]
+    tools = [{"type": "function", "name": "shell"}]
+    assert response(proxy, stream, tools=tools).output[0].arguments == bad
+
+
 @pytest.mark.parametrize(
     "cached", [{"prompt_cache_hit_tokens": 8}, {"prompt_tokens_details": {"cached_tokens": 8}}]
 )
@@ -74,6 +83,15 @@ def test_usage_is_the_host_s(proxy, backend, cached):
     assert (usage.input_tokens, usage.cache_read_input_tokens) == (3, 8)
     usage = response(proxy, True).usage
     assert (usage.input_tokens_details.cached_tokens, usage.total_tokens) == (8, 18)
+
+
+def test_reasoning_that_the_client_drops_is_restored(proxy, backend):
+    serve(backend, LEAKED, completion("Done."), is_strict=True)
+    call = message(proxy, True, thinking={"type": "adaptive"}).content[-1].to_dict()
+    result = {"type": "tool_result", "tool_use_id": call["id"], "content": "ok"}
+    turns = [*HI, {"role": "assistant", "content": [call]}, {"role": "user", "content": [result]}]
+    assert shown(message(proxy, True, messages=turns, thinking={"type": "adaptive"})) == ["Done."]
+    assert backend.requests[1].body["messages"][1]["reasoning_content"] == "Hm."
 
 
 def test_how_the_turn_ended(proxy, backend):

@@ -9,11 +9,11 @@ from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.servers.gateway import images, reasoner
 from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
 from dsv4_stream.servers.gateway.logprobs import LogprobSorter
-from dsv4_stream.servers.gateway.memory import restore_reasoning
 from dsv4_stream.servers.gateway.prompts import TOKENS_PER_IMAGE
 from dsv4_stream.servers.gateway.turn import TurnRunner
 from dsv4_stream.servers.json_limit import check_json_size
 from dsv4_stream.servers.log import warn_once
+from dsv4_stream.servers.memory import restore_reasoning
 from dsv4_stream.servers.protocols import ApiProtocol, ReplyWriter, WriterOptions
 from dsv4_stream.servers.recorder import FaultRecorder, report_omissions
 from dsv4_stream.servers.threads import in_thread

@@ -1,29 +1,29 @@
 """The routes of `dsv4-stream proxy`: which requests are repaired, translated or passed on."""
 
-import re
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 from aiohttp import web
-from multidict import CIMultiDict
 
-from dsv4_stream.format.json_text import load_json
+from dsv4_stream.memory import ReasoningMemory, Remembered
+from dsv4_stream.repair.exchange import Exchange
+from dsv4_stream.servers import metrics
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.json_limit import check_json_size
+from dsv4_stream.servers.memory import restore_reasoning
 from dsv4_stream.servers.protocols import MESSAGES, RESPONSES, ApiProtocol, Json, protocol_at
 from dsv4_stream.servers.proxy.chat_body import host_at
-from dsv4_stream.servers.proxy.driver import ExchangeDriver
+from dsv4_stream.servers.proxy.driver import ExchangeDriver, dump, load_or_none
 from dsv4_stream.servers.proxy.outlets import ChatOutlet
-from dsv4_stream.servers.proxy.translation import Translation, chat_headers
+from dsv4_stream.servers.proxy.translation import KEY_HEADERS, Translation, chat_headers
 from dsv4_stream.servers.proxy.upstream import Upstream, passed_on
 from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.servers.threads import in_thread
 
 _ESTIMATE = {"X-Token-Count": "estimate"}
-_ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
 _NO_IMAGES = "the host's model takes no images; remove the image, or use a model that sees"
 
 
@@ -35,6 +35,8 @@ class Proxy:
     upstream: Upstream
     model: str | None
     retries: int
+    end_loops: bool
+    memory: ReasoningMemory
 
     def routes(self) -> list[web.RouteDef]:
         return [web.route("*", "/{path:.*}", self._handle)]
@@ -56,9 +58,7 @@ class Proxy:
         if path.endswith("chat/completions"):
             asked = await in_thread(len(body), partial(_load, body))
             if isinstance(asked.get("messages"), list):  # anything else is the host's to refuse
-                path, headers = request.rel_url.raw_path_qs, passed_on(request.headers)
-                driver = self._driver(path, headers, reply, ChatOutlet(reply))
-                return await driver.run(asked, body)
+                return await self._repair(request, reply, asked, body)
         elif protocol in (MESSAGES, RESPONSES) and path in protocol.paths + protocol.counting_paths:
             translation = await in_thread(len(body), partial(self._translate, protocol, body))
             if translation and path in protocol.counting_paths:
@@ -68,32 +68,53 @@ class Proxy:
                 return await self._answer_by_chat(request, reply, translation, len(body))
         return await self._pass_on(request, reply, body)
 
-    def _driver(
-        self, path: str, headers: CIMultiDict[str], reply: Responder, outlet: ChatOutlet
-    ) -> ExchangeDriver:
-        ask = partial(self.upstream.ask, path, headers)
-        return ExchangeDriver(ask, reply, outlet, self.site.recorder, self.retries)
+    async def _repair(
+        self, request: web.Request, reply: Responder, asked: Json, body: bytes
+    ) -> web.StreamResponse:
+        headers = passed_on(request.headers)
+        ask = partial(self.upstream.ask, request.rel_url.raw_path_qs, headers)
+        keys = [headers.getall(name, []) for name in ("authorization", *KEY_HEADERS)]
+        client = repr([keys, request.query_string])
+        begin = partial(Exchange, asked, self.memory, client, self.retries, self.end_loops)
+        exchange = await in_thread(len(body), begin)
+        metrics.reasoning.labels("restored").inc(exchange.memory.restored)
+        metrics.reasoning.labels("missed").inc(exchange.memory.missed)
+        driver = ExchangeDriver(exchange, ask, ChatOutlet(reply), self.site.recorder)
+        return await driver.run(asked, body)
 
     def _translate(self, protocol: ApiProtocol, body: bytes) -> Translation | None:
-        asked = _load(body)
-        if self.upstream.has_chat and (self.model or "deepseek" in f"{asked.get('model')}".lower()):
-            return Translation(protocol, asked or body, self.model, host_at(self.upstream.url))
+        named = f"{_load(body).get('model')}".lower()
+        if self.upstream.has_chat and (self.model or "deepseek" in named):
+            return Translation(protocol, body, self.model, host_at(self.upstream.url))
         return None
 
     async def _answer_by_chat(
         self, request: web.Request, reply: Responder, translation: Translation, size: int
     ) -> web.StreamResponse:
-        outlet, headers = translation.outlet(reply), chat_headers(passed_on(request.headers))
-        driver = self._driver(translation.path, headers, reply, outlet)
+        outlet = translation.outlet(reply)
+        ask = partial(self.upstream.ask, translation.path, chat_headers(passed_on(request.headers)))
+
+        def begin(obstacle: str) -> tuple[Exchange, Json, bytes]:
+            # The client never sees the host's call ids, so reasoning is kept under the writer's.
+            restore_reasoning(self.memory, translation.request.messages)
+            asked = translation.chat_body(obstacle)
+            exchange = Exchange(asked, ReasoningMemory(0), "", self.retries, self.end_loops)
+            return exchange, asked, dump(asked)
+
+        async def run(obstacle: str) -> web.StreamResponse:
+            exchange, asked, body = await in_thread(size, partial(begin, obstacle))
+            return await ExchangeDriver(exchange, ask, outlet, self.site.recorder).run(asked, body)
+
         try:
-            return await driver.run(await in_thread(size, translation.chat_body))
+            return await run("")
         except ApiError as error:
-            # An agent cannot take a screenshot back, so a refusal of it would end the conversation.
-            has_images = any(message.pieces for message in translation.request.messages)
-            is_refusal = error.status in (400, 404, 422) and not outlet.has_output
-            if not (has_images and is_refusal and _ABOUT_IMAGES.search(error.message)):
+            if outlet.reader.has_output or not translation.is_refusal_of_images(error):
                 raise
-        return await driver.run(await in_thread(size, partial(translation.chat_body, _NO_IMAGES)))
+            # An agent cannot take a screenshot back, so the refusal would end its conversation.
+            return await run(_NO_IMAGES)
+        finally:
+            if outlet.reader.calls and outlet.reader.reasoning:
+                self.memory.keep(outlet.writer.unique, Remembered("".join(outlet.reader.reasoning)))
 
     async def _pass_on(
         self, request: web.Request, reply: Responder, body: bytes
@@ -111,8 +132,5 @@ class Proxy:
 def _load(body: bytes) -> Json:
     """Empty if it is no JSON object."""
     check_json_size(body)
-    try:
-        asked = load_json(body, allow_nan=False)
-    except ValueError:
-        return {}
+    asked = load_or_none(body)
     return asked if isinstance(asked, dict) else {}

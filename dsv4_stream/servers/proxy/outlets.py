@@ -1,6 +1,5 @@
 """How the Chat reply of an exchange reaches a client: as it is, or in the client's protocol."""
 
-from contextlib import suppress
 from typing import Any, NamedTuple
 
 from aiohttp import web
@@ -8,19 +7,13 @@ from multidict import CIMultiDict
 
 from dsv4_stream.chat import ChunkWriter
 from dsv4_stream.events import (
-    AnyEvent,
-    ContentDelta,
     Finish,
-    ReasoningDelta,
-    ToolCallEnd,
-    ToolCallStart,
 )
-from dsv4_stream.format.json_text import load_json, to_json
 from dsv4_stream.format.sse import EVENT_END
-from dsv4_stream.prompt.messages import reasoning_in
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
-from dsv4_stream.servers.protocols import CHAT, RESPONSES, ApiProtocol, Json, ReplyWriter
+from dsv4_stream.servers.protocols import CHAT, RESPONSES, ApiProtocol, ReplyWriter
+from dsv4_stream.servers.proxy.chat_events import ChunkReader
 from dsv4_stream.servers.responder import Responder
 from dsv4_stream.serving.replies.frames import compact
 from dsv4_stream.serving.requests.request import Request
@@ -48,15 +41,18 @@ class ChatOutlet:
         """Pass on the blank lines before a whole reply, so that the client waits too."""
         self._reply.will_stream(_BlankLines(self._protocol))
         self._headers.setdefault("content-type", "application/json")
-        await self.send(blanks)
+        await self._write(blanks)
 
-    def frames(self, chunk: Any, source: bytes) -> bytes:
-        return (source or f"data: {compact(chunk)}".encode()) + EVENT_END
-
-    async def send(self, frames: bytes) -> None:
-        if frames:
-            await self._reply.begin(self._headers)
-            await self._reply.write(frames)
+    async def send(self, items: list[tuple[Any, bytes]]) -> None:
+        """Each chunk comes with its source."""
+        frames: list[bytes] = []
+        try:
+            for chunk, source in items:
+                frames.append(self._frames(chunk, source))
+        finally:  # what came before an error is sent too
+            if written := b"".join(frames):
+                self._reply.note_first_chunk()
+                await self._write(written)
 
     async def end_stream(self, source: bytes) -> web.StreamResponse:
         """`source` is `[DONE]` and whatever follows it."""
@@ -64,10 +60,18 @@ class ChatOutlet:
         return await self._reply.end(source)
 
     async def end_whole(self, whole: Any, source: bytes) -> web.StreamResponse:
-        body = source or compact(whole).encode()
+        self._reply.note_first_chunk()
+        body = source or (b"" if whole is None else compact(whole).encode())
         if self._reply.has_begun:
             return await self._reply.end(body)
         return web.Response(body=body, headers=self._headers)
+
+    def _frames(self, chunk: Any, source: bytes) -> bytes:
+        return (source or f"data: {compact(chunk)}".encode()) + EVENT_END
+
+    async def _write(self, data: bytes) -> None:
+        await self._reply.begin(self._headers)
+        await self._reply.write(data)
 
 
 class _BlankLines(NamedTuple):
@@ -83,18 +87,16 @@ class _BlankLines(NamedTuple):
 
 
 class WriterOutlet(ChatOutlet):
-    """Turns chunks, whose calls are whole, into events for the writer of the client's protocol."""
+    """For a client of Messages or Responses, whose writer gets the events of the chunks."""
 
     def __init__(
         self, reply: Responder, protocol: ApiProtocol, request: Request, writer: ReplyWriter
     ) -> None:
         super().__init__(reply)
-        self.has_output = False
+        self.reader = ChunkReader(request, takes_any_text=protocol is RESPONSES)
+        self.writer = writer
         self._protocol = protocol
-        self._request = request
-        self._writer = writer
-        self._calls = 0
-        self._last_choice: Json = {}  # that had a `finish_reason`
+        self._is_streamed = request.stream
         if request.stream:
             reply.will_stream(writer, writer.sse([]))
 
@@ -104,89 +106,25 @@ class WriterOutlet(ChatOutlet):
     async def open(self, headers: CIMultiDict[str], is_stream: bool) -> None:
         """Our 200 waits for the first event, since some hosts refuse inside their stream."""
         self._headers = headers
-        headers["content-type"] = (
-            "text/event-stream" if self._request.stream else "application/json"
-        )
+        headers["content-type"] = "text/event-stream" if self._is_streamed else "application/json"
 
     async def wait(self, blanks: bytes) -> None:
-        if not self._request.stream:
+        if not self._is_streamed:
             await super().wait(blanks)
 
-    def frames(self, chunk: Any, source: bytes) -> bytes:
-        events = self._read(chunk)
-        return self._writer.sse(events) if events else b""
-
     async def end_stream(self, source: bytes) -> web.StreamResponse:
-        return await super().end_stream(self._writer.sse([self._finish()]))
+        return await super().end_stream(self.writer.sse([self._finish()]))
 
     async def end_whole(self, whole: Any, source: bytes) -> web.StreamResponse:
-        events = [*self._read(whole), self._finish()]
-        if self._request.stream:  # a host may ignore that a stream was asked for
-            return await super().end_stream(self._writer.sse(events))
-        return await super().end_whole(self._writer.completion(events), b"")
+        events = [*self.reader.read(whole), self._finish()]
+        if self._is_streamed:  # a host may ignore that a stream was asked for
+            return await super().end_stream(self.writer.sse(events))
+        return await super().end_whole(self.writer.completion(events), b"")
 
-    def _read(self, chunk: Any) -> list[AnyEvent]:
-        if not isinstance(chunk, dict):
-            return []
-        choices = chunk.get("choices")
-        choice = _object(choices[0] if choices and isinstance(choices, list) else None)
-        if chunk.get("error") or choice.get("error"):
-            raise host_refusal(compact(chunk.get("error") or choice["error"]))
-        if usage := chunk.get("usage"):
-            self._writer.usage = _with_cached_tokens(_object(usage))
-        if choice.get("finish_reason"):
-            self._last_choice = choice
-        part = _object(choice.get("delta") or choice.get("message"))
-        events: list[AnyEvent] = []
-        reasoning, text = reasoning_in(part), part.get("content") or part.get("refusal")
-        if reasoning and isinstance(reasoning, str):
-            events.append(ReasoningDelta(reasoning))
-        if text and isinstance(text, str):
-            events.append(ContentDelta(text))
-        if isinstance(calls := part.get("tool_calls"), list):
-            for call in calls:
-                events += self._call(_object(_object(call).get("function")))
-        self.has_output |= bool(events)
-        return events
-
-    def _call(self, function: Json) -> list[AnyEvent]:
-        index, name, given = self._calls, f"{function.get('name')}", function.get("arguments") or {}
-        self._calls += 1
-        arguments = self._writable(name, given if isinstance(given, str) else to_json(given))
-        return [ToolCallStart(index, name), ToolCallEnd(index, name, arguments)]
-
-    def _writable(self, name: str, arguments: str) -> str:
-        """Bad JSON goes on for the agent to report, in a form that the protocol can carry."""
-        with suppress(ValueError):
-            if isinstance(load_json(arguments, allow_nan=False), dict):
-                return arguments
-        tool = next((each for each in self._request.tools if each.shown.name == name), None)
-        if tool and tool.is_custom:
-            return to_json({"input": arguments})
-        if self._protocol is RESPONSES and not (tool and tool.is_search):
-            return arguments
-        return to_json({"__unparsedToolInput": {"raw": arguments, "len": len(arguments)}})
+    def _frames(self, chunk: Any, source: bytes) -> bytes:
+        events = self.reader.read(chunk)
+        return self.writer.sse(events) if events else b""
 
     def _finish(self) -> Finish:
-        choice = self._last_choice
-        reason = choice.get("finish_reason")
-        if reason == "length":
-            return Finish("length")
-        if reason in ("stop", "eos", "tool_calls", "function_call"):
-            said = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's, SGLang's
-            stop = said if said in self._request.stop else None
-            return Finish("tool_calls") if self._calls else Finish("stop", stop)
-        if reason is None:
-            raise ApiError(502, "backend_error", "the backend's reply ended before the turn")
-        status = {"content_filter": 400, "insufficient_system_resource": 503}.get(f"{reason}", 502)
-        raise ApiError(status, "backend_error", "the backend gave up", said=f"{reason}"[:40])
-
-
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
-def _with_cached_tokens(usage: Json) -> Json:
-    """Some hosts have them only under DeepSeek's name, or beside the other counts."""
-    cached = usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
-    return {**usage, "prompt_tokens_details": {"cached_tokens": cached}} if cached else usage
+        self.writer.usage = self.reader.usage
+        return self.reader.finish()

@@ -1,8 +1,11 @@
 """A Messages or Responses request, made ready for a host that speaks Chat."""
 
+import re
+
 from multidict import CIMultiDict
 
 from dsv4_stream.format.dialects import DIALECTS
+from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.log import warn_once
 from dsv4_stream.servers.protocols import ApiProtocol, Json
 from dsv4_stream.servers.proxy.chat_body import HOSTED_DIALECT, write_chat_body
@@ -13,7 +16,8 @@ from dsv4_stream.serving.requests.bodies import RawBody
 from dsv4_stream.serving.requests.images import screen_images
 from dsv4_stream.serving.turns.meter import count_prompt
 
-_KEY_HEADERS = ("x-api-key", "api-key")
+KEY_HEADERS = ("x-api-key", "api-key")  # beside Authorization
+_ABOUT_IMAGES = re.compile("image|vision|multi-?modal", re.IGNORECASE)
 
 
 class Translation:
@@ -46,12 +50,17 @@ class Translation:
             warn_once("a thinking budget is left out, since a Chat host cannot keep one")
         return write_chat_body(request, self._plan.style.effort, self._model, self._host)
 
+    def is_refusal_of_images(self, error: ApiError) -> bool:
+        has_images = any(message.pieces for message in self.request.messages)
+        is_refusal = error.status in (400, 404, 422)
+        return has_images and is_refusal and bool(_ABOUT_IMAGES.search(error.message))
+
 
 def chat_headers(headers: CIMultiDict[str]) -> CIMultiDict[str]:
     """The client's, less those of its protocol, and with its key as a bearer token."""
-    own = ("anthropic-", "content-", *_KEY_HEADERS)
+    own = ("anthropic-", "content-", *KEY_HEADERS)
     kept = CIMultiDict((name, value) for name, value in headers.items() if not name.startswith(own))
-    if key := next(filter(None, map(headers.get, _KEY_HEADERS)), None):
+    if key := next(filter(None, map(headers.get, KEY_HEADERS)), None):
         kept.setdefault("authorization", f"Bearer {key}")
     kept["content-type"] = "application/json"
     return kept

@@ -1,7 +1,7 @@
 """The hosted endpoint behind the proxy: its URLs, what is passed on each way, and its replies."""
 
 import urllib.request
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -112,7 +112,7 @@ async def read_whole(
     return bytes(body)
 
 
-async def read_events(response: aiohttp.ClientResponse) -> AsyncIterator[list[bytes]]:
+async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes], None]:
     """The server-sent events of each read."""
     splitter = EventSplitter()
     try:
