@@ -8,6 +8,7 @@ import copy
 import random
 from collections import defaultdict
 from functools import cache, partial
+from uuid import uuid4
 
 import pytest
 from real_tokenizer import encode
@@ -142,7 +143,10 @@ def test_step_beside_an_engine(measure, count, side):
     def make():
         if side == "xgrammar":
             return xgrammar.GrammarMatcher(grammar(count))
-        return used if side == "dsv4_stream" else MarkupGuard(tokenizer(), tools), new_parser(tools)
+        if side != "dsv4_stream, first turn":
+            return used, new_parser(tools)
+        # Guards with the same tools share their answers, so this one gets a tool of its own.
+        return MarkupGuard(tokenizer(), [*tools, tool(f"new_{uuid4().hex}")]), new_parser(tools)
 
     def with_guard(made):
         guard, parser = made

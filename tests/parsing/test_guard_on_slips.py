@@ -3,8 +3,8 @@
 The model here follows a script. Once the guard refuses one of its ids, it has seen its slip: it
 writes what it had meant from that place in the markup on, and keeps to the mask.
 
-One slip is left out: `<` for `</`, or the reverse. Where a tag may open or close there, the mask
-cannot tell it from a choice. docs/guard.md says so.
+One kind of slip is left out: a tag's bracket replaced by the start of another tag that may come
+there. The mask cannot tell it from a choice, and docs/guard.md says so.
 """
 
 import json
@@ -17,6 +17,7 @@ from support import DSML, EOS, dsml
 
 from dsv4_stream import MarkupGuard, StreamParser, collect
 
+TAG_STARTS = {"<", "</", "\n"}  # a blank line begins the end of an empty call
 RANKS = ["wrong", "lost", "kept"]
 OPEN_TOOLS = [
     {**each["function"], "parameters": schema | {"additionalProperties": True}}
@@ -68,7 +69,7 @@ def slips(calls, rng, count):
     text, tokens = write(calls)
     closer = dsml("</§parameter>")
     edits = [(a, b, new) for a, b in tokens for new in ("", text[a:b] * 2, *INTRUDERS)]
-    edits = [(a, b, new) for a, b, new in edits if {text[a:b], new} != {"<", "</"}]
+    edits = [(a, b, new) for a, b, new in edits if not {text[a:b], new} <= TAG_STARTS]
     closers = [(at, at + len(closer), "") for at in range(len(text)) if text.startswith(closer, at)]
     for start, end, new in closers + rng.sample(edits, min(count, len(edits))):
         yield encode(text[:start]) + encode(new) + encode(text[end:] + EOS), start
