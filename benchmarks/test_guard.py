@@ -16,7 +16,7 @@ from support import EOS, TOOLS, invoke, parameter, tokenizer_path, tool
 from workloads import COMPLETIONS, USUAL, agent_turn, sample
 
 from dsv4_stream import MarkupGuard, PromptTokenizer, State, StreamParser
-from dsv4_stream.guard.markup import guard_for
+from dsv4_stream.chat import ChatRequest
 
 TURNS = {name: COMPLETIONS[name] for name in USUAL} | {
     "agent turn after 1k of reasoning": lambda: sample("english.md", 1000) + agent_turn(),
@@ -208,11 +208,12 @@ BATCHES = {
 
 def start_sequence(tools, ids):
     """What fills the rows of a sequence that has got this far. Each has tools of its own."""
-    tools = copy.deepcopy(tools)
-    guard, parser = guard_for(tokenizer(), tools, "v4"), new_parser(tools)
+    request = ChatRequest.parse({"messages": QUESTION, "tools": copy.deepcopy(tools)})
+    completion = next(iter(request.turn(tokenizer())))
     for each in ids:
-        parser.feed_ids([each])
-    return partial(guard.fill_bitmask, parser)
+        completion.feed_ids([each])
+    assert not completion.done
+    return completion.fill_bitmask
 
 
 def start_matcher(compiled, ids):
