@@ -13,10 +13,11 @@ from typing import Final
 
 from dsv4_stream._support.mypyc import mypyc_attr
 
-# Lengths are in characters. A loop fills a window at most `_WINDOW + _STRIDE` after its start.
-_STRIDE: Final = 3072
-_WINDOW: Final = 4 * _STRIDE
-_SAMPLE: Final = 256
+# The watch looks after each block. A loop fills a window within five blocks of its start.
+_BLOCK: Final = 3200  # characters
+_WINDOW_BLOCKS: Final = 4
+_KEPT_BLOCKS: Final = 16  # for periods too long to show in a window
+_SAMPLE: Final = 256  # characters
 _COPIES: Final = 4  # more than three drafts of one file
 _LARGEST_POOL: Final = 64
 _STRAYS: Final = 4  # sentences that a window may hold just once, by the luck of the draw
@@ -25,8 +26,15 @@ _FOLLOWERS: Final = 2.5  # of a sentence, on average. A case that goes one of tw
 # The dot in `3.14` or `os.path` ends nothing.
 _SENTENCE_END: Final = re.compile(r"[\n。！？.!?](?<![.!?](?=[a-z0-9_]))")
 _NUMBER: Final = re.compile(r"\d+")
-# No letter at all, the end of a line of code or JSON, or the cells of a row.
-_DATA: Final = re.compile(r"""^[\W\d_]*$|[,;"'(){}\[\]>|]$|\S[,;|\t]\S| \| """)
+_DATA: Final = re.compile(
+    r"""
+      ^[\W\d_]*$                  # no letter
+    | [,;"'(){}\[\]>|]$ | \w\(\w  # code or JSON
+    | \S[,;|\t]\S | \s\|\s        # the cells of a row
+    | ^\W*\w+\s?[:=]\s?\S+$       # a key and its value
+    """,
+    re.VERBOSE,
+)
 
 
 @mypyc_attr(serializable=True)
@@ -38,9 +46,9 @@ class LoopWatch:
     """
 
     def __init__(self) -> None:
-        self._window = ""
+        self._blocks: list[str] = []
         self._unread: list[str] = []
-        self._until_look = _WINDOW
+        self._unread_length = 0
         self._has_looped = False
 
     def feed(self, text: str) -> bool:
@@ -50,26 +58,32 @@ class LoopWatch:
         """
         if text and not self._has_looped:
             self._unread.append(text)
-            self._until_look -= len(text)
-            if self._until_look <= 0:
-                self._look()
+            self._unread_length += len(text)
+            if self._unread_length >= _BLOCK:
+                self._has_looped = self._read_blocks()
         return self._has_looped
 
     def __copy__(self) -> "LoopWatch":
         return copy.deepcopy(self)
 
-    def _look(self) -> None:
-        text = self._window + "".join(self._unread)
-        self._unread.clear()
-        while self._until_look <= 0 and not self._has_looped:
-            end = len(text) + self._until_look
-            self._has_looped = _is_loop(text[end - _WINDOW : end])
-            self._until_look += _STRIDE
-        self._window = text[-_WINDOW:]
+    def _read_blocks(self) -> bool:
+        text = "".join(self._unread)
+        self._unread_length %= _BLOCK
+        end = len(text) - self._unread_length
+        self._unread = [text[end:]]
+        for start in range(0, end, _BLOCK):
+            self._blocks.append(text[start : start + _BLOCK])
+            del self._blocks[:-_KEPT_BLOCKS]
+            if len(self._blocks) >= _WINDOW_BLOCKS and _is_loop(self._blocks):
+                return True
+        return False
 
 
-def _is_loop(window: str) -> bool:
-    return not _ends_in_news(window) and (_has_period(window) or _draws_on_a_pool(window))
+def _is_loop(blocks: list[str]) -> bool:
+    window = "".join(blocks[-_WINDOW_BLOCKS:])
+    if _ends_in_news(window):
+        return False
+    return _has_period(window) or _has_period("".join(blocks)) or _draws_on_a_pool(window)
 
 
 def _ends_in_news(window: str) -> bool:
@@ -84,9 +98,12 @@ def _ends_in_news(window: str) -> bool:
     return False
 
 
-def _has_period(window: str) -> bool:
-    period = window.find(window[: -(len(window) // _COPIES)], 1)
-    return period > 0 and window.startswith(window[period:])
+def _has_period(text: str) -> bool:
+    longest = len(text) // _COPIES
+    if text.find(text[:_SAMPLE], 1, longest + _SAMPLE) < 0:  # far quicker than the whole search
+        return False
+    period = text.find(text[:-longest], 1)
+    return period > 0 and text.startswith(text[period:])
 
 
 def _draws_on_a_pool(window: str) -> bool:

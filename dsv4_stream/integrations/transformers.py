@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import queue
 import threading
-from collections.abc import Callable, Collection, Generator, Sequence
+from collections.abc import Callable, Collection, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 from weakref import WeakKeyDictionary
@@ -17,6 +17,7 @@ from dsv4_stream import (
     AnyEvent,
     DialectName,
     EndReason,
+    LoopWatch,
     MarkupGuard,
     ParserOptions,
     PromptTokenizer,
@@ -34,6 +35,10 @@ __all__ = ["EventStreamer", "MarkupMask", "StopAtTurnEnd", "ThinkingBudget", "ge
 
 _PAD = "<｜▁pad▁｜>"
 _BLANK_LINE = 2  # tokens at most. A call in the reasoning runs if just this and EOS follow it.
+_REST_OF_CHARACTER = 3  # tokens at most
+# How long a cut may take. In chat mode, a model that opens `<think>` needs a token to do so.
+_AFTERMATH = 1 + _REST_OF_CHARACTER + 1 + _BLANK_LINE
+_LOOK_EVERY = 128  # tokens. Each look for a loop reads the row anew.
 # Reading a tokenizer takes far longer than making a streamer or a processor should.
 _TOKENIZERS: WeakKeyDictionary[Any, PromptTokenizer] = WeakKeyDictionary()
 
@@ -151,45 +156,68 @@ class StopAtTurnEnd(StoppingCriteria):  # type: ignore[misc]
 
 
 class ThinkingBudget(LogitsProcessor):  # type: ignore[misc]
-    """A logits processor that forces `</think>` in each row that has reasoned long enough.
+    """A logits processor that forces `</think>` in each row that loops or has reasoned enough.
 
-    A call that the model was drafting then never runs. The processor keeps no state, so it holds
-    when `generate()` takes tokens back or reorders its rows. List it last.
+    A character that was begun is finished first. A call that the model was drafting never runs.
+    The processor keeps no state, so it holds when `generate()` takes tokens back or reorders its
+    rows. List it last.
 
     Args:
         tokenizer: The model's tokenizer, from transformers.
-        budget: How many tokens may be sampled before `</think>`.
+        budget: How many tokens may be sampled before `</think>`. None sets no limit.
         prompt_length: The width of the padded prompts.
+        end_loops: Whether to end reasoning in which a `LoopWatch` finds a loop.
 
     Raises:
         ValueError: If `budget` is negative.
     """
 
-    def __init__(self, tokenizer: Any, budget: int, prompt_length: int) -> None:
-        if budget < 0:
+    def __init__(
+        self, tokenizer: Any, budget: int | None, prompt_length: int, *, end_loops: bool = True
+    ) -> None:
+        if budget is not None and budget < 0:
             raise ValueError(f"budget must be 0 or more, not {budget}")
         own = _prompt_tokenizer(tokenizer)
         self._vocabulary = own.vocabulary
         self._think_end_id = own.vocabulary.think_end_id
         [self._line_break_id] = own.encode([Segment("\n", False)])
+        self._budget = budget
         self._prompt_length = prompt_length
-        self._spent_at = prompt_length + budget
-        # In chat mode, a model that opens `<think>` itself needs one token to do so.
-        self._last_forced_at = prompt_length + max(budget, 1)
+        self._end_loops = end_loops
 
     def __call__(self, input_ids: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-        if not self._spent_at <= input_ids.shape[1] <= self._last_forced_at + 1 + _BLANK_LINE:
-            return scores
-        scores = scores.clone()
-        for row, ids in zip(scores, input_ids.tolist(), strict=True):
-            parser = StreamParser.after(ids[: self._prompt_length], vocabulary=self._vocabulary)
-            parser.feed_ids(ids[self._prompt_length :])
-            if parser.in_reasoning:
-                row[:] = -torch.inf
-                row[self._think_end_id] = 0
-            elif parser.state is State.AFTER_DRAFT and self._think_end_id in ids[self._spent_at :]:
-                self._put_off_eos(row)
+        prompts, replies = input_ids[:, : self._prompt_length], input_ids[:, self._prompt_length :]
+        cuts = list(self._recent_cuts(replies))
+        scores = scores.clone() if cuts else scores
+        for row, cut in cuts:
+            reply = replies[row].tolist()
+            parser = StreamParser.after(prompts[row].tolist(), vocabulary=self._vocabulary)
+            parser.feed_ids(reply)
+            must_wait = len(reply) < cut + _REST_OF_CHARACTER and self._ends_in_mid_character(reply)
+            if parser.in_reasoning and not must_wait:
+                scores[row] = -torch.inf
+                scores[row, self._think_end_id] = 0
+            elif parser.state is State.AFTER_DRAFT and self._think_end_id in reply[cut:]:
+                self._put_off_eos(scores[row])
         return scores
+
+    def _recent_cuts(self, replies: torch.Tensor) -> Iterator[tuple[int, int]]:
+        """Each row whose reasoning is due to end or just was, and after how many tokens."""
+        rows, length = replies.shape
+        if self._budget is not None and 0 <= length - self._budget <= _AFTERMATH:
+            yield from ((row, self._budget) for row in range(rows))
+        if self._end_loops and length % _LOOK_EVERY <= _AFTERMATH:
+            cut = length - length % _LOOK_EVERY
+            yield from ((row, cut) for row in range(rows) if self._is_cut_loop(replies[row], cut))
+
+    def _is_cut_loop(self, reply: torch.Tensor, cut: int) -> bool:
+        before, since = reply[:cut], reply[cut:].tolist()
+        if since and self._think_end_id not in since and not self._ends_in_mid_character(before):
+            return False  # a loop would have been ended by now
+        return LoopWatch().feed(self._vocabulary.decode(before.tolist()))
+
+    def _ends_in_mid_character(self, ids: torch.Tensor | list[int]) -> bool:
+        return self._vocabulary.decode(ids[-1 - _REST_OF_CHARACTER :]).endswith("\ufffd")
 
     def _put_off_eos(self, scores: torch.Tensor) -> None:
         """No reader of the ids can tell that `</think>` was forced, so EOS would run the draft.

@@ -393,6 +393,58 @@ def test_a_budget_leaves_a_call_that_the_model_ended_in_time(model, tokenizer):
     assert outcome(events)["tool_calls"] == [LS_CALL]
 
 
+def test_a_budget_lets_a_character_be_finished(model, tokenizer):
+    assert len(tokenizer.encode("🦀")) > 1
+    assert with_budget(model, tokenizer, [prompt("thinking")], 2, "So🦀") == ["So🦀</think>Done"]
+
+
+def test_a_loop_is_ended_in_the_reasoning_alone(model, tokenizer):
+    """To save time, all but the end of each reply is given with the prompt."""
+    rule = "-" * 64 + " "
+    rows = [
+        ("thinking", rule * 600),
+        ("thinking", "".join(f"{rule}{number}\n" for number in range(600))),
+        ("thinking", "So</think>" + rule * 600),
+        ("chat", rule * 600),
+    ]
+    ids = [tokenizer.encode(prompt(mode)) + tokenizer.encode(text)[:510] for mode, text in rows]
+    inputs = tokenizer.pad({"input_ids": ids}, return_tensors="pt")
+    width = inputs.input_ids.shape[1]
+    processors = [Rambler(tokenizer, width), ThinkingBudget(tokenizer, None, width - 510)]
+    ids = model.generate(**inputs, logits_processor=processors, max_new_tokens=4)
+    assert tokenizer.batch_decode(ids[:, width:]) == [" hm hm</think>Done", *[" hm" * 4] * 3]
+
+
+def steer(processor, ids, wanted):
+    """The ids that a model writes after `ids`, if it wants these. It is asked no more after EOS."""
+    written = []
+    while wanted and 1 not in written:
+        scores = torch.zeros(1, 129_280)
+        scores[0, wanted[0]] = 100
+        written.append(int(processor(torch.tensor([ids + written]), scores).argmax()))
+        wanted = wanted[written[-1] == wanted[0] :]
+    return written
+
+
+@pytest.mark.parametrize("budget", [None, 50_000])
+@pytest.mark.parametrize("end_loops", [True, False])
+def test_a_loop_is_ended_between_characters_unless_it_is_allowed(tokenizer, budget, end_loops):
+    start, crab = tokenizer.encode(prompt("thinking")), tokenizer.encode("🦀")
+    reasoning = tokenizer.encode(" hm") * (128 * 50 - 1)
+    options = {} if end_loops else {"end_loops": False}
+    processor = ThinkingBudget(tokenizer, budget, len(start), **options)
+    written = tokenizer.decode(steer(processor, start + reasoning, crab * 2))
+    assert written == ("🦀</think>🦀" if end_loops else "🦀🦀")
+
+
+def test_an_ended_loop_runs_no_call_that_was_only_drafted(tokenizer):
+    start, draft = tokenizer.encode(prompt("thinking")), tokenizer.encode(LS)
+    reasoning = tokenizer.encode(" hm") * (128 * 50 - len(draft)) + draft
+    written = steer(ThinkingBudget(tokenizer, None, len(start)), start + reasoning, [1])
+    assert tokenizer.decode(written) == "</think>\n\n\n" + EOS
+    assert outcome(run(tokenizer.decode(reasoning + written), "thinking"))["tool_calls"] == []
+
+
 class Nudge:
     """The mask leaves a model free in prose and values. This starts a block and ends values."""
 
