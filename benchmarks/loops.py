@@ -30,11 +30,11 @@ KINDS = {
     "Prose and Markdown": ".md .rst .txt",
     "Code": ".py .js .ts .h",
     "JSON and YAML": ".json .jsonl .yaml .yml",
-    "Tables and logs": ".csv .tsv .log",
+    "Tables and logs": ".csv .tsv .dat .log",
 }
 IN_TIME = 16_000
 LONGEST = 200_000  # characters that are read of one file
-SAMPLE = 6_000_000  # characters of each kind that are given to vLLM's rule too
+SAMPLE = 7_000_000  # characters of each kind that are given to vLLM's rule too
 SEEDS = range(1000, 1040)  # not those of the tests
 
 
@@ -73,7 +73,9 @@ def read_files(folders):
     for path in sorted(path for folder in folders for path in folder.rglob("*")):
         if path.suffix in kind_of and path.is_file() and path.stat().st_size >= IN_TIME:
             with path.open(encoding="utf-8", errors="replace", newline="") as file:
-                files[kind_of[path.suffix]][file.read(LONGEST)] = path
+                text = file.read(LONGEST)
+            if "\0" not in text:
+                files[kind_of[path.suffix]][text] = path
     return files
 
 

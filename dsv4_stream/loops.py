@@ -23,8 +23,9 @@ _LARGEST_POOL: Final = 64
 _STRAYS: Final = 4  # sentences that a window may hold just once, by the luck of the draw
 _FOLLOWERS: Final = 2.5  # of a sentence, on average. A case that goes one of two ways has fewer.
 
-# The dot in `3.14` or `os.path` ends nothing.
-_SENTENCE_END: Final = re.compile(r"[\n。！？.!?](?<![.!?](?=[a-z0-9_]))")
+# A line or a sentence. The dot in `3.14` or `os.path` ends neither.
+_WORDS: Final = r"[^\n.!?。！？]+"
+_SENTENCE: Final = re.compile(rf"{_WORDS}(?:[.!?](?=[a-z0-9_]){_WORDS})*[。！？]?")
 _NUMBER: Final = re.compile(r"\d+")
 _DATA: Final = re.compile(
     r"""
@@ -80,22 +81,37 @@ class LoopWatch:
 
 
 def _is_loop(blocks: list[str]) -> bool:
+    """Most windows are ruled out by a sample from their end."""
     window = "".join(blocks[-_WINDOW_BLOCKS:])
-    if _ends_in_news(window):
+    sample = _sentences(window[-_SAMPLE:])
+    if _has_news(sample, window):
         return False
-    return _has_period(window) or _has_period("".join(blocks)) or _draws_on_a_pool(window)
+    if _has_period(window) or _has_period("".join(blocks)):
+        return True
+    return not _is_data(Counter(sample[1:-1])) and _draws_on_a_pool(window)
 
 
-def _ends_in_news(window: str) -> bool:
-    """The cheap test, which rules out most windows. In a loop, one sentence may be new by luck."""
-    sentences = _SENTENCE_END.split(window[-_SAMPLE:])
-    allowed = 1 if len(sentences) > 1 else 0
-    for sentence in sentences:
+def _sentences(text: str) -> list[str]:
+    return list(filter(None, map(str.strip, _SENTENCE.findall(text))))
+
+
+def _has_news(sample: list[str], window: str) -> bool:
+    """Even in a loop, one sentence of several may be new by luck."""
+    allowed = 1 if len(sample) > 1 else 0
+    for sentence in sorted(sample, key=len, reverse=True):
         if window.find(sentence, 0, -_SAMPLE) < 0:
             if not allowed:
                 return True
             allowed -= 1
     return False
+
+
+def _is_data(counts: Counter[str]) -> bool:
+    """One or two sentences that quote code do not make it so."""
+    # Chinese has no space after a comma, so only its full stop tells a sentence from a row.
+    unsure = [sentence for sentence in counts if sentence[-1] not in "。！？"]
+    data = sum(counts[sentence] for sentence in unsure if _DATA.search(sentence))
+    return data > 2 and data * 2 >= counts.total()
 
 
 def _has_period(text: str) -> bool:
@@ -108,14 +124,13 @@ def _has_period(text: str) -> bool:
 
 def _draws_on_a_pool(window: str) -> bool:
     """Whether a few sentences of prose make up the window, with nothing new among them."""
-    whole = _SENTENCE_END.split(window)[1:-1]
-    sentences = list(filter(None, map(str.strip, whole)))
+    sentences = _sentences(window)[1:-1]
     pool = Counter(sentences)
     return (
         0 < len(pool) <= _LARGEST_POOL
         and sum(map(len, pool)) * _COPIES <= sum(map(len, sentences))
         and list(pool.values()).count(1) <= _STRAYS
-        and sum(pool[sentence] for sentence in pool if _DATA.search(sentence)) * 2 < len(sentences)
+        and not _is_data(pool)
         and not _works_through_cases(sentences)
     )
 
@@ -127,7 +142,7 @@ def _works_through_cases(sentences: list[str]) -> bool:
     """
     forms = {sentence: _NUMBER.sub("0", sentence) for sentence in set(sentences)}
     form_count = len(set(forms.values()))
-    steps = set(pairwise(forms[sentence] for sentence in sentences))
+    steps = set(pairwise([forms[sentence] for sentence in sentences]))
     if len(steps) >= form_count * min(_FOLLOWERS, form_count):
         return False
     starts = range(len(sentences) - len(forms))

@@ -78,7 +78,7 @@ def twenty_sentences(writer):
 
 
 def twenty_sentences_in_rounds(writer):
-    pool = [writer.sentence() for _ in range(20)]
+    pool = [f"{writer.words(1, 3)},{writer.space}{writer.sentence()}" for _ in range(20)]
     while True:
         yield "".join(writer.sample(pool, len(pool))) + "\n\n"
 
