@@ -32,11 +32,8 @@ class Once(argparse.Action):
         setattr(given, self.dest, value)
 
 
-def describe_options(parser: argparse.ArgumentParser, port: int, body_mib: int = 32) -> None:
-    """Add the options that `run` reads.
-
-    A million tokens are about 4 MB of text, or 10 MB with every character escaped.
-    """
+def describe_options(parser: argparse.ArgumentParser, port: int, body_mib: int) -> None:
+    """Add the options that `run` reads. A million tokens take 4 to 10 MB of a body."""
     add = parser.add_argument_group("the server").add_argument
     add("--host", default="127.0.0.1", help="default: %(default)s")
     add("--port", type=int, default=port, help="default: %(default)s")

@@ -83,10 +83,13 @@ class Proxy:
         return await driver.run(asked, body)
 
     def _translate(self, protocol: ApiProtocol, body: bytes) -> Translation | None:
-        named = f"{_load(body).get('model')}".lower()
-        if self.upstream.has_chat and (self.model or "deepseek" in named):
-            return Translation(protocol, body, self.model, host_at(self.upstream.url))
-        return None
+        if not self.upstream.has_chat:
+            return None
+        if self.model:
+            check_json_size(body)
+        elif "deepseek" not in f"{_load(body).get('model')}".lower():
+            return None
+        return Translation(protocol, body, self.model, host_at(self.upstream.url))
 
     async def _answer_by_chat(
         self, request: web.Request, reply: Responder, translation: Translation, size: int

@@ -6,9 +6,7 @@ from aiohttp import web
 from multidict import CIMultiDict
 
 from dsv4_stream.chat import ChunkWriter
-from dsv4_stream.events import (
-    Finish,
-)
+from dsv4_stream.events import Finish
 from dsv4_stream.format.sse import EVENT_END
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
