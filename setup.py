@@ -33,6 +33,7 @@ COMPILED_MODULES = [
     "parsing/arguments/*.py",
     "parsing/lexing/*.py",
     "parsing/machine/*.py",
+    "parsing/recovery/*.py",
     "prompt/*.py",
     "repair/calls.py",
     "repair/choices.py",

@@ -28,12 +28,13 @@ class Tokens:
 
     def joined_text(self, ids: list[Any], lexer: Lexer) -> str:
         """The text of several ids, if all are plain; else nothing."""
-        joined = ""
+        texts: list[str] = []
         for each in ids:
             text = self._text(each)
             if text is None:
                 return ""
-            joined += text
+            texts.append(text)
+        joined = "".join(texts)
         return "" if _may_spell_tag(joined, lexer) else joined
 
     def count_known(self, ids: list[Any]) -> int:

@@ -19,7 +19,15 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.json_text import join_members
 from dsv4_stream.parsing.machine.turn import LiveCall, Turn
-from dsv4_stream.parsing.recovery.findings import Call, Ending, Note, ReasoningEnds, Shown, Verdict
+from dsv4_stream.parsing.recovery.findings import (
+    Call,
+    Ending,
+    Note,
+    ReasoningEnds,
+    Shown,
+    Value,
+    Verdict,
+)
 from dsv4_stream.parsing.recovery.walk import recover
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
@@ -160,6 +168,13 @@ class Settlement:
         holds_what_was_sent = value.is_text and self._base + value.end >= live.value_end
         return holds_what_was_sent or not live.is_string
 
+    def _text_of(self, string: Value) -> str:
+        return (
+            self._text[string.start : string.end]
+            if string.is_text
+            else str(json.loads(string.json))
+        )
+
     def _complete(self, live: LiveCall, call: Call) -> None:
         events, index = self._turn.events, live.index
         for key, value in list(call.arguments.items())[len(live.arguments) :]:
@@ -167,7 +182,7 @@ class Settlement:
             if key != live.key:
                 is_string, sent = value.json.startswith('"'), 0
                 events.append(ParameterStart(index, key, is_string))
-            rest: str = json.loads(value.json)[sent:] if is_string else ""
+            rest = self._text_of(value)[sent:] if is_string else ""
             if rest:
                 events.append(ParameterDelta(index, rest))
             events.append(ParameterEnd(index, key, value.json))

@@ -9,7 +9,7 @@ from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import DSML, THINK_END, THINK_END_ALIAS
 from dsv4_stream.format.markup import Role, any_of
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER
-from dsv4_stream.parsing.recovery import arguments, exact, repaired, values
+from dsv4_stream.parsing.recovery import arguments, exact, faultless, repaired, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
 from dsv4_stream.parsing.recovery.tags import Tag, next_tag
 
@@ -51,7 +51,12 @@ def read_block(source: Source, lead: int, is_certain: bool, takes_next: bool = F
     A draft takes in any draft that comes next. With `takes_next`, every block is one.
     """
     block = Block(lead)
-    while (tag := next_tag(source, block.end)) is not None and not _ends_block(source, tag):
+    while True:
+        while block.is_open and (call := faultless.read_call(source, block.end)):
+            block.add(call)
+        tag = next_tag(source, block.end)
+        if tag is None or _ends_block(source, tag):
+            break
         is_call = _begins_call(source, tag)
         if tag.text in BY_WRAPPER and block.lacks_wrapper and not block.is_closed:
             break

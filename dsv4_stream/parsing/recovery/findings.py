@@ -3,8 +3,7 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, final
 
 from dsv4_stream.faults import Effect, FaultKind
 from dsv4_stream.format.dialects import EOS
@@ -56,27 +55,30 @@ class ReasoningEnds(NamedTuple):
     start: int  # of the raw rest
 
 
-class Value(NamedTuple):
-    json: str
-    start: int
-    end: int
-    is_text: bool = False  # it is a string, of just the characters from `start` to `end`
+@final
+class Value:
+    def __init__(self, json: str, start: int, end: int, is_text: bool = False) -> None:
+        self.json = json
+        self.start = start
+        self.end = end
+        self.is_text = is_text  # it is a string, of just the characters from `start` to `end`
 
 
-@dataclass
+@final
 class Call:
-    name: str  # empty if it cannot be read
-    start: int  # with the line break before its opener
-    opener: int
-    end: int
-    arguments: dict[str, Value] = field(default_factory=dict)
-    repairs: list[Note] = field(default_factory=list)
-    flaw: FaultKind | None = None  # why it must not run
-    quotes_markup: bool = False
-    has_guessed_end: bool = False  # some value's closer is damaged or missing
-    is_closed: bool = False
-    is_refused: bool = False  # the request allows no such call, so it is not even announced
-    open_value: int = -1  # where a value begins whose end is unknown. All the rest may be in it
+    def __init__(self, name: str, start: int, opener: int, end: int) -> None:
+        self.name = name  # empty if it cannot be read
+        self.start = start  # with the line break before its opener
+        self.opener = opener
+        self.end = end
+        self.arguments: dict[str, Value] = {}
+        self.repairs: list[Note] = []
+        self.flaw: FaultKind | None = None  # why it must not run
+        self.quotes_markup = False
+        self.has_guessed_end = False  # some value's closer is damaged or missing
+        self.is_closed = False
+        self.is_refused = False  # the request allows no such call, so it is not even announced
+        self.open_value = -1  # where a value begins whose end is unknown. All the rest may be in it
 
     def spoil(self, flaw: FaultKind) -> None:
         self.flaw = self.flaw or flaw

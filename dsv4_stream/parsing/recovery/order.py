@@ -36,9 +36,8 @@ def choose_calls(source: Source, findings: list[Finding], lost_at: int | None) -
     calls = [found for found in findings if isinstance(found, Call)]
     for before, call in zip([None, *calls], calls, strict=False):
         is_lost |= lost_at is not None and lost_at < call.opener and not is_invented
-        is_invented |= before is not None and bool(
-            _MADE_UP.search(source.text, before.end, call.opener)
-        )
+        if before is not None and call.opener > before.end + 1:
+            is_invented |= _MADE_UP.search(source.text, before.end, call.opener) is not None
         has_room = rules.has_room_after(kept)
         call.is_refused = bool(call.name) and not (has_room and rules.allows(call.name))
         if call.flaw is FaultKind.TRUNCATED:
@@ -63,8 +62,9 @@ def _doubt_edges(source: Source, findings: list[Finding]) -> None:
     kinds |= {call.flaw for call in calls if call.flaw}
     if kinds - _NO_SLIPS or any(call.quotes_markup for call in calls):
         for call in calls:
-            if any(map(may_hide_slip, call.texts(source).values())):
-                call.spoil(FaultKind.DAMAGED_TAG)
+            for value in call.arguments.values():
+                if may_hide_slip(source.text[value.start : value.end]):
+                    call.spoil(FaultKind.DAMAGED_TAG)
 
 
 def _doubt_calls_before_loose_closer(text: str, findings: list[Finding]) -> None:

@@ -27,10 +27,11 @@ _HARMLESS = (
 def read_call(source: Source, start: int, opener: Tag) -> Call:
     """The call that `opener` begins. If that is a parameter's, the call has no name."""
     if opener.role is Role.PARAMETER:
-        call = Call("", start, opener.start, opener.start, flaw=FaultKind.UNREADABLE_CALL)
+        call = Call("", start, opener.start, opener.start)
+        call.flaw = FaultKind.UNREADABLE_CALL
     else:
-        call = Call(opener.name, start, opener.start, opener.end, repairs=opener.notes())
-        call.flaw = opener.fault if opener.is_unreadable else None
+        call = Call(opener.name, start, opener.start, opener.end)
+        call.repairs, call.flaw = opener.notes(), opener.fault if opener.is_unreadable else None
         call.is_closed = opener.fault is FaultKind.SELF_CLOSING_INVOKE
     while call.open_value < 0 and _read_next(source, call):
         pass
@@ -39,8 +40,8 @@ def read_call(source: Source, start: int, opener: Tag) -> Call:
 
 def read_foreign_call(source: Source, start: int, opener: Tag) -> Call:
     """JSON in a `<tool_call>`: the arguments, or `{"name": ..., "arguments": ...}`."""
-    call = Call(opener.name, start, opener.start, opener.end, repairs=opener.notes())
-    members = _read_object(source, call)
+    call = Call(opener.name, start, opener.start, opener.end)
+    call.repairs, members = opener.notes(), _read_object(source, call)
     if not call.name:
         call.name, members = _split_foreign_call(members, source.rules.max_depth)
     arguments.add_members(call, members, opener.end, call.end)
@@ -171,7 +172,11 @@ def _read_nested(source: Source, call: Call, opener: Tag, depth: int) -> None:
     inner = Call("", opener.end, opener.end, opener.end)
     while is_object and depth < _DEEPEST_NESTING and inner.flaw is None:
         tag = next_tag(source, inner.end)
-        if tag is None or tag.role is not Role.PARAMETER or tag.fault not in (None, *_HARMLESS):
+        if (
+            tag is None
+            or tag.role is not Role.PARAMETER
+            or (tag.fault and tag.fault not in _HARMLESS)
+        ):
             break
         if tag.is_closer:
             arguments.add(call, opener.name, Value(inner.json(), opener.end, tag.start))

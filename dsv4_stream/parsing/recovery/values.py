@@ -83,7 +83,7 @@ def end_at_first_markup(source: Source, opener: Tag, call: Call) -> End | None:
         return None
     if opener.flag != "true" and value.lstrip().startswith(f'<parameter name="{opener.name}">'):
         return end  # it was opened twice, and has yet to prove to be JSON
-    is_damaged = end.is_guessed() or opener.fault not in (None, *_RESPELLINGS)
+    is_damaged = end.is_guessed() or (opener.fault is not None and opener.fault not in _RESPELLINGS)
     return None if is_damaged and _UNMARKED_OPENER.search(value) else end
 
 
@@ -95,6 +95,8 @@ def leads_to_mention(before: str) -> bool:
 
 def may_hide_slip(value: str) -> bool:
     """Whether it has what a slip would leave that keeps a block well formed."""
+    if ">" not in value and "</" not in value:
+        return False
     is_doubled = _DOUBLED_AT_START.match(value) or _DOUBLED_AT_END.search(value[-_LONGEST_SCRAP:])
     return bool(is_doubled or (DSML not in value and _UNMARKED_SEAM.search(value)))
 
@@ -107,7 +109,7 @@ def swallows_parameter(rules: Rules, tool: str, arguments: dict[str, str]) -> bo
     texts = [json.loads(each) for each in arguments.values() if f"{PARAMETER}>" in each]
     for text in [each for each in texts if isinstance(each, str)]:
         for seam in _SEAM.finditer(text):
-            if schema.lists(seam[1]) and seam[1] not in arguments:
+            if seam[1] and schema.lists(seam[1]) and seam[1] not in arguments:
                 rest = text[seam.end() :]  # in which a quoted opener would be closed
                 return rest.count(f"{PARAMETER} name=") >= len(re.findall(_CLOSER, rest))
     return False
@@ -128,7 +130,7 @@ def _next_markup(source: Source, opener: Tag, call: Call) -> int:
     if not _OWN_CLOSER.match(text, end):  # the marker may have faded
         schema = source.rules.schema(call.name)
         for seam in _SEAM.finditer(text, start, end):
-            is_next = schema and schema.lists(seam[1]) and seam[1] not in call.arguments
+            is_next = seam[1] and schema and schema.lists(seam[1]) and seam[1] not in call.arguments
             is_last = not seam[1] and is_only_markup(text[seam.end() : end])
             if (is_next or is_last) and not _closes_xml(text, start, seam.start()):
                 return seam.start()

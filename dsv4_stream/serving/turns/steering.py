@@ -94,6 +94,7 @@ class Steering:
         self._think_end_id = -1 if vocabulary is None else vocabulary.think_end_id
         self._eos_id = -1 if vocabulary is None else vocabulary.eos_id
         self._has_stops = bool(request.stop)
+        self._may_have_grammar = grammar_kind(plan, None, is_free=False) is not None
         self._held: list[AnyEvent] = []  # what the client may not see yet
         self._holds_answer = request.response_format is not None and not request.stream
         self._may_close_reasoning = rules.can_go_on
@@ -115,7 +116,7 @@ class Steering:
 
     def room(self) -> int:
         """How many more tokens meet no limit."""
-        return min(self._max_tokens, self._budget_end, self._section_end) - self.meter.sampled
+        return min(self._max_tokens, min(self._budget_end, self._section_end)) - self.meter.sampled
 
     def tokens_left(self) -> int:
         return self._max_tokens - self.meter.sampled
@@ -212,7 +213,7 @@ class Steering:
         return events
 
     def _take_text(self, text: str, count: int) -> list[AnyEvent]:
-        if not self._admits(count, text != "", text in ("", THINK_END, EOS)):
+        if not self._admits(count, len(text) > 0, len(text) == 0 or text in (THINK_END, EOS)):
             return []
         events = self.reader.read_text(text)
         if self._watch is not None:
@@ -390,6 +391,8 @@ class Steering:
         return self.tries == 0 < self.most_tries
 
     def _has_grammar(self) -> bool:
+        if not self._may_have_grammar:
+            return False
         return grammar_kind(self.plan, self._retried, self._is_free()) in self._rules.grammars
 
     def _steers_answer(self) -> bool:

@@ -45,8 +45,7 @@ class Transcript:
     def add_ids(self, ids: list[int]) -> None:
         if self._texts:
             self.stretches()
-        for each in ids:
-            self._ids.append(each)
+        self._ids.extend(ids)
 
     def add_text(self, text: str) -> None:
         if self._ids:
@@ -59,7 +58,7 @@ class Transcript:
 
     def stretches(self) -> list[Stretch]:
         if self._ids or self._texts:
-            segments = sampled_segments("".join(self._texts))
+            segments = sampled_segments("".join(self._texts)) if self._texts else []
             self._stretches.append(Stretch(self._ids, segments, True))
             self._ids, self._texts = [], []
         return self._stretches
@@ -102,10 +101,12 @@ class Transcript:
         self.put_in(segments)
 
     def ends_in(self, control: str) -> bool:
-        if not self._ids:
-            last = self.segments_of(self.stretches()[-1:])
-            return last[-1:] == [Segment(control, True)]
-        return self._decoded(self._ids[-1:]) == [Segment(control, True)]
+        if self._texts:  # without a look at all of them
+            return "".join(self._texts[-len(control) :]).endswith(control)
+        last = self.stretches()[-1:]
+        if last and last[0].ids and self._tokenizer is not None:
+            return last[0].ids[-1] == self._tokenizer.vocabulary.control_id(control)
+        return self.segments_of(last)[-1:] == [Segment(control, True)]
 
     def text(self) -> str:
         return "".join([segment.text for segment in self.segments_of(self.stretches())])
