@@ -63,6 +63,7 @@ SIGNATURES = {
         "LoopWatch.feed": "self, text",
         "MarkupGuard": "tokenizer, tools, dialect='v4'",
         **methods("MarkupGuard", dict.fromkeys(["allowed_ids", "forced_ids"], "self, parser")),
+        "MarkupGuard.fill_bitmask": "self, parser, mask, row=0, draft=()",
         "Vocabulary.from_tokenizer": "tokenizer",
         **dict.fromkeys(["iter_events", "aiter_events"], "parser, chunks, reason=None"),
         "encode_messages": ENCODE,

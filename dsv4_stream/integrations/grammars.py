@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterable
 from typing import Any
 
-from xgrammar import StructuralTag  # type: ignore[import-not-found, unused-ignore]
+from xgrammar import StructuralTag
 
 from dsv4_stream.format.dialects import REMINDER, SYSTEM, find_dialect
 from dsv4_stream.serving.turns.grammar import CallGrammar, after_reasoning

@@ -106,8 +106,9 @@ class Feeder:
                 lexer.text = begun
                 return []
         elif shortcut == _PART_OF_A_VALUE:
-            if "｜" not in text:
-                return self._pass_value(text)
+            is_plain = COMPILED and is_uneventful(text)
+            if is_plain or "｜" not in text:
+                return self._pass_value(text, is_plain and not lexer.text)
             if text == DSML and lexer.text == "</":
                 self._await_tag(len(lexer.spelling.parameter_end.text) - 1)
                 return self.feed(text)
@@ -154,13 +155,12 @@ class Feeder:
         else:
             self._shortcut = _CONTENT if self._stop_filter is None else _CONTENT_WITH_STOPS
 
-    def _pass_value(self, text: str) -> list[AnyEvent]:
+    def _pass_value(self, text: str, is_plain: bool) -> list[AnyEvent]:
         """With no bar in sight, only a last `<` or `</` can be the start of the closer."""
         lexer, turn = self._lexer, self._turn
         lexer.received += len(text)
-        if lexer.text:
-            text, lexer.text = lexer.text + text, ""
-        if "<" in text:
+        if not is_plain and (lexer.text or "<" in text):
+            text = lexer.text + text
             end = start_of_bracket(text, 0, len(text))
             text, lexer.text = text[:end], text[end:]
         if not text:

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import operator
-from typing import Any, final
+from typing import Any, Final, final
 
+from dsv4_stream._support.builds import COMPILED
+from dsv4_stream._support.characters import Characters
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.format.vocabulary import TokenTable
 from dsv4_stream.parsing.lexing.lexer import Lexer
+
+_END_OF_TAG: Final = Characters(">")
 
 
 @final
@@ -59,7 +63,7 @@ class Tokens:
 
 
 def _may_spell_tag(text: str, lexer: Lexer) -> bool:
-    if ">" not in text:
+    if not _END_OF_TAG.may_be_in(text) if COMPILED else ">" not in text:
         return False
     joined = lexer.text + text
     return "think>" in joined or "｜>" in joined

@@ -41,7 +41,7 @@ class ToolHalf(BaseFormatDetector):  # type: ignore[misc]
         parallel_tool_calls: bool = True,
     ) -> Any:
         # Every SGLang process imports this module, also one that has no xgrammar.
-        from xgrammar import normalize_tool_choice  # type: ignore[import-not-found, unused-ignore]
+        from xgrammar import normalize_tool_choice
 
         from dsv4_stream.integrations.grammars import dialect_name, structural_tag
 

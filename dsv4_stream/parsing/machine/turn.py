@@ -13,6 +13,9 @@ from dsv4_stream.parsing.rules import Rules
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
+_EOS: Final = State.EOS  # before Python 3.12, a member of an enum is slow to find
+_INVENTED_TURN: Final = State.INVENTED_TURN
+
 
 @final
 @mypyc_attr(serializable=True)
@@ -123,7 +126,7 @@ class Turn:
         return State.THINKING if self.prose.is_reasoning else State.CONTENT
 
     def is_over(self) -> bool:
-        return self.state is State.EOS or self.state is State.INVENTED_TURN
+        return self.state is _EOS or self.state is _INVENTED_TURN
 
     def is_reasoning(self) -> bool:
         return self.prose.is_reasoning and not (self.state is State.AFTER_DRAFT or self.is_over())

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any, Final, Literal
+from typing import Any, Literal
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
@@ -13,13 +13,8 @@ from dsv4_stream.format.names import (
     spelling_problem,
     split_name,
 )
+from dsv4_stream.parsing.arguments.schemas import FREE_FORM
 from dsv4_stream.prompt.messages import Tool
-
-_FREE_FORM: Final = {
-    "type": "object",
-    "properties": {"input": {"type": "string"}},
-    "required": ["input"],
-}
 
 
 @dataclass(frozen=True)
@@ -69,7 +64,7 @@ def offer(
         raise RequestError(place, problem)
     if lead and dialect.namespaces:
         description = describe_member(lead, description)
-    tool = Tool(shown, description, _FREE_FORM if is_custom else parameters)
+    tool = Tool(shown, description, FREE_FORM if is_custom else parameters)
     return OfferedTool(tool, name, group, is_custom, is_strict, is_deferred)
 
 

@@ -13,6 +13,7 @@ from dsv4_stream.format.segments import Segment
 from dsv4_stream.guard.bitmask import fill_free
 from dsv4_stream.guard.markup import MarkupGuard, guard_for
 from dsv4_stream.serving.requests.plan import Plan
+from dsv4_stream.serving.requests.sampling import sampling_with_defaults
 from dsv4_stream.serving.turns.grammar import Grammar
 from dsv4_stream.serving.turns.steering import Steering
 
@@ -205,9 +206,7 @@ class Completion:
 
 
 def _sampling(plan: Plan, steering: Steering) -> dict[str, Any]:
-    """The defaults are DeepSeek's. Left unset, each engine would use values of its own."""
-    is_agent = plan.tools and plan.request.thinking and plan.dialect.name != "v4.1"
-    sampling = {"temperature": 1.0, "top_p": 0.95 if is_agent else 1.0, **plan.sampling}
+    sampling = sampling_with_defaults(plan)
     sampling["top_p"] = max(sampling["top_p"], _LEAST_TOP_P)
     if sampling.get("top_k", 1) <= 0:
         del sampling["top_k"]  # engines disagree on how to say "off"

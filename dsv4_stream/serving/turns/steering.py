@@ -307,7 +307,9 @@ class Steering:
 
     def _release(self, events: list[AnyEvent]) -> list[AnyEvent]:
         """Hold what may yet be tried again: a turn's last events, and an unstreamed format."""
-        is_unjudged = self.reader.parser.done or (self._holds_answer and bool(self.reader.content))
+        is_unjudged = (self.has_ended() and self.reader.parser.done) or (
+            self._holds_answer and bool(self.reader.content)
+        )
         if is_unjudged and not self.is_over:
             self._held += events
             return []

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from itertools import groupby
-from typing import Final, final
+from typing import Any, Final, final
 
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END
 from dsv4_stream.format.segments import Segment
@@ -37,15 +37,16 @@ class Transcript:
         self._tokenizer = tokenizer
         self._cache_salt = cache_salt
         self._stretches: list[Stretch] = []
-        self._ids: list[int] = []  # sampled since then. One of the two is empty
+        self._ids: list[Any] = []  # sampled since then. One of the two is empty
         self._texts: list[str] = []
         self._fixed = 0  # how many stretches are never cut
         self._fixed_length = 0
 
-    def add_ids(self, ids: list[int]) -> None:
+    def add_ids(self, ids: list[Any]) -> None:
         if self._texts:
             self.stretches()
-        self._ids.extend(ids)
+        for each in ids:  # compiled, several times as quick as `extend`
+            self._ids.append(each)
 
     def add_text(self, text: str) -> None:
         if self._ids:
