@@ -98,6 +98,10 @@ SIGNATURES = {
         **dict.fromkeys(["repair_stream", "arepair_stream"], "chunks, tools, *, on_fault=None"),
         "repair_completion": "completion, tools, *, on_fault=None",
         "repair_history": "messages",
+        **dict.fromkeys(
+            ["http_client", "async_http_client"],
+            "*, retries=1, end_loops=True, on_fault=None, **options",
+        ),
     },
     "encoding_dsv4": {
         "decode_dsml_to_arguments": "tool_name, tool_args",
