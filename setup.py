@@ -72,7 +72,7 @@ LEFT_AS_PYTHON = {
     "options.py",
     "sources.py",
     "spans.py",
-    "typed.py",
+    "masking.py",
 }
 # The same C whatever else is installed, and no type check of the modules that stay Python.
 MYPY_OPTIONS = [

@@ -8,7 +8,7 @@ from typing import Final, final
 
 from dsv4_stream.format.dialects import DSML
 from dsv4_stream.parsing.machine.signals import begins_closer
-from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.machine.turn_state import TurnState
 from dsv4_stream.parsing.parser import StreamParser
 from dsv4_stream.parsing.states import State
 
@@ -18,7 +18,7 @@ _BETWEEN_TAGS: Final = [State.TOOL_CALLS, State.INVOKE, State.AFTER_CALLS]
 
 @final
 class MarkupPosition:
-    def __init__(self, turn: Turn, undecoded: bytes, limit: int | None) -> None:
+    def __init__(self, turn: TurnState, undecoded: bytes, limit: int | None) -> None:
         call, self.rules = turn.call, turn.rules
         self.state = turn.state  # CONTENT, TOOL_CALLS, INVOKE, PARAMETER or AFTER_CALLS
         self.begun = turn.lexer.text  # what there is of the next tag, with its line breaks
@@ -52,7 +52,7 @@ def position_of(parser: StreamParser) -> MarkupPosition | None:
     return MarkupPosition(turn, undecoded, limit) if _may_steer(turn, turn.lexer.text) else None
 
 
-def _may_steer(turn: Turn, begun: str) -> bool:
+def _may_steer(turn: TurnState, begun: str) -> bool:
     state, call = turn.state, turn.call
     if state is State.CONTENT:
         lead, marker, _ = begun.partition("<" + DSML)

@@ -20,11 +20,11 @@ from dsv4_stream.events import (
     ReasoningEnd,
 )
 from dsv4_stream.format.dialects import DSML, EOS, THINK_END, V4
-from dsv4_stream.parsing import typed
-from dsv4_stream.parsing.lexing.lexer import start_of_bracket, start_of_lead
-from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing import masking
+from dsv4_stream.parsing.lexing.lexer import start_of_bracket, start_of_line_breaks
+from dsv4_stream.parsing.lexing.tags import Tag, TagKind
 from dsv4_stream.parsing.machine import in_block, in_prose, settling, table
-from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.machine.turn_state import TurnState
 from dsv4_stream.parsing.recovery.findings import Ending
 from dsv4_stream.parsing.spans import SpanRecorder
 from dsv4_stream.parsing.states import State
@@ -59,7 +59,7 @@ _new: Final[Callable[[type], Any]] = object.__new__
 class Feeder:
     """The part of `StreamParser` that reads text."""
 
-    def _begin(self, turn: Turn, stop_filter: StopFilter | None, limit: int | None) -> None:
+    def _begin(self, turn: TurnState, stop_filter: StopFilter | None, limit: int | None) -> None:
         self._turn = turn
         self._lexer = turn.lexer
         self._stop_filter = stop_filter
@@ -67,7 +67,7 @@ class Feeder:
         self._recorder: SpanRecorder | None = None
         self._shortcut = _FOR_THE_MACHINE
         self._longest_tag = 0  # that can be waited for before the machine must have a look
-        self._has_masked = False  # see `typed`
+        self._has_masked = False  # see `masking`
         self._is_finished = False
         self._ids_fed = 0
         self._reasoning_ids = 0  # how many had been fed when the reasoning was last open
@@ -135,7 +135,7 @@ class Feeder:
         lexer, prose = self._lexer, self._turn.prose
         lexer.received += len(text)
         text = lexer.text + text
-        end = start_of_lead(text, 0, len(text))
+        end = start_of_line_breaks(text, 0, len(text))
         text, lexer.text = text[:end], text[end:]
         if text:
             prose.see(text)
@@ -211,12 +211,12 @@ class Feeder:
         turn = self._turn
         events, turn.events = turn.events, []
         if self._has_masked:
-            events = [typed.unmask(event) for event in events]
+            events = [masking.unmask(event) for event in events]
         if self._stop_filter is not None:
             events = self._stop_filter.apply(events, turn.state is _EOS)
             if self._stop_filter.found is not None:
                 turn.state = _EOS
-        return events if self._recorder is None else self._recorder.take_marks(events)
+        return events if self._recorder is None else self._recorder.take_spans(events)
 
     def _choose_shortcut(self) -> None:
         turn, begun = self._turn, self._lexer.text
@@ -232,7 +232,7 @@ class Feeder:
             self._shortcut, self._longest_tag = _PART_OF_A_TAG if begun else _HELD, len(EOS)
         elif begun.endswith(_WRAPPER_START):
             self._shortcut, self._longest_tag = _PART_OF_A_WRAPPER, len(begun) + _LONGEST_WORD
-        elif (state is _THINKING or state is _IN_CONTENT) and not (begun or turn.takes_marks):
+        elif (state is _THINKING or state is _IN_CONTENT) and not (begun or turn.records_spans):
             self._await_prose()
 
     def _end_reasoning(self) -> list[AnyEvent]:
@@ -241,7 +241,7 @@ class Feeder:
         if turn.state is State.DRAFT:
             settling.let_go(turn, is_forced=True)
         lexer.received += len(THINK_END)
-        turn.state = in_prose.end_reasoning(turn, Tag(Kind.THINK_END, THINK_END))
+        turn.state = in_prose.end_reasoning(turn, Tag(TagKind.THINK_END, THINK_END))
         self._shortcut = _FOR_THE_MACHINE
         return self._take_events()
 
@@ -277,13 +277,13 @@ class Feeder:
         return turn.state is _EOS and (not turn.is_strict or self._found_stop() is not None)
 
 
-def _read_to_the_end(turn: Turn) -> None:
+def _read_to_the_end(turn: TurnState) -> None:
     turn.lexer.is_last = True
     table.run(turn, "")
     turn.lexer.is_last = False
 
 
-def _end_input(turn: Turn, ending: Ending) -> State:
+def _end_input(turn: TurnState, ending: Ending) -> State:
     lexer = turn.lexer
     if lexer.text:
         _read_to_the_end(turn)

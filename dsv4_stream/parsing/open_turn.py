@@ -19,7 +19,7 @@ from dsv4_stream.format.dialects import (
 )
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import TokenTable, Vocabulary, checked
-from dsv4_stream.parsing import typed
+from dsv4_stream.parsing import masking
 
 _THINK_TAGS = (THINK, THINK_END)
 _TASK_TOKENS = tuple(TASKS.values())
@@ -55,7 +55,7 @@ def read_prefill(
     # A client's prefix may begin a call, though its segments hold no control token.
     is_ids = isinstance(given, list) and bool(given) and not isinstance(given[0], (tuple, list))
     texts = [
-        text if is_control else typed.mask(text, "", not is_ids) for text, is_control in segments
+        text if is_control else masking.mask(text, "", not is_ids) for text, is_control in segments
     ]
     return thinking_mode, "".join(texts), undecoded
 

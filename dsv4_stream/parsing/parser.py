@@ -19,17 +19,17 @@ from dsv4_stream.format.dialects import (
 )
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary, checked
-from dsv4_stream.parsing import typed
+from dsv4_stream.parsing import masking
 from dsv4_stream.parsing.arguments.schemas import Toolbox
 from dsv4_stream.parsing.feeder import Feeder
 from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.lexing.tags import SPELLINGS
 from dsv4_stream.parsing.machine import signals
-from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.machine.turn_state import TurnState
 from dsv4_stream.parsing.open_turn import read_prefill
 from dsv4_stream.parsing.options import Limits, ParserOptions
 from dsv4_stream.parsing.prose import Line, Prose
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.rules import ParserRules
 from dsv4_stream.parsing.spans import Span, SpanRecorder
 from dsv4_stream.parsing.states import State
 from dsv4_stream.parsing.stops import StopFilter, Stops
@@ -89,10 +89,10 @@ class StreamParser(Feeder):
         spelling = SPELLINGS.get(dialect) or SPELLINGS[find_dialect(dialect).name]
         toolbox = None if tools is None or strict else Toolbox(tools, spelling.has_namespaces)
         allowed = None if allowed_tools is None else frozenset(_listed(allowed_tools))
-        rules = Rules(spelling, toolbox, allowed, max_calls, limits.tag, limits.depth)
+        rules = ParserRules(spelling, toolbox, allowed, max_calls, limits.tag, limits.depth)
         prose = Prose(thinking_mode == "thinking", Line())
-        turn = Turn(rules, Lexer(spelling, rules.max_tag), prose)
-        turn.is_strict, turn.streams_json, turn.takes_marks = strict, stream_json, record_spans
+        turn = TurnState(rules, Lexer(spelling, rules.max_tag), prose)
+        turn.is_strict, turn.streams_json, turn.records_spans = strict, stream_json, record_spans
         stops = _listed(stop) if stop else None
         self._begin(turn, StopFilter(Stops(stops)) if stops else None, limits.turn)
         self._recorder = SpanRecorder() if record_spans else None
@@ -123,7 +123,7 @@ class StreamParser(Feeder):
         parser: StreamParser = StreamParser(thinking_mode, **options)
         if offset:
             parser._lexer.received, parser._turn.state = offset, State.CONTENT
-        parser._has_masked = typed.is_masked(prefill)
+        parser._has_masked = masking.is_masked(prefill)
         parser._read_prefill(prefill)
         parser._undecoded = undecoded
         return parser
@@ -267,7 +267,7 @@ class StreamParser(Feeder):
             ValueError: Without `record_spans`.
         """
         return self._recording().spans(
-            signals.open_marks(self._turn), self._found_stop() is not None
+            signals.open_spans(self._turn), self._found_stop() is not None
         )
 
     def span_of(self, fault: Fault) -> Span:
@@ -299,7 +299,7 @@ class StreamParser(Feeder):
     def __deepcopy__(self, memo: object) -> StreamParser:
         return self.fork()
 
-    def machine(self) -> tuple[Turn, bytes, int | None]:
+    def machine(self) -> tuple[TurnState, bytes, int | None]:
         """Internal, for the guard: the machine's state, half a character, and the turn's limit."""
         return self._turn, self._undecoded, self._limit
 
@@ -345,7 +345,7 @@ class StreamParser(Feeder):
         text = self._decode(tokens.bytes_of(token_id))
         self._count_id(len(text))
         if not tokens.is_control(token_id):
-            masked = typed.mask(text, self._lexer.text)
+            masked = masking.mask(text, self._lexer.text)
             self._has_masked = self._has_masked or masked != text
             return self._feed_machine(masked)
         return self._feed_eos(text) if text.endswith(EOS) else self.feed(text)

@@ -181,9 +181,9 @@ class Prose:
         """Whether a tag here may be spoken of, if the right text follows it."""
         return self.in_sentence() or self.last_text[-1:] in QUOTATION_MARKS
 
-    def quotes(self, lead: str, tag: str, is_wrapper: bool) -> bool:
+    def quotes(self, line_breaks: str, tag: str, is_wrapper: bool) -> bool:
         """Whether a tag is code. A model that forgets to close a fence still sets its block off."""
-        if is_wrapper and lead == "\n\n":
+        if is_wrapper and line_breaks == "\n\n":
             return False
         if not tag.startswith("<"):  # the sign before a bare marker is rather a damaged bracket
             return self.in_code() and not self.last_text.endswith((">", "`"))
@@ -193,7 +193,7 @@ class Prose:
         """Whether even a block that begins a line runs only if it ends the turn."""
         return self.is_reasoning or self.only_drafts or self.may_be_code()
 
-    def may_open_block(self, lead: str) -> bool:
+    def may_open_block(self, line_breaks: str) -> bool:
         """Whether a wrapper after these line breaks is where the format puts one."""
-        is_under_fence = self.line.follows_fence and lead.count("\n") < 2
+        is_under_fence = self.line.follows_fence and line_breaks.count("\n") < 2
         return self.line.at_column_zero() and not (is_under_fence or self.has_only_drafts())

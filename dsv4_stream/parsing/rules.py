@@ -11,7 +11,7 @@ from dsv4_stream.parsing.lexing.tags import Spelling
 
 @final
 @mypyc_attr(serializable=True)
-class Rules:
+class ParserRules:
     """`tools` is None if they are unknown, and `allowed` if any may be called."""
 
     def __init__(

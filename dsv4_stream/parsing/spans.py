@@ -23,46 +23,48 @@ class Span(NamedTuple):
 
 
 class SpanRecorder:
-    """Keeps the characters that each id covers, and the machine's marks: spans of characters."""
+    """Keeps the characters that each id covers, and the machine's spans of characters."""
 
     def __init__(self) -> None:
         self.tokens = Ledger()
-        self.marks = Ledger()
+        self.text_spans = Ledger()
         self.content_length = 0
 
     def copy(self) -> SpanRecorder:
         twin = SpanRecorder()
-        twin.tokens, twin.marks = self.tokens.copy(), self.marks.copy()
+        twin.tokens, twin.text_spans = self.tokens.copy(), self.text_spans.copy()
         twin.content_length = self.content_length
         return twin
 
-    def take_marks(self, events: list[Any]) -> list[Any]:
-        """The events without the marks among them."""
+    def take_spans(self, events: list[Any]) -> list[Any]:
+        """The events without the text_spans among them."""
         for event in events:
             if isinstance(event, Span):
-                self.marks.add(event)
+                self.text_spans.add(event)
             elif isinstance(event, ContentDelta):
                 self.content_length += len(event.text)
             elif isinstance(event, Fault) and event.effect == "dropped" and event.text:
                 end = event.offset + len(event.text)
-                self.marks.add(Span("dropped", event.offset, end, event.index))
+                self.text_spans.add(Span("dropped", event.offset, end, event.index))
         return [event for event in events if not isinstance(event, Span)]
 
-    def spans(self, open_marks: list[Span], was_stopped: bool) -> list[Span]:
-        """`open_marks` are those of a call that is under way."""
+    def spans(self, open_spans: list[Span], was_stopped: bool) -> list[Span]:
+        """`open_spans` are those of a call that is under way."""
         tokens = self.tokens.items()
         starts, ends = [start for start, _ in tokens], [end for _, end in tokens]
-        marks = self.marks.items() + open_marks
+        text_spans = self.text_spans.items() + open_spans
         if was_stopped and tokens:
-            marks = _cut_at_stop(marks, self.content_length, ends[-1])
+            text_spans = _cut_at_stop(text_spans, self.content_length, ends[-1])
         kinds: list[SpanKind] = ["markup"] * len(tokens)
         indexes: list[int | None] = [None] * len(tokens)
-        # Later marks win a token that has several.
-        for mark in sorted(marks, key=lambda mark: _RANKS.get(mark.kind, 2)):
-            for token in range(bisect_right(ends, mark.start), bisect_left(starts, mark.end)):
-                kinds[token] = mark.kind
-                if mark.kind != "value":
-                    indexes[token] = mark.index
+        # Later text_spans win a token that has several.
+        for text_span in sorted(text_spans, key=lambda text_span: _RANKS.get(text_span.kind, 2)):
+            for token in range(
+                bisect_right(ends, text_span.start), bisect_left(starts, text_span.end)
+            ):
+                kinds[token] = text_span.kind
+                if text_span.kind != "value":
+                    indexes[token] = text_span.index
         spans: list[Span] = []
         for (kind, index), run in groupby(zip(kinds, indexes, strict=True)):
             start = spans[-1].end if spans else 0
@@ -81,13 +83,13 @@ class SpanRecorder:
 _RANKS = {"markup": 0, "dropped": 1}
 
 
-def _cut_at_stop(marks: list[Span], content_length: int, end: int) -> list[Span]:
+def _cut_at_stop(text_spans: list[Span], content_length: int, end: int) -> list[Span]:
     """All that follows the content which came out is dropped, the stop string first."""
-    for position, mark in enumerate(marks):
-        if mark.kind == "content":
-            cut = mark.start + content_length
-            if cut < mark.end:
-                kept = [Span("content", mark.start, cut, None)] if content_length else []
-                return [*marks[:position], *kept, Span("dropped", cut, end, None)]
-            content_length -= mark.end - mark.start
-    return marks
+    for position, text_span in enumerate(text_spans):
+        if text_span.kind == "content":
+            cut = text_span.start + content_length
+            if cut < text_span.end:
+                kept = [Span("content", text_span.start, cut, None)] if content_length else []
+                return [*text_spans[:position], *kept, Span("dropped", cut, end, None)]
+            content_length -= text_span.end - text_span.start
+    return text_spans

@@ -16,7 +16,7 @@ from dsv4_stream.prompt.style import Style
 
 
 @final
-class _Tags:
+class _TagFragments:
     def __init__(self, dialect: Dialect) -> None:
         tags = dialect.tags
         self.block = markup(f"\n\n{tags.wrapper}\n")
@@ -27,7 +27,7 @@ class _Tags:
         self.parameter_end = markup(f"{tags.parameter_end}\n")
 
 
-_TAGS: Final = {name: _Tags(dialect) for name, dialect in DIALECTS.items()}
+_TAGS: Final = {name: _TagFragments(dialect) for name, dialect in DIALECTS.items()}
 _SHORT: Final = 1000  # characters, since it is searched for each key
 
 

@@ -8,12 +8,12 @@ from strategies import any_turns, endings, tool_lists
 from support import run
 
 from dsv4_stream import FormatError, State
-from dsv4_stream.parsing.lexing.tags import Kind
+from dsv4_stream.parsing.lexing.tags import TagKind
 from dsv4_stream.parsing.machine.table import TABLE
 
 
 def test_every_state_has_a_rule_for_every_lexeme():
-    assert all(set(TABLE[state].actions) == set(Kind) for state in State)
+    assert all(set(TABLE[state].actions) == set(TagKind) for state in State)
 
 
 def test_every_state_can_be_reached():

@@ -17,17 +17,17 @@ from dsv4_stream.parsing.lexing.tags import (
     BY_WRAPPER,
     CONTROL_KINDS,
     UNEXPECTED,
-    Kind,
     Spelling,
     Tag,
+    TagKind,
 )
 
-_KINDS: Final = {**CONTROL_KINDS, **dict.fromkeys(BY_WRAPPER, Kind.WRAPPER)}
+_KINDS: Final = {**CONTROL_KINDS, **dict.fromkeys(BY_WRAPPER, TagKind.WRAPPER)}
 _LONGEST_USUAL_TAG: Final = max(map(len, _KINDS))
 _USUAL_STARTS: Final = frozenset([tag[:end] for tag in _KINDS for end in range(1, len(tag))])
 _NOT_IN_A_NAME: Final = Characters('"<\r\n')
-_INVOKE: Final = Kind.INVOKE  # before Python 3.12, a member of an enum is slow to find
-_PARAMETER: Final = Kind.PARAMETER
+_INVOKE: Final = TagKind.INVOKE  # before Python 3.12, a member of an enum is slow to find
+_PARAMETER: Final = TagKind.PARAMETER
 
 
 @final
@@ -83,13 +83,13 @@ class Lexer:
                 break
             start = end = self._next_start(start + 1)
         is_text_to_the_end = start == len(text) and self.is_last
-        lead = start if is_text_to_the_end else start_of_lead(text, position, start)
-        if lead > position:
-            return self._text_to(lead)
+        cut = start if is_text_to_the_end else start_of_line_breaks(text, position, start)
+        if cut > position:
+            return self._text_to(cut)
         if end <= start:
             return None
         self.position, found = end, text[start:end]
-        return Tag(_KINDS.get(found, Kind.MARKUP), found, text[lead:start])
+        return Tag(_KINDS.get(found, TagKind.MARKUP), found, text[cut:start])
 
     def read_held(self) -> str | None:
         """Text in which no tag matters any more. One that is under way stays, to be seen whole."""
@@ -131,7 +131,7 @@ class Lexer:
             return self._text_to(start)
         if end > len(text) or closer.text.startswith(ahead):
             return None
-        return Tag(Kind.MARKUP, self._text_to(end))
+        return Tag(TagKind.MARKUP, self._text_to(end))
 
     def _text_to(self, end: int) -> str:
         start, self.position = self.position, end
@@ -145,8 +145,8 @@ class Lexer:
             return UNEXPECTED
         for tag in tags:
             if text.startswith(tag, start):
-                lead = self._text_to(start)
-                return Tag(_KINDS[tag], self._text_to(start + len(tag)), lead)
+                line_breaks = self._text_to(start)
+                return Tag(_KINDS[tag], self._text_to(start + len(tag)), line_breaks)
             if not self.is_last and tag.startswith(text[start : start + len(tag)]):
                 return None
         return UNEXPECTED
@@ -183,7 +183,7 @@ class Lexer:
         return -1 if is_open else end
 
 
-def start_of_lead(text: str, floor: int, end: int) -> int:
+def start_of_line_breaks(text: str, floor: int, end: int) -> int:
     """Where the two line breaks before `end` begin, or as much of them as there is."""
     if end == floor:
         return end
@@ -216,7 +216,7 @@ def _find_marker(text: str, position: int) -> int:
     return len(text)
 
 
-def _opener(kind: Kind, source: str, head: str, tail: str, is_string: bool) -> Tag:
+def _opener(kind: TagKind, source: str, head: str, tail: str, is_string: bool) -> Tag:
     name = source[len(head) : len(source) - len(tail)]
     if not name or not source.startswith(head) or _NOT_IN_A_NAME.is_in(name):
         return UNEXPECTED

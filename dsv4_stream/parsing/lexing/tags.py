@@ -10,7 +10,7 @@ from dsv4_stream.format import dialects
 from dsv4_stream.format.dialects import DIALECTS, Dialect
 
 
-class Kind(IntEnum):
+class TagKind(IntEnum):
     """The inputs of the machine."""
 
     TEXT = auto()
@@ -30,36 +30,41 @@ class Kind(IntEnum):
 
 
 CONTROL_KINDS: Final = {
-    dialects.THINK: Kind.THINK,
-    dialects.THINK_END: Kind.THINK_END,
-    dialects.BOS: Kind.HEADER,
-    dialects.ASSISTANT: Kind.HEADER,
-    dialects.USER: Kind.NEXT_TURN,
-    dialects.TOOL_RESULT: Kind.NEXT_TURN,
-    dialects.V32_RESULTS: Kind.NEXT_TURN,
-    dialects.EOS: Kind.EOS,
+    dialects.THINK: TagKind.THINK,
+    dialects.THINK_END: TagKind.THINK_END,
+    dialects.BOS: TagKind.HEADER,
+    dialects.ASSISTANT: TagKind.HEADER,
+    dialects.USER: TagKind.NEXT_TURN,
+    dialects.TOOL_RESULT: TagKind.NEXT_TURN,
+    dialects.V32_RESULTS: TagKind.NEXT_TURN,
+    dialects.EOS: TagKind.EOS,
 }
 
 
 @final
 @mypyc_attr(serializable=True, acyclic=True)
 class Tag:
-    """`lead` is the line breaks before a tag in prose. In a block they are part of `text`."""
+    """`line_breaks` are those before a tag in prose. In a block they are part of `text`."""
 
     def __init__(
-        self, kind: Kind, text: str, lead: str = "", name: str = "", is_string: bool = False
+        self,
+        kind: TagKind,
+        text: str,
+        line_breaks: str = "",
+        name: str = "",
+        is_string: bool = False,
     ) -> None:
         self.kind = kind
         self.text = text
-        self.lead = lead
+        self.line_breaks = line_breaks
         self.name = name
         self.is_string = is_string
 
     def source(self) -> str:
-        return self.lead + self.text
+        return self.line_breaks + self.text
 
 
-UNEXPECTED: Final = Tag(Kind.UNEXPECTED, "")
+UNEXPECTED: Final = Tag(TagKind.UNEXPECTED, "")
 
 
 @final
@@ -74,10 +79,10 @@ class Spelling:
         self.wrapper = tags.wrapper
         self.invoke_head = f"\n{tags.invoke_head}"
         self.parameter_head = f"\n{tags.parameter_head}"
-        self.parameter_end = Tag(Kind.PARAMETER_END, tags.parameter_end)
-        self.invoke_end = Tag(Kind.INVOKE_END, f"\n{tags.invoke_end}")
-        self.empty_invoke_end = Tag(Kind.INVOKE_END, f"\n\n{tags.invoke_end}")
-        self.wrapper_end = Tag(Kind.WRAPPER_END, f"\n{tags.wrapper_end}")
+        self.parameter_end = Tag(TagKind.PARAMETER_END, tags.parameter_end)
+        self.invoke_end = Tag(TagKind.INVOKE_END, f"\n{tags.invoke_end}")
+        self.empty_invoke_end = Tag(TagKind.INVOKE_END, f"\n\n{tags.invoke_end}")
+        self.wrapper_end = Tag(TagKind.WRAPPER_END, f"\n{tags.wrapper_end}")
 
 
 SPELLINGS: Final = {name: Spelling(dialect) for name, dialect in DIALECTS.items()}

@@ -17,8 +17,8 @@ from dsv4_stream.format.names import namespace_problem
 from dsv4_stream.format.tags import PARAMETER
 from dsv4_stream.parsing.arguments.literals import is_json
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES
-from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, Kind, Tag
-from dsv4_stream.parsing.machine.turn import Draft, LiveCall, Turn
+from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, Tag, TagKind
+from dsv4_stream.parsing.machine.turn_state import Draft, StartedCall, TurnState
 from dsv4_stream.parsing.recovery.tags import first_fault
 from dsv4_stream.parsing.recovery.values import swallows_parameter
 from dsv4_stream.parsing.states import State
@@ -29,15 +29,15 @@ _INVOKE: Final = State.INVOKE
 _PARAMETER: Final = State.PARAMETER
 
 
-def open_block(turn: Turn, tag: Tag) -> State:
+def open_block(turn: TurnState, tag: Tag) -> State:
     turn.hold(tag.source())
     is_own = tag.text == turn.rules.spelling.wrapper
     turn.lexer.spelling = turn.rules.spelling if is_own else BY_WRAPPER[tag.text]
-    turn.is_well_formed = is_own and tag.lead == "\n\n"
+    turn.is_well_formed = is_own and tag.line_breaks == "\n\n"
     return _TOOL_CALLS
 
 
-def open_call(turn: Turn, tag: Tag) -> State:
+def open_call(turn: TurnState, tag: Tag) -> State:
     rules, index = turn.rules, turn.call.index + 1
     if index == 0 and not rules.may_be_tool(tag.name):
         return doubt(turn, tag)  # it may be an example
@@ -48,12 +48,12 @@ def open_call(turn: Turn, tag: Tag) -> State:
     if turn.is_strict and rules.spelling.has_namespaces and namespace_problem(tag.name):
         return _hold_to_the_end(turn, tag, FaultKind.UNREADABLE_CALL)
     turn.held.add(tag.text)
-    turn.call = LiveCall(index, tag.name, turn.lexer.offset() - len(tag.text) + 1)
+    turn.call = StartedCall(index, tag.name, turn.lexer.offset() - len(tag.text) + 1)
     turn.events.append(ToolCallStart(index, tag.name))
     return _INVOKE
 
 
-def open_value(turn: Turn, tag: Tag) -> State:
+def open_value(turn: TurnState, tag: Tag) -> State:
     call = turn.call
     if tag.name in call.arguments:
         return _hold_to_the_end(turn, tag, FaultKind.DUPLICATE_PARAM)
@@ -67,14 +67,14 @@ def open_value(turn: Turn, tag: Tag) -> State:
     return _PARAMETER
 
 
-def value_text(turn: Turn, text: str) -> State:
+def value_text(turn: TurnState, text: str) -> State:
     turn.value.add(text)
     if turn.call.is_string or turn.streams_json:
         turn.events.append(ParameterDelta(turn.call.index, text))
     return _PARAMETER
 
 
-def marker_in_value(turn: Turn, tag: Tag) -> State:
+def marker_in_value(turn: TurnState, tag: Tag) -> State:
     """It is a slip or a quotation, and only the rest of the turn can tell which."""
     if turn.is_strict:
         return value_text(turn, tag.text)
@@ -82,7 +82,7 @@ def marker_in_value(turn: Turn, tag: Tag) -> State:
     return doubt(turn, tag)
 
 
-def close_value(turn: Turn, tag: Tag) -> State:
+def close_value(turn: TurnState, tag: Tag) -> State:
     call, text = turn.call, take_value(turn)
     if turn.is_strict:
         _forbid_half_a_closer(call, text, tag.text[1:-1])
@@ -92,14 +92,14 @@ def close_value(turn: Turn, tag: Tag) -> State:
     value = quote_value(text) if call.is_string else text
     turn.held.add(tag.text)
     turn.events.append(ParameterEnd(call.index, call.key, value))
-    if turn.takes_marks:
+    if turn.records_spans:
         call.values.append((call.value_start, call.value_end))
     call.arguments[call.key] = value
     call.key = ""
     return _INVOKE
 
 
-def take_value(turn: Turn) -> str:
+def take_value(turn: TurnState) -> str:
     """Move the open value's text to that of the block."""
     text = turn.value.take()
     turn.held.add(text)
@@ -107,7 +107,7 @@ def take_value(turn: Turn) -> str:
     return text
 
 
-def close_call(turn: Turn, tag: Tag) -> State:
+def close_call(turn: TurnState, tag: Tag) -> State:
     call = turn.call
     if call.arguments and tag.text != turn.lexer.spelling.invoke_end.text:
         return doubt(turn, tag)
@@ -119,14 +119,14 @@ def close_call(turn: Turn, tag: Tag) -> State:
     return _TOOL_CALLS
 
 
-def close_block(turn: Turn, tag: Tag) -> State:
+def close_block(turn: TurnState, tag: Tag) -> State:
     if turn.call.index < 0 and not turn.is_strict:
         return doubt(turn, tag)
     turn.held.add(tag.text)
     return State.AFTER_CALLS
 
 
-def doubt(turn: Turn, tag: Tag) -> State:
+def doubt(turn: TurnState, tag: Tag) -> State:
     if turn.is_strict:
         raise strict_error(turn, tag.text)
     if turn.call.index >= 0:
@@ -136,11 +136,11 @@ def doubt(turn: Turn, tag: Tag) -> State:
     turn.is_well_formed = False
     turn.draft = Draft(turn.prose.copy(), True)
     turn.draft.prose.see(">")
-    turn.draft.open_values = 1 if tag.kind is Kind.PARAMETER else 0
+    turn.draft.open_values = 1 if tag.kind is TagKind.PARAMETER else 0
     return State.DRAFT
 
 
-def strict_error(turn: Turn, read: str) -> FormatError:
+def strict_error(turn: TurnState, read: str) -> FormatError:
     """For a tag that is not the one due. `read` is as much of it as the lexer has passed."""
     lexer = turn.lexer
     ahead = read or lexer.text[lexer.position : lexer.position + lexer.max_tag]
@@ -149,7 +149,7 @@ def strict_error(turn: Turn, read: str) -> FormatError:
     return FormatError(kind, lexer.offset() - len(read), source)
 
 
-def _hold_to_the_end(turn: Turn, tag: Tag, kind: FaultKind) -> State:
+def _hold_to_the_end(turn: TurnState, tag: Tag, kind: FaultKind) -> State:
     if turn.is_strict:
         raise FormatError(kind, turn.lexer.offset() - len(tag.text), tag.text)
     turn.held.add(tag.text)
@@ -157,6 +157,6 @@ def _hold_to_the_end(turn: Turn, tag: Tag, kind: FaultKind) -> State:
     return State.IN_DOUBT
 
 
-def _forbid_half_a_closer(call: LiveCall, text: str, half: str) -> None:
+def _forbid_half_a_closer(call: StartedCall, text: str, half: str) -> None:
     if half in text:
         raise FormatError(FaultKind.MISSPELT_CLOSER, call.value_start + text.index(half), half)

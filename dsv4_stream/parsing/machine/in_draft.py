@@ -14,9 +14,9 @@ from dsv4_stream.errors import FormatError
 from dsv4_stream.events import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT
 from dsv4_stream.format.markup import classify
-from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.lexing.tags import Tag, TagKind
 from dsv4_stream.parsing.machine import in_block, settling
-from dsv4_stream.parsing.machine.turn import Draft, Turn
+from dsv4_stream.parsing.machine.turn_state import Draft, TurnState
 from dsv4_stream.parsing.states import State
 
 ENOUGH_PROSE: Final = 48  # characters: more than is left of a damaged tag
@@ -26,27 +26,27 @@ _HIDES_VALUE: Final = re.compile(r'\A\s*\{|name="|" string')  # JSON, or an open
 _NAME_IN_JSON: Final = re.compile(r'\s*\{\s*"name"\s*:\s*"([^"]+"?)')
 
 
-def begin_or_show(turn: Turn, tag: Tag) -> State:
+def begin_or_show(turn: TurnState, tag: Tag) -> State:
     prose, found = turn.prose, classify(tag.text)
-    prose.line.see(tag.lead)
-    is_idle = tag.kind is Kind.MARKUP and not (found.has_marker or prose.line.is_blank())
-    if is_idle or prose.quotes(tag.lead, tag.text, found.looks_like_wrapper()):
+    prose.line.see(tag.line_breaks)
+    is_idle = tag.kind is TagKind.MARKUP and not (found.has_marker or prose.line.is_blank())
+    if is_idle or prose.quotes(tag.line_breaks, tag.text, found.looks_like_wrapper()):
         return turn.pass_on(tag.source())
-    return begin(turn, tag, found.looks_like_wrapper() and prose.may_open_block(tag.lead))
+    return begin(turn, tag, found.looks_like_wrapper() and prose.may_open_block(tag.line_breaks))
 
 
-def begin(turn: Turn, tag: Tag, is_certain: bool = False) -> State:
-    turn.draft = Draft(turn.prose.copy(), is_certain)
+def begin(turn: TurnState, tag: Tag, is_in_place: bool = False) -> State:
+    turn.draft = Draft(turn.prose.copy(), is_in_place)
     turn.is_well_formed = False
     return markup(turn, tag)
 
 
-def hold(turn: Turn, lexeme: str | Tag) -> State:
+def hold(turn: TurnState, lexeme: str | Tag) -> State:
     turn.hold(lexeme if isinstance(lexeme, str) else lexeme.source())
     return turn.state
 
 
-def text(turn: Turn, plain: str) -> State:
+def text(turn: TurnState, plain: str) -> State:
     draft = _draft(turn)
     # Recovery must see the same text however it was split.
     wanted = 0 if draft.open_values else ENOUGH_PROSE - len(draft.since_tag)
@@ -65,20 +65,20 @@ def text(turn: Turn, plain: str) -> State:
     return State.DRAFT
 
 
-def markup(turn: Turn, tag: Tag) -> State:
+def markup(turn: TurnState, tag: Tag) -> State:
     draft, found = _draft(turn), classify(tag.text)
-    if draft.tags >= _MOST_IDLE_TAGS and tag.kind is Kind.MARKUP and not draft.may_be_call():
+    if draft.tags >= _MOST_IDLE_TAGS and tag.kind is TagKind.MARKUP and not draft.may_be_call():
         return begin_or_show(turn, tag) if _let_go_before(turn, tag) else State.INVENTED_TURN
-    draft.prose.line.see(tag.lead)
+    draft.prose.line.see(tag.line_breaks)
     is_invented = _invents_turn(draft, tag)
-    is_in_place = draft.prose.line.is_blank() or (draft.tags > 0 and not draft.since_tag.strip())
+    begins_line = draft.prose.line.is_blank() or (draft.tags > 0 and not draft.since_tag.strip())
     names_tool = found.name is not None and turn.rules.may_be_tool(found.name)
     draft.tags += 1
     draft.has_marker |= found.has_marker
-    draft.names_tool |= names_tool and is_in_place and turn.rules.tools is not None
-    if found.is_closer and tag.kind is Kind.MARKUP:
+    draft.names_tool |= names_tool and begins_line and turn.rules.tools is not None
+    if found.is_closer and tag.kind is TagKind.MARKUP:
         draft.open_values = max(0, draft.open_values - 1)
-    elif is_in_place and draft.may_be_call() and turn.rules.takes_calls():
+    elif begins_line and draft.may_be_call() and turn.rules.takes_calls():
         draft.open_values += found.opens_value()
     is_mention = tag.text == ASSISTANT and draft.prose.may_mention()
     draft.last_tag, draft.since_tag = "" if is_mention else tag.text, ""
@@ -89,26 +89,26 @@ def markup(turn: Turn, tag: Tag) -> State:
     return State.IN_DOUBT if draft.began_as_block and names_tool else State.DRAFT
 
 
-def wrapper(turn: Turn, tag: Tag) -> State:
+def wrapper(turn: TurnState, tag: Tag) -> State:
     """A block in its proper place shows that a look-alike before it was no call."""
     draft = _draft(turn)
-    draft.prose.line.see(tag.lead)
-    may_open = draft.prose.may_open_block(tag.lead) and turn.rules.takes_calls()
+    draft.prose.line.see(tag.line_breaks)
+    may_open = draft.prose.may_open_block(tag.line_breaks) and turn.rules.takes_calls()
     if draft.has_marker:  # only recovery can tell whether that was a call, and lost
         state = markup(turn, tag)
         return State.IN_DOUBT if may_open and not draft.open_values else state
-    if not (may_open or tag.lead == "\n\n"):
+    if not (may_open or tag.line_breaks == "\n\n"):
         return markup(turn, tag)
     if not _let_go_before(turn, tag):
         return State.INVENTED_TURN
     turn.prose.only_drafts = turn.prose.only_drafts or draft.open_values > 0
-    turn.prose.line.see(tag.lead)
+    turn.prose.line.see(tag.line_breaks)
     if may_open and not draft.open_values:
         return in_block.open_block(turn, tag)
     return begin(turn, tag)
 
 
-def think_end(turn: Turn, tag: Tag) -> State:
+def think_end(turn: TurnState, tag: Tag) -> State:
     """The first one ends the reasoning, even in the value of a draft."""
     draft = _draft(turn)
     if not turn.prose.is_reasoning:
@@ -119,40 +119,40 @@ def think_end(turn: Turn, tag: Tag) -> State:
     return State.AFTER_DRAFT if is_whole or is_damaged else let_go(turn, tag)
 
 
-def let_go(turn: Turn, _tag: Tag) -> State:
+def let_go(turn: TurnState, _tag: Tag) -> State:
     return State.CONTENT if settling.let_go(turn) else State.INVENTED_TURN
 
 
-def eos(turn: Turn, tag: Tag) -> State:
+def eos(turn: TurnState, tag: Tag) -> State:
     """In code, a sentence or a value, it ends the turn only if nothing follows."""
     draft = _draft(turn)
-    draft.prose.line.see(tag.lead)
+    draft.prose.line.see(tag.line_breaks)
     in_value = draft.open_values > 0 or "{" in draft.since_tag
     is_data = in_value or draft.prose.may_be_code() or draft.prose.may_mention()
     return markup(turn, tag) if is_data else end_turn(turn, tag)
 
 
-def end_turn(turn: Turn, tag: Tag) -> State:
-    if tag.lead:
-        _hold_after_calls(turn, tag.lead, len(tag.text))
+def end_turn(turn: TurnState, tag: Tag) -> State:
+    if tag.line_breaks:
+        _hold_after_calls(turn, tag.line_breaks, len(tag.text))
     return settling.end_turn(turn, "stop", len(tag.text))
 
 
-def after_calls(turn: Turn, lexeme: str | Tag) -> State:
+def after_calls(turn: TurnState, lexeme: str | Tag) -> State:
     """Any of it may show that the block's end was only quoted, so all of it is kept."""
     _hold_after_calls(turn, lexeme if isinstance(lexeme, str) else lexeme.source(), 0)
     draft = turn.draft = turn.draft or Draft(turn.prose.copy(), False)
     if isinstance(lexeme, str):
         draft.last_tag = draft.last_tag if lexeme.isspace() else ""
         return State.AFTER_CALLS
-    if lexeme.kind is Kind.NEXT_TURN or _invents_turn(draft, lexeme):
+    if lexeme.kind is TagKind.NEXT_TURN or _invents_turn(draft, lexeme):
         return State.INVENTED_TURN
     draft.last_tag = lexeme.text
-    is_markup = lexeme.kind is Kind.MARKUP or lexeme.kind is Kind.WRAPPER
+    is_markup = lexeme.kind is TagKind.MARKUP or lexeme.kind is TagKind.WRAPPER
     return State.IN_DOUBT if is_markup else State.AFTER_CALLS
 
 
-def _hold_after_calls(turn: Turn, source: str, read_since: int) -> None:
+def _hold_after_calls(turn: TurnState, source: str, read_since: int) -> None:
     if turn.is_strict:
         start = turn.lexer.offset() - read_since - len(source)
         raise FormatError(FaultKind.TEXT_AFTER_BLOCK, start, source)
@@ -161,25 +161,25 @@ def _hold_after_calls(turn: Turn, source: str, read_since: int) -> None:
 
 
 def _invents_turn(draft: Draft, tag: Tag) -> bool:
-    is_think_tag = tag.kind is Kind.THINK or tag.kind is Kind.THINK_END
+    is_think_tag = tag.kind is TagKind.THINK or tag.kind is TagKind.THINK_END
     follows_header = draft.last_tag == ASSISTANT and not draft.since_tag.strip()
     is_quoted = draft.open_values > 0 or draft.prose.may_be_code() or draft.prose.is_reasoning
     return is_think_tag and follows_header and not is_quoted
 
 
-def _let_go_before(turn: Turn, tag: Tag) -> bool:
+def _let_go_before(turn: TurnState, tag: Tag) -> bool:
     if not settling.let_go(turn):
         turn.hold(tag.source())
         return False
     return True
 
 
-def _may_be_value(turn: Turn, draft: Draft) -> bool:
+def _may_be_value(turn: TurnState, draft: Draft) -> bool:
     if name := _NAME_IN_JSON.match(draft.since_tag):  # which may be cut
         draft.names_tool |= any(f'{each}"'.startswith(name[1]) for each in turn.rules.tool_names())
     return draft.may_be_call() and _HIDES_VALUE.search(draft.since_tag) is not None
 
 
-def _draft(turn: Turn) -> Draft:
+def _draft(turn: TurnState) -> Draft:
     assert turn.draft is not None
     return turn.draft

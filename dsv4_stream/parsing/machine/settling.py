@@ -18,7 +18,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.format.json_text import join_members
-from dsv4_stream.parsing.machine.turn import LiveCall, Turn
+from dsv4_stream.parsing.machine.turn_state import StartedCall, TurnState
 from dsv4_stream.parsing.recovery.findings import (
     Call,
     Ending,
@@ -33,7 +33,7 @@ from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
 
-def let_go(turn: Turn, is_forced: bool = False) -> bool:
+def let_go(turn: TurnState, is_forced: bool = False) -> bool:
     """More follows the draft, so nothing in it is a call. It stays held if the turn ended in it."""
     text = turn.held.take()
     verdict = recover(text, turn.prose, turn.rules, "more")
@@ -45,7 +45,7 @@ def let_go(turn: Turn, is_forced: bool = False) -> bool:
     return True
 
 
-def end_turn(turn: Turn, ending: Ending, eos_length: int = 0) -> State:
+def end_turn(turn: TurnState, ending: Ending, eos_length: int = 0) -> State:
     end = turn.lexer.offset() - eos_length
     if not turn.is_well_formed:
         text = turn.held.take()
@@ -55,8 +55,8 @@ def end_turn(turn: Turn, ending: Ending, eos_length: int = 0) -> State:
             turn.was_cut = True
             _report(turn, Fault(FaultKind.TRUNCATED, end, "", "dropped"))
         for call in turn.live_calls():
-            if turn.takes_marks:
-                turn.events += marks_of(call, call.end)
+            if turn.records_spans:
+                turn.events += spans_of(call, call.end)
             turn.events.append(ToolCallEnd(call.index, call.name, join_members(call.arguments)))
             turn.has_calls = True
     if turn.prose.is_reasoning and not turn.was_cut:
@@ -65,18 +65,18 @@ def end_turn(turn: Turn, ending: Ending, eos_length: int = 0) -> State:
     return State.EOS
 
 
-def finish(turn: Turn) -> Finish:
+def finish(turn: TurnState) -> Finish:
     if turn.was_cut:
         return Finish("length")
     return Finish("tool_calls" if turn.has_calls else "stop", None, turn.lost_call)
 
 
-def marks_of(call: LiveCall, end: int) -> list[Span]:
+def spans_of(call: StartedCall, end: int) -> list[Span]:
     values = [Span("value", start, stop, None) for start, stop in call.values]
     return [Span("markup", call.start, end, call.index), *values]
 
 
-def _report(turn: Turn, fault: Fault) -> None:
+def _report(turn: TurnState, fault: Fault) -> None:
     if turn.is_strict:
         raise FormatError(fault.kind, fault.offset, fault.text)
     turn.events.append(fault)
@@ -85,7 +85,7 @@ def _report(turn: Turn, fault: Fault) -> None:
 class Settlement:
     """A live call stands if recovery reads the same. If not, it is aborted and may come again."""
 
-    def __init__(self, turn: Turn, text: str) -> None:
+    def __init__(self, turn: TurnState, text: str) -> None:
         self._turn = turn
         self._text = text
         self._base = turn.held_from
@@ -124,8 +124,8 @@ class Settlement:
     def _settle_call(self, call: Call) -> None:
         is_live = bool(self._live) and self._live[-1].start <= self._base + call.opener
         live = self._live.pop() if is_live else None
-        if call.flaw is not None:
-            self._drop(call, call.flaw, live)
+        if call.drop_reason is not None:
+            self._drop(call, call.drop_reason, live)
             return
         if live is not None and not self._agrees(live, call):
             self._live.append(live)
@@ -136,24 +136,24 @@ class Settlement:
             self._report(note, live.index)
         self._complete(live, call)
 
-    def _start(self, call: Call) -> LiveCall:
+    def _start(self, call: Call) -> StartedCall:
         """Calls keep their order, so any live ones that follow this one must come again too."""
         self._abort_live_calls(before=self._turn.lexer.received)
-        live = LiveCall(self._next_index, call.name, self._base + call.opener)
+        live = StartedCall(self._next_index, call.name, self._base + call.opener)
         self._next_index += 1
         self._turn.events.append(ToolCallStart(live.index, live.name))
         return live
 
-    def _drop(self, call: Call, flaw: FaultKind, live: LiveCall | None) -> None:
+    def _drop(self, call: Call, drop_reason: FaultKind, live: StartedCall | None) -> None:
         if live is None and call.name and not (call.is_refused or self._live):
             live = self._start(call)
         self._report(
-            Note(flaw, call.start, call.end, "dropped"), None if live is None else live.index
+            Note(drop_reason, call.start, call.end, "dropped"), None if live is None else live.index
         )
         if live is not None:
             self._turn.events.append(ToolCallAbort(live.index))
 
-    def _agrees(self, live: LiveCall, call: Call) -> bool:
+    def _agrees(self, live: StartedCall, call: Call) -> bool:
         sent = list(live.arguments.items())
         given = [(key, value.json) for key, value in call.arguments.items()]
         if live.name != call.name or given[: len(sent)] != sent:
@@ -175,7 +175,7 @@ class Settlement:
             else str(json.loads(string.json))
         )
 
-    def _complete(self, live: LiveCall, call: Call) -> None:
+    def _complete(self, live: StartedCall, call: Call) -> None:
         events, index = self._turn.events, live.index
         for key, value in list(call.arguments.items())[len(live.arguments) :]:
             is_string, sent = live.is_string, live.value_end - live.value_start
@@ -186,7 +186,7 @@ class Settlement:
             if rest:
                 events.append(ParameterDelta(index, rest))
             events.append(ParameterEnd(index, key, value.json))
-        if self._turn.takes_marks:
+        if self._turn.records_spans:
             base = self._base
             events.append(Span("markup", live.start, base + call.end, index))
             for value in call.arguments.values():

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from dsv4_stream.format.dialects import DSML
-from dsv4_stream.parsing.machine.settling import marks_of
-from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.machine.settling import spans_of
+from dsv4_stream.parsing.machine.turn_state import TurnState
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
 
-def in_markup(turn: Turn) -> bool:
+def in_markup(turn: TurnState) -> bool:
     state, begun, draft = turn.state, turn.lexer.text, turn.draft
     if state is State.TOOL_CALLS or state is State.INVOKE:
         return True
@@ -22,18 +22,18 @@ def in_markup(turn: Turn) -> bool:
     return DSML in begun and not (turn.is_over() or turn.prose.in_code())
 
 
-def begins_closer(turn: Turn, begun: str) -> bool:
+def begins_closer(turn: TurnState, begun: str) -> bool:
     return DSML in begun and turn.lexer.spelling.parameter_end.text.startswith(begun)
 
 
-def open_marks(turn: Turn) -> list[Span]:
-    """The marks of the calls under way."""
+def open_spans(turn: TurnState) -> list[Span]:
+    """The text_spans of the calls under way."""
     if turn.state is State.EOS:
         return []
-    marks: list[Span] = []
+    text_spans: list[Span] = []
     settled = turn.lexer.received - len(turn.lexer.text)
     for call in turn.live_calls():
-        marks += marks_of(call, call.end if call.end > call.start else turn.lexer.received)
+        text_spans += spans_of(call, call.end if call.end > call.start else turn.lexer.received)
     if turn.call.key:
-        marks.append(Span("value", turn.call.value_start, settled, None))
-    return marks
+        text_spans.append(Span("value", turn.call.value_start, settled, None))
+    return text_spans

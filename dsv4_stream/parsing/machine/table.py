@@ -21,21 +21,21 @@ from collections.abc import Callable
 from typing import Any, Final, NamedTuple, final
 
 from dsv4_stream.parsing.lexing.lexer import Lexer
-from dsv4_stream.parsing.lexing.tags import Kind, Tag
+from dsv4_stream.parsing.lexing.tags import Tag, TagKind
 from dsv4_stream.parsing.machine import in_block, in_draft, in_prose
-from dsv4_stream.parsing.machine.turn import Turn
+from dsv4_stream.parsing.machine.turn_state import TurnState
 from dsv4_stream.parsing.states import State
 
-Action = Callable[[Turn, Any], State]
+Action = Callable[[TurnState, Any], State]
 
 
 class Rule(NamedTuple):
-    kinds: tuple[Kind, ...]
+    kinds: tuple[TagKind, ...]
     action: Action
     leads_to: tuple[State, ...]
 
 
-def on(kinds: Kind | tuple[Kind, ...], action: Action, *leads_to: State) -> Rule:
+def on(kinds: TagKind | tuple[TagKind, ...], action: Action, *leads_to: State) -> Rule:
     return Rule(kinds if isinstance(kinds, tuple) else (kinds,), action, leads_to)
 
 
@@ -48,87 +48,89 @@ class Row:
         self.actions = {kind: rule.action for rule in reversed(rules) for kind in rule.kinds}
 
 
-OTHERWISE: Final = tuple(Kind)
+OTHERWISE: Final = tuple(TagKind)
 PROSE: Final = (State.THINKING, State.CONTENT)
 
 TABLE: Final = {
     State.PREFIX: Row(
         Lexer.read_echo,
-        on(Kind.HEADER, in_prose.skip_echo, *PROSE),
-        on(Kind.THINK, in_prose.open_reasoning, State.THINKING),
+        on(TagKind.HEADER, in_prose.skip_echo, *PROSE),
+        on(TagKind.THINK, in_prose.open_reasoning, State.THINKING),
         on(OTHERWISE, in_prose.begin, *PROSE),
     ),
     State.THINKING: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, in_prose.text),
-        on(Kind.THINK_END, in_prose.end_reasoning, State.CONTENT),
-        on(Kind.EOS, in_prose.eos, State.EOS, State.DRAFT),
+        on(TagKind.TEXT, in_prose.text),
+        on(TagKind.THINK_END, in_prose.end_reasoning, State.CONTENT),
+        on(TagKind.EOS, in_prose.eos, State.EOS, State.DRAFT),
         on(OTHERWISE, in_prose.markup, State.DRAFT),
     ),
     State.CONTENT: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, in_prose.text),
-        on(Kind.WRAPPER, in_prose.wrapper, State.TOOL_CALLS, State.DRAFT),
-        on(Kind.EOS, in_prose.eos, State.EOS, State.DRAFT),
+        on(TagKind.TEXT, in_prose.text),
+        on(TagKind.WRAPPER, in_prose.wrapper, State.TOOL_CALLS, State.DRAFT),
+        on(TagKind.EOS, in_prose.eos, State.EOS, State.DRAFT),
         on(OTHERWISE, in_prose.markup, State.DRAFT),
     ),
     State.TOOL_CALLS: Row(
         Lexer.read_tag,
-        on(Kind.INVOKE, in_block.open_call, State.INVOKE, State.IN_DOUBT, State.DRAFT),
-        on(Kind.WRAPPER_END, in_block.close_block, State.AFTER_CALLS, State.DRAFT),
+        on(TagKind.INVOKE, in_block.open_call, State.INVOKE, State.IN_DOUBT, State.DRAFT),
+        on(TagKind.WRAPPER_END, in_block.close_block, State.AFTER_CALLS, State.DRAFT),
         on(OTHERWISE, in_block.doubt, State.IN_DOUBT, State.DRAFT),
     ),
     State.INVOKE: Row(
         Lexer.read_tag,
-        on(Kind.PARAMETER, in_block.open_value, State.PARAMETER, State.IN_DOUBT),
-        on(Kind.INVOKE_END, in_block.close_call, State.TOOL_CALLS, State.IN_DOUBT),
+        on(TagKind.PARAMETER, in_block.open_value, State.PARAMETER, State.IN_DOUBT),
+        on(TagKind.INVOKE_END, in_block.close_call, State.TOOL_CALLS, State.IN_DOUBT),
         on(OTHERWISE, in_block.doubt, State.IN_DOUBT),
     ),
     State.PARAMETER: Row(
         Lexer.read_value,
-        on(Kind.TEXT, in_block.value_text),
-        on(Kind.PARAMETER_END, in_block.close_value, State.INVOKE, State.IN_DOUBT),
+        on(TagKind.TEXT, in_block.value_text),
+        on(TagKind.PARAMETER_END, in_block.close_value, State.INVOKE, State.IN_DOUBT),
         on(OTHERWISE, in_block.marker_in_value, State.IN_DOUBT),
     ),
     State.AFTER_CALLS: Row(
         Lexer.read_prose,
-        on(Kind.EOS, in_draft.end_turn, State.EOS),
+        on(TagKind.EOS, in_draft.end_turn, State.EOS),
         on(OTHERWISE, in_draft.after_calls, State.IN_DOUBT, State.INVENTED_TURN),
     ),
     State.DRAFT: Row(
         Lexer.read_prose,
-        on(Kind.TEXT, in_draft.text, *PROSE, State.INVENTED_TURN),
-        on(Kind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS, State.IN_DOUBT, State.INVENTED_TURN),
+        on(TagKind.TEXT, in_draft.text, *PROSE, State.INVENTED_TURN),
         on(
-            Kind.THINK_END,
+            TagKind.WRAPPER, in_draft.wrapper, State.TOOL_CALLS, State.IN_DOUBT, State.INVENTED_TURN
+        ),
+        on(
+            TagKind.THINK_END,
             in_draft.think_end,
             State.AFTER_DRAFT,
             State.CONTENT,
             State.INVENTED_TURN,
         ),
-        on(Kind.EOS, in_draft.eos, State.EOS),
+        on(TagKind.EOS, in_draft.eos, State.EOS),
         on(OTHERWISE, in_draft.markup, *PROSE, State.IN_DOUBT, State.INVENTED_TURN),
     ),
     State.AFTER_DRAFT: Row(
         Lexer.read_eos,
-        on(Kind.EOS, in_draft.end_turn, State.EOS),
+        on(TagKind.EOS, in_draft.end_turn, State.EOS),
         on(OTHERWISE, in_draft.let_go, State.CONTENT, State.INVENTED_TURN),
     ),
     State.IN_DOUBT: Row(Lexer.read_held, on(OTHERWISE, in_draft.hold)),
     State.INVENTED_TURN: Row(
         Lexer.read_prose,
-        on(Kind.EOS, in_draft.end_turn, State.EOS),
+        on(TagKind.EOS, in_draft.end_turn, State.EOS),
         on(OTHERWISE, in_draft.hold),
     ),
     State.EOS: Row(Lexer.read_all, on(OTHERWISE, in_prose.after_eos)),
 }
 
-_TEXT: Final = Kind.TEXT
+_TEXT: Final = TagKind.TEXT
 _INVOKE: Final = State.INVOKE
 _TOOL_CALLS: Final = State.TOOL_CALLS
 
 
-def run(turn: Turn, text: str) -> None:
+def run(turn: TurnState, text: str) -> None:
     """Read `text`, as far as its meaning is clear."""
     lexer = turn.lexer
     lexer.add(text)

@@ -10,15 +10,15 @@ from dsv4_stream.format.json_text import quote_value
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.arguments.schemas import WRAPPING_NAMES, Toolbox
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
-from dsv4_stream.parsing.recovery.tags import DAMAGED_FLAG, Tag
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.recovery.tags import DAMAGED_FLAG, BlockTag
+from dsv4_stream.parsing.rules import ParserRules
 
 _STRING = {"string"}
 _OPTIONAL_STRING = {"string", "null"}
 _SECOND_TAGS = re.compile(r'\A\s*<parameter name="[^"]*">|</parameter>\s*\Z')
 
 
-def add_value(source: Source, call: Call, opener: Tag, end: int) -> None:
+def add_value(source: Source, call: Call, opener: BlockTag, end: int) -> None:
     """Add the text from the opener to `end`, as its `string` attribute or else the schema says."""
     rules, start = source.rules, opener.end
     text, schema = source.text[start:end], rules.schema(call.name)
@@ -75,7 +75,7 @@ def wrapped_members(
     return members if all(schema.lists(each) for each, _ in members or ()) else None
 
 
-def unwrap(rules: Rules, call: Call) -> None:
+def unwrap(rules: ParserRules, call: Call) -> None:
     given = {key: value.json for key, value in call.arguments.items()}
     members = wrapped_members(rules.tools, call.name, given, rules.max_depth)
     if members is not None:
@@ -84,7 +84,7 @@ def unwrap(rules: Rules, call: Call) -> None:
         add_members(call, members, value.start, value.end)
 
 
-def matches_tools(rules: Rules, call: Call) -> bool:
+def matches_tools(rules: ParserRules, call: Call) -> bool:
     """Whether the tool is declared, with these parameters and no more required. So if unknown."""
     schema = rules.schema(call.name)
     if schema is None:

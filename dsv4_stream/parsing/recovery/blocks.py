@@ -11,7 +11,7 @@ from dsv4_stream.format.markup import Role, any_of
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER
 from dsv4_stream.parsing.recovery import arguments, exact, faultless, repaired, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
-from dsv4_stream.parsing.recovery.tags import Tag, next_tag
+from dsv4_stream.parsing.recovery.tags import BlockTag, next_tag
 
 _FRESH_START = re.compile(rf"{any_of([THINK_END, THINK_END_ALIAS])}\s*(?={any_of(BY_WRAPPER)})")
 
@@ -26,7 +26,9 @@ class Block:
     lacks_wrapper: bool = False
 
     def is_faultless(self) -> bool:
-        return self.is_closed and not (self.faults() or any(call.flaw for call in self.calls))
+        return self.is_closed and not (
+            self.faults() or any(call.drop_reason for call in self.calls)
+        )
 
     def faults(self) -> set[FaultKind]:
         """Those that were repaired. Another dialect's tags are as correct as any."""
@@ -40,17 +42,17 @@ class Block:
         if isinstance(found, Call):
             self.calls.append(found)
 
-    def expect_gap(self, source: Source, tag: Tag, gap: str) -> None:
+    def expect_gap(self, source: Source, tag: BlockTag, gap: str) -> None:
         if source.text[self.end : tag.start] != gap:
             self.add(Note(FaultKind.LOOSE_LAYOUT, self.end, tag.start))
 
 
-def read_block(source: Source, lead: int, is_certain: bool, takes_next: bool = False) -> Block:
-    """Read tags from `lead` until text follows.
+def read_block(source: Source, start: int, is_in_place: bool, takes_next: bool = False) -> Block:
+    """Read tags from `start` until text follows.
 
     A draft takes in any draft that comes next. With `takes_next`, every block is one.
     """
-    block = Block(lead)
+    block = Block(start)
     while True:
         while block.is_open and (call := faultless.read_call(source, block.end)):
             block.add(call)
@@ -61,9 +63,9 @@ def read_block(source: Source, lead: int, is_certain: bool, takes_next: bool = F
         if tag.text in BY_WRAPPER and block.lacks_wrapper and not block.is_closed:
             break
         if block.is_closed and (is_call or (tag.is_wrapper() and not tag.is_closer)):
-            if is_certain or (tag.text in BY_WRAPPER and not takes_next):
+            if is_in_place or (tag.text in BY_WRAPPER and not takes_next):
                 break
-            if takes_next and (end := _end_of_copies(source, lead, block.end)) > block.end:
+            if takes_next and (end := _end_of_copies(source, start, block.end)) > block.end:
                 block.add(Note(FaultKind.REPETITION_LOOP, block.end, end))
                 continue
         if not is_call:
@@ -80,7 +82,7 @@ def read_block(source: Source, lead: int, is_certain: bool, takes_next: bool = F
     return block
 
 
-def _ends_block(source: Source, tag: Tag) -> bool:
+def _ends_block(source: Source, tag: BlockTag) -> bool:
     if tag.role is Role.THINK and source.rules.only_calls:
         return source.ending_at(tag.end) == "more"
     return tag.role is Role.HEADER
@@ -94,13 +96,13 @@ def _end_of_copies(source: Source, start: int, end: int) -> int:
     return end if source.ending_at(position) == "more" else position
 
 
-def _begins_call(source: Source, tag: Tag) -> bool:
+def _begins_call(source: Source, tag: BlockTag) -> bool:
     if tag.role is Role.FOREIGN:
         return not tag.is_closer and source.text.startswith("{", source.skip_space(tag.end))
     return tag.opens(Role.INVOKE) or tag.opens(Role.PARAMETER)
 
 
-def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
+def _pass_tag(source: Source, block: Block, tag: BlockTag) -> None:
     """A tag outside any call opens the block, closes it, or does no job."""
     opens = not block.is_open and not tag.is_closer and (tag.is_wrapper() or not block.calls)
     is_whole = tag.text.endswith(">") or not source.is_cut_at(tag.end)
@@ -119,7 +121,7 @@ def _pass_tag(source: Source, block: Block, tag: Tag) -> None:
         block.add(Note(kind, block.end, tag.end, "dropped"))
 
 
-def _read_call(source: Source, block: Block, opener: Tag) -> None:
+def _read_call(source: Source, block: Block, opener: BlockTag) -> None:
     start = block.end
     if block.is_open:
         block.expect_gap(source, opener, "\n")
@@ -140,22 +142,22 @@ def _read_call(source: Source, block: Block, opener: Tag) -> None:
         return
     block.add(call)
     if call.open_value >= 0 and source.is_cut_at(call.end):
-        call.flaw = FaultKind.TRUNCATED
+        call.drop_reason = FaultKind.TRUNCATED
     elif call.open_value >= 0 and source.ending == "stop":
         _read_fresh_block(source, block, call)
 
 
-def _choose_reading(source: Source, start: int, opener: Tag) -> Call:
+def _choose_reading(source: Source, start: int, opener: BlockTag) -> Call:
     """Where the repaired reading holds, an exact one would only have swallowed the slip."""
     call = repaired.read_call(source, start, opener)
     if call.has_guessed_end and source.skip_space(call.end) < len(source.text):
         following = next_tag(source, call.end)
         if following is None or following.role is Role.HEADER:
             call.spoil(FaultKind.MISSPELT_CLOSER)  # the value rather goes on
-    if call.has_guessed_end and call.flaw is not None:
+    if call.has_guessed_end and call.drop_reason is not None:
         call.give_up(source, max(call.open_value, opener.end))
     # A call that ended at its own tags has no other reading, unless it repeats a quoted parameter.
-    may_quote = call.open_value >= 0 or call.flaw is FaultKind.DUPLICATE_PARAM
+    may_quote = call.open_value >= 0 or call.drop_reason is FaultKind.DUPLICATE_PARAM
     call = (may_quote and call.name and exact.read_call(source, start, opener)) or call
     given = {key: value.json for key, value in call.arguments.items()}
     if values.swallows_parameter(source.rules, call.name, given):
@@ -168,7 +170,7 @@ def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
     first_closer = max(source.text.find("</" + DSML, call.open_value), 0)
     value = source.text[call.open_value : first_closer]
     if any(wrapper in value for wrapper in BY_WRAPPER):
-        call.flaw = FaultKind.ABANDONED_VALUE
+        call.drop_reason = FaultKind.ABANDONED_VALUE
     starts = [call.open_value + found.end() for found in _FRESH_START.finditer(value)]
     if not starts:
         return
@@ -176,7 +178,7 @@ def _read_fresh_block(source: Source, block: Block, call: Call) -> None:
     # No blank line need be left before it.
     is_whole = fresh.is_closed and len(fresh.findings) == len(fresh.calls) + 1
     is_sound = all(
-        not (each.flaw or each.repairs) and arguments.matches_tools(source.rules, each)
+        not (each.drop_reason or each.repairs) and arguments.matches_tools(source.rules, each)
         for each in fresh.calls
     )
     if is_whole and is_sound and source.ending_at(fresh.end) == "stop":

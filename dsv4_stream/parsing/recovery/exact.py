@@ -14,7 +14,7 @@ from dsv4_stream.format.markup import INVOKE_NAME, PARAMETER_NAME, WRAPPER_NAME,
 from dsv4_stream.parsing.prose import is_in_code_span
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Source
-from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.recovery.tags import BlockTag, is_only_markup, next_tag
 
 _MARKUP = re.compile(f"(?:</?)?{DSML}")
 _PARAMETER_TAG = re.compile(f"{DSML} ?param")
@@ -34,10 +34,10 @@ _SIGN_OF_OPENER = re.compile(f"(?<!/){_PARAMETER_TAG.pattern}|{_OPENER_END}")
 _LONGEST_OPENER = 120
 
 
-def read_call(source: Source, start: int, opener: Tag) -> Call | None:
+def read_call(source: Source, start: int, opener: BlockTag) -> Call | None:
     """None unless the call is well formed, quotes markup, and is beyond doubt."""
     text, call = source.text, Call(opener.name, start, opener.start, opener.end)
-    tag: Tag | None = opener
+    tag: BlockTag | None = opener
     while tag is not None and tag.fault in (None, FaultKind.MIXED_DIALECT):
         call.repairs += tag.notes()
         call.end = tag.end
@@ -45,7 +45,7 @@ def read_call(source: Source, start: int, opener: Tag) -> Call | None:
             texts = call.texts(source)
             call.quotes_markup, call.is_closed = any(DSML in each for each in texts.values()), True
             is_in_doubt = any(_is_in_doubt(source, call, key, texts[key]) for key in texts)
-            return call if call.quotes_markup and not (call.flaw or is_in_doubt) else None
+            return call if call.quotes_markup and not (call.drop_reason or is_in_doubt) else None
         if tag.opens(Role.PARAMETER):
             end = values.end_at_own_closer(source, tag.end)
             if end < 0:

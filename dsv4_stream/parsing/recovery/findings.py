@@ -9,7 +9,7 @@ from dsv4_stream.faults import Effect, FaultKind
 from dsv4_stream.format.dialects import EOS
 from dsv4_stream.format.json_text import join_members
 from dsv4_stream.parsing.prose import Prose
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.rules import ParserRules
 
 # What follows the held text: the end of the turn, for one of three reasons, or more of it.
 Ending = Literal["stop", "length", "unknown", "more"]
@@ -19,7 +19,7 @@ _SPACE = re.compile(r"\s*")
 
 class Source(NamedTuple):
     text: str
-    rules: Rules
+    rules: ParserRules
     ending: Ending
 
     def skip_space(self, position: int) -> int:
@@ -73,15 +73,15 @@ class Call:
         self.end = end
         self.arguments: dict[str, Value] = {}
         self.repairs: list[Note] = []
-        self.flaw: FaultKind | None = None  # why it must not run
+        self.drop_reason: FaultKind | None = None  # if it must not run
         self.quotes_markup = False
         self.has_guessed_end = False  # some value's closer is damaged or missing
         self.is_closed = False
         self.is_refused = False  # the request allows no such call, so it is not even announced
         self.open_value = -1  # where a value begins whose end is unknown. All the rest may be in it
 
-    def spoil(self, flaw: FaultKind) -> None:
-        self.flaw = self.flaw or flaw
+    def spoil(self, drop_reason: FaultKind) -> None:
+        self.drop_reason = self.drop_reason or drop_reason
 
     def give_up(self, source: Source, open_value: int) -> None:
         self.open_value, self.end = open_value, len(source.text)

@@ -40,17 +40,17 @@ def choose_calls(source: Source, findings: list[Finding], lost_at: int | None) -
             is_invented |= _MADE_UP.search(source.text, before.end, call.opener) is not None
         has_room = rules.has_room_after(kept)
         call.is_refused = bool(call.name) and not (has_room and rules.allows(call.name))
-        if call.flaw is FaultKind.TRUNCATED:
+        if call.drop_reason is FaultKind.TRUNCATED:
             pass
         elif call.is_refused:
-            call.flaw = FaultKind.UNVOUCHED_CALL if has_room else FaultKind.SURPLUS_CALL
+            call.drop_reason = FaultKind.UNVOUCHED_CALL if has_room else FaultKind.SURPLUS_CALL
         elif is_invented:  # it rests on what the model made up
-            call.flaw = FaultKind.INVENTED_TURN
+            call.drop_reason = FaultKind.INVENTED_TURN
         elif is_lost:
             call.spoil(FaultKind.AFTER_LOST_CALL)
-        kept += call.flaw is None
-        is_replaced = call.flaw is FaultKind.ABANDONED_VALUE and call is not calls[-1]
-        is_lost |= call.flaw is not None and not (is_replaced or is_invented)
+        kept += call.drop_reason is None
+        is_replaced = call.drop_reason is FaultKind.ABANDONED_VALUE and call is not calls[-1]
+        is_lost |= call.drop_reason is not None and not (is_replaced or is_invented)
     return (is_lost or (lost_at is not None and not is_invented)) and rules.has_room_after(kept)
 
 
@@ -59,7 +59,7 @@ def _doubt_edges(source: Source, findings: list[Finding]) -> None:
     calls = [found for found in findings if isinstance(found, Call)]
     notes = [found for found in findings if isinstance(found, Note)]
     kinds = {note.kind for note in notes + [note for call in calls for note in call.repairs]}
-    kinds |= {call.flaw for call in calls if call.flaw}
+    kinds |= {call.drop_reason for call in calls if call.drop_reason}
     if kinds - _NO_SLIPS or any(call.quotes_markup for call in calls):
         for call in calls:
             for value in call.arguments.values():
@@ -71,8 +71,8 @@ def _doubt_calls_before_loose_closer(text: str, findings: list[Finding]) -> None
     """A parameter's closer that closes nothing may be the true end of any value before it."""
     is_in_doubt = False
     for found in reversed(findings):
-        if isinstance(found, Call) and found.flaw is None:
-            found.flaw = FaultKind.MISSING_CLOSER if is_in_doubt else None
+        if isinstance(found, Call) and found.drop_reason is None:
+            found.drop_reason = FaultKind.MISSING_CLOSER if is_in_doubt else None
         elif isinstance(found, Call) or (isinstance(found, Note) and found.effect == "dropped"):
             is_in_doubt = is_in_doubt or _holds_loose_closer(text[found.start : found.end])
 

@@ -11,7 +11,7 @@ from dsv4_stream.format.markup import INVOKE_NAME, PARAMETER_NAME, Role, has_mar
 from dsv4_stream.parsing.arguments import literals
 from dsv4_stream.parsing.recovery import arguments, values
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source, Value
-from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
+from dsv4_stream.parsing.recovery.tags import BlockTag, is_only_markup, next_tag
 
 _END_OF_TEXT = re.compile(rf"</{PARAMETER_NAME}>|(?<=\n)(?=</{INVOKE_NAME}>)|({DSML})")
 _DEEPEST_NESTING = 16
@@ -24,21 +24,24 @@ _HARMLESS = (
 )
 
 
-def read_call(source: Source, start: int, opener: Tag) -> Call:
+def read_call(source: Source, start: int, opener: BlockTag) -> Call:
     """The call that `opener` begins. If that is a parameter's, the call has no name."""
     if opener.role is Role.PARAMETER:
         call = Call("", start, opener.start, opener.start)
-        call.flaw = FaultKind.UNREADABLE_CALL
+        call.drop_reason = FaultKind.UNREADABLE_CALL
     else:
         call = Call(opener.name, start, opener.start, opener.end)
-        call.repairs, call.flaw = opener.notes(), opener.fault if opener.is_unreadable else None
+        call.repairs, call.drop_reason = (
+            opener.notes(),
+            opener.fault if opener.is_unreadable else None,
+        )
         call.is_closed = opener.fault is FaultKind.SELF_CLOSING_INVOKE
     while call.open_value < 0 and _read_next(source, call):
         pass
     return _checked(source, call)
 
 
-def read_foreign_call(source: Source, start: int, opener: Tag) -> Call:
+def read_foreign_call(source: Source, start: int, opener: BlockTag) -> Call:
     """JSON in a `<tool_call>`: the arguments, or `{"name": ..., "arguments": ...}`."""
     call = Call(opener.name, start, opener.start, opener.end)
     call.repairs, members = opener.notes(), _read_object(source, call)
@@ -102,7 +105,7 @@ def _read_next(source: Source, call: Call) -> bool:
     return True
 
 
-def _is_second_closer(source: Source, call: Call, tag: Tag) -> bool:
+def _is_second_closer(source: Source, call: Call, tag: BlockTag) -> bool:
     """JSON shows by itself where it ends, so a second closer after it cannot be the true one."""
     last = next(reversed(call.arguments.values()), None)
     if last is None or last.json.lstrip().startswith('"') or tag.role is not Role.PARAMETER:
@@ -110,14 +113,14 @@ def _is_second_closer(source: Source, call: Call, tag: Tag) -> bool:
     return tag.is_closer and is_only_markup(source.text[last.end : tag.start], 0)
 
 
-def _note_layout(source: Source, call: Call, tag: Tag) -> None:
+def _note_layout(source: Source, call: Call, tag: BlockTag) -> None:
     gap = source.text[call.end : tag.start]
     is_empty_invoke = gap == "\n\n" and tag.is_closer and not call.arguments
     if gap != "\n" and not (is_empty_invoke or call.repairs):
         call.repairs.append(Note(FaultKind.LOOSE_LAYOUT, call.end, tag.start))
 
 
-def _close(source: Source, call: Call, closer: Tag) -> bool:
+def _close(source: Source, call: Call, closer: BlockTag) -> bool:
     _note_layout(source, call, closer)
     call.repairs += closer.notes()
     call.end, call.is_closed = closer.end, True
@@ -126,12 +129,12 @@ def _close(source: Source, call: Call, closer: Tag) -> bool:
     return False
 
 
-def _end_without_closer(source: Source, call: Call, following: Tag | None) -> bool:
+def _end_without_closer(source: Source, call: Call, following: BlockTag | None) -> bool:
     """`following` is the tag that ends the call, if any does."""
     if call.is_closed and call.repairs[-1].kind is FaultKind.SELF_CLOSING_INVOKE:
         return False
     if source.is_cut_at(call.end):
-        call.flaw, call.end = FaultKind.TRUNCATED, len(source.text)
+        call.drop_reason, call.end = FaultKind.TRUNCATED, len(source.text)
         return False
     kind = FaultKind.BARE_INVOKE_CLOSER if call.is_closed else FaultKind.MISSING_CLOSER
     call.repairs.append(Note(kind, call.end, call.end))
@@ -144,7 +147,7 @@ def _end_without_closer(source: Source, call: Call, following: Tag | None) -> bo
     return False
 
 
-def _read_parameter(source: Source, call: Call, opener: Tag, depth: int) -> None:
+def _read_parameter(source: Source, call: Call, opener: BlockTag, depth: int) -> None:
     call.is_closed = False
     if opener.is_unreadable:
         call.spoil(FaultKind.UNREADABLE_CALL)
@@ -165,12 +168,12 @@ def _read_parameter(source: Source, call: Call, opener: Tag, depth: int) -> None
         call.give_up(source, opener.end)
 
 
-def _read_nested(source: Source, call: Call, opener: Tag, depth: int) -> None:
+def _read_nested(source: Source, call: Call, opener: BlockTag, depth: int) -> None:
     """An object that is written as parameters, where the schema asks for an object."""
     schema = source.rules.schema(call.name)
     is_object = depth > 0 or (schema is not None and schema.types(opener.name) == {"object"})
     inner = Call("", opener.end, opener.end, opener.end)
-    while is_object and depth < _DEEPEST_NESTING and inner.flaw is None:
+    while is_object and depth < _DEEPEST_NESTING and inner.drop_reason is None:
         tag = next_tag(source, inner.end)
         if (
             tag is None
@@ -210,7 +213,7 @@ def _read_object(source: Source, call: Call) -> literals.Members:
 def _skip_text(source: Source, call: Call, start: int) -> None:
     """Text where a tag is due. After a value, it shows that what ended that value was quoted."""
     runs_away = any(note.kind is FaultKind.RUNAWAY_NAME for note in call.repairs)
-    follows_value = bool(call.arguments) and call.flaw is None
+    follows_value = bool(call.arguments) and call.drop_reason is None
     call.spoil(FaultKind.RUNAWAY_NAME if runs_away else FaultKind.UNREADABLE_CALL)
     end = _END_OF_TEXT.search(source.text, start)
     if follows_value or end is None or end[1]:

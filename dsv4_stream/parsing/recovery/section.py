@@ -65,13 +65,13 @@ class Section:
             self.findings.append(Shown(start, text))
         return end
 
-    def show_markup(self, start: int, end: int, flaw: FaultKind | None = None) -> int:
-        """That is a fault if only a `flaw` kept it from running, or if the user sees a marker."""
+    def show_markup(self, start: int, end: int, drop_reason: FaultKind | None = None) -> int:
+        """That is a fault if it was meant to run, or if the user sees a marker."""
         prose, text = self.prose, self._source.text[start:end]
         is_expected = prose.is_reasoning or prose.only_drafts or prose.in_code()
         shows_marker = DSML in text and not is_expected
-        if (flaw or shows_marker) and not self.has_calls:
-            self.findings.append(Note(flaw or FaultKind.STRAY_MARKUP, start, end, "shown"))
+        if (drop_reason or shows_marker) and not self.has_calls:
+            self.findings.append(Note(drop_reason or FaultKind.STRAY_MARKUP, start, end, "shown"))
         prose.has_shown_opener |= not text.lstrip().startswith("</")
         return self.show(start, end)
 

@@ -16,10 +16,10 @@ from dsv4_stream.format.markup import FOREIGN_WORD, MARKER, WORD, Role, any_of, 
 from dsv4_stream.format.tags import INVOKE, JSON_TAIL, PARAMETER
 from dsv4_stream.parsing.arguments.literals import end_of_delimited_json
 from dsv4_stream.parsing.recovery.findings import Note, Source
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.rules import ParserRules
 
 
-class Tag(NamedTuple):
+class BlockTag(NamedTuple):
     role: Role
     start: int
     text: str
@@ -105,12 +105,12 @@ _PLAIN_TAIL = re.compile(f"{_QUOTE}? ?>")
 _GAP_IN_ONE_TAG = re.compile(r'(?!.*name=)(?:.*>(?: string)?=?"?|[^>]*)', re.DOTALL)
 
 
-def next_tag(source: Source, position: int, tool: str = "") -> Tag | None:
+def next_tag(source: Source, position: int, tool: str = "") -> BlockTag | None:
     """The tag after any whitespace, in a call of `tool` if any. None if text comes first."""
     text, start = source.text, source.skip_space(position)
     limit = start + source.rules.max_tag
     if found := _CONTROL.match(text, start):
-        return Tag(
+        return BlockTag(
             Role.THINK if "think" in found[0] else Role.HEADER,
             start,
             found[0],
@@ -118,14 +118,14 @@ def next_tag(source: Source, position: int, tool: str = "") -> Tag | None:
         )
     if found := _FOREIGN.match(text, start, limit):
         slash, name = found.groups("")
-        return Tag(Role.FOREIGN, start, found[0], FaultKind.FOREIGN_CALL, bool(slash), name)
+        return BlockTag(Role.FOREIGN, start, found[0], FaultKind.FOREIGN_CALL, bool(slash), name)
     if found := _EXACT.match(text, start, limit):
         slash, spelling, name, flag = found.groups("")
         role = _ROLES[spelling]
         wanted = (False, False) if slash else (role is not Role.WRAPPER, role is Role.PARAMETER)
         if (bool(name), bool(flag)) == wanted:
             fault = None if spelling in source.rules.spelling.words else FaultKind.MIXED_DIALECT
-            return Tag(role, start, found[0], fault, bool(slash), name, flag)
+            return BlockTag(role, start, found[0], fault, bool(slash), name, flag)
     return None if _JSON_OBJECT.match(text, start) else _read_damaged(source, start, tool)
 
 
@@ -135,7 +135,7 @@ def is_only_markup(text: str, stray_words: int = 2) -> bool:
     return is_short and '":' not in text  # that would be JSON
 
 
-def first_fault(text: str, rules: Rules, is_in_invoke: bool) -> FaultKind:
+def first_fault(text: str, rules: ParserRules, is_in_invoke: bool) -> FaultKind:
     """For strict mode: what is wrong with `text`, where a line break and a tag were due."""
     tag = next_tag(Source(text, rules, "stop"), 0)
     if tag is None:
@@ -145,7 +145,7 @@ def first_fault(text: str, rules: Rules, is_in_invoke: bool) -> FaultKind:
     return FaultKind.MISSING_CLOSER if is_in_invoke else FaultKind.STRAY_MARKUP
 
 
-def _read_damaged(source: Source, start: int, tool: str) -> Tag | None:
+def _read_damaged(source: Source, start: int, tool: str) -> BlockTag | None:
     text, piece = source.text, _piece_at(source, start)
     end = start + len(piece)
     tag = _read_opener(source, start, piece, tool)
@@ -163,31 +163,31 @@ def _piece_at(source: Source, start: int) -> str:
     return piece[0] if piece else ""
 
 
-def _unless_merged(source: Source, tag: Tag, without_name: str, tool: str) -> Tag:
+def _unless_merged(source: Source, tag: BlockTag, without_name: str, tool: str) -> BlockTag:
     """A declared name among its stray words shows that a tag is what is left of several."""
     schema, stray = source.rules.schema(tool), _OWN_WORDS.sub(" ", without_name)
     holds_key = schema is not None and any(key in stray for key in schema.names())
     if not holds_key and not any(name in stray for name in source.rules.tool_names()):
         return tag
     role = Role.PARAMETER if holds_key or tag.role is Role.PARAMETER else Role.INVOKE
-    return Tag(role, tag.start, tag.text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
+    return BlockTag(role, tag.start, tag.text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
 
 
-def _read_nameless(start: int, piece: str) -> Tag | None:
+def _read_nameless(start: int, piece: str) -> BlockTag | None:
     head = _HEAD.match(piece)
     if _SIGN_OF_AN_OPENER.search(piece) and (head or role_of(piece) is not Role.UNKNOWN):
         role = Role.PARAMETER if re.search("param|string|true|false", piece) else Role.INVOKE
         fault = FaultKind.UNREADABLE_CALL if piece.endswith(">") else FaultKind.RUNAWAY_NAME
-        return Tag(role, start, piece, fault, is_unreadable=True)
+        return BlockTag(role, start, piece, fault, is_unreadable=True)
     if not (is_only_markup(piece) and _SIGN_OF_MARKUP.search(piece)):
         if head is None or not head["marker"]:
             return None
         piece = head[0]  # the rest of its line is prose
     role, is_closer = role_of(piece), bool(head and head["slash"])
-    return Tag(role, start, piece, _fault_of_nameless(piece, role, is_closer), is_closer)
+    return BlockTag(role, start, piece, _fault_of_nameless(piece, role, is_closer), is_closer)
 
 
-def _read_opener(source: Source, start: int, piece: str, tool: str) -> Tag | None:
+def _read_opener(source: Source, start: int, piece: str, tool: str) -> BlockTag | None:
     schema, tools = source.rules.schema(tool), source.rules.tool_names()
     keys = [] if schema is None else schema.names()
     has_flag = _FLAG.search(piece) is not None
@@ -201,9 +201,9 @@ def _read_opener(source: Source, start: int, piece: str, tool: str) -> Tag | Non
     role = role_of(head)
     is_key = name in keys or (role is Role.PARAMETER and name not in tools)
     if has_flag or (is_key and role is not Role.INVOKE):
-        tag: Tag | None = _read_parameter(source, start, head, name)
+        tag: BlockTag | None = _read_parameter(source, start, head, name)
     elif re.search(r'"\w', head) or _REST_OF_NAME.match(source.text, start + len(head + name)):
-        tag = Tag(Role.INVOKE, start, piece, FaultKind.RUNAWAY_NAME, is_unreadable=True)
+        tag = BlockTag(Role.INVOKE, start, piece, FaultKind.RUNAWAY_NAME, is_unreadable=True)
     else:
         tag = _read_invoke(start, head, name, piece[len(head + name) :])
     return tag and _unless_merged(source, tag, f"{head} {tag.text[len(head + name) :]}", tool)
@@ -220,26 +220,26 @@ def _find_name(piece: str, declared: list[str], half_quoted: re.Pattern[str]) ->
     return piece[: fits[0].start(group)], fits[0][group]
 
 
-def _read_invoke(start: int, head: str, name: str, tail: str) -> Tag | None:
+def _read_invoke(start: int, head: str, name: str, tail: str) -> BlockTag | None:
     if not is_only_markup(tail, 1) or re.search(RESULT_WORD, head):
         return None
     fault = _fault_of_opener(head, "invoke")
     if not _PLAIN_TAIL.fullmatch(tail):
         fault = FaultKind.SELF_CLOSING_INVOKE if tail.endswith("/>") else FaultKind.RUNAWAY_NAME
-    return Tag(Role.INVOKE, start, head + name + tail, fault, name=name)
+    return BlockTag(Role.INVOKE, start, head + name + tail, fault, name=name)
 
 
-def _read_parameter(source: Source, start: int, head: str, name: str) -> Tag:
+def _read_parameter(source: Source, start: int, head: str, name: str) -> BlockTag:
     after_name = start + len(head + name)
     tail, flag = _read_tail(source.text, after_name)
     if not tail or ("param" in head and "inv" in head):
         text = head + name + _piece_at(source, after_name)
-        return Tag(Role.PARAMETER, start, text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
+        return BlockTag(Role.PARAMETER, start, text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
     flag = early[1] if (early := _FLAG.search(head)) else flag
     fault = _fault_of_opener(head, "parameter")
     if fault is FaultKind.ATTRIBUTE_SYNTAX and flag not in ("true", "false"):
         fault = FaultKind.MISSING_STRING_ATTR
-    return Tag(Role.PARAMETER, start, head + name + tail, fault, name=name, flag=flag)
+    return BlockTag(Role.PARAMETER, start, head + name + tail, fault, name=name, flag=flag)
 
 
 def _read_tail(text: str, start: int) -> tuple[str, str]:

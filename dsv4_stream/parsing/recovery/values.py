@@ -20,8 +20,8 @@ from dsv4_stream.format.tags import INVOKE, PARAMETER
 from dsv4_stream.parsing.arguments.literals import end_of_delimited_json
 from dsv4_stream.parsing.prose import is_in_code_span
 from dsv4_stream.parsing.recovery.findings import Call, Note, Source
-from dsv4_stream.parsing.recovery.tags import Tag, is_only_markup, next_tag
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.recovery.tags import BlockTag, is_only_markup, next_tag
+from dsv4_stream.parsing.rules import ParserRules
 
 _CLOSER = rf"</{ANY_MARKER}{PARAMETER}>"
 _REAL_MARKUP = re.compile(rf"(?:<[/\\]?)?{REAL_MARKER}")
@@ -73,7 +73,7 @@ def end_at_own_closer(source: Source, start: int) -> int:
     return -1
 
 
-def end_at_first_markup(source: Source, opener: Tag, call: Call) -> End | None:
+def end_at_first_markup(source: Source, opener: BlockTag, call: Call) -> End | None:
     """The repaired reading. None if part of a tag may be left in the value."""
     end = _find_end(source, opener, call)
     if end is None:
@@ -101,7 +101,7 @@ def may_hide_slip(value: str) -> bool:
     return bool(is_doubled or (DSML not in value and _UNMARKED_SEAM.search(value)))
 
 
-def swallows_parameter(rules: Rules, tool: str, arguments: dict[str, str]) -> bool:
+def swallows_parameter(rules: ParserRules, tool: str, arguments: dict[str, str]) -> bool:
     """Whether a value runs on into one that the call lacks: `V</parameter>⏎<parameter name=…`"""
     schema = rules.schema(tool)
     if schema is None:
@@ -115,14 +115,14 @@ def swallows_parameter(rules: Rules, tool: str, arguments: dict[str, str]) -> bo
     return False
 
 
-def is_spare_closer(source: Source, call: Call, tag: Tag) -> bool:
+def is_spare_closer(source: Source, call: Call, tag: BlockTag) -> bool:
     """Whether it is a whole closer, alone on the line after one that did its job."""
     is_alone = source.text[call.end : tag.start] == "\n" and source.text.startswith("\n", tag.end)
     follows_closer = bool(call.arguments or call.is_closed) and not call.has_guessed_end
     return is_alone and follows_closer and _OWN_CLOSER.fullmatch(tag.text) is not None
 
 
-def _next_markup(source: Source, opener: Tag, call: Call) -> int:
+def _next_markup(source: Source, opener: BlockTag, call: Call) -> int:
     """Where the first tag in a value begins, or -1."""
     text, start = source.text, opener.end
     markup = (_REAL_MARKUP if DSML in opener.text else _ANY_MARKUP).search(text, start)
@@ -137,11 +137,13 @@ def _next_markup(source: Source, opener: Tag, call: Call) -> int:
     return -1 if markup is None else end
 
 
-def _find_end(source: Source, opener: Tag, call: Call) -> End | None:
+def _find_end(source: Source, opener: BlockTag, call: Call) -> End | None:
     text, start, at = source.text, opener.end, _next_markup(source, opener, call)
     found = _NAMED_CLOSER.match(text, max(at, 0))
     if at >= 0 and found and found[1] == opener.name != PARAMETER:
-        tag: Tag | None = Tag(Role.PARAMETER, at, found[0], FaultKind.MISSPELT_CLOSER, True)
+        tag: BlockTag | None = BlockTag(
+            Role.PARAMETER, at, found[0], FaultKind.MISSPELT_CLOSER, True
+        )
     else:
         tag = None if at < 0 else next_tag(source, at, call.name)
     if not tag or _closes_xml(text, start, tag.start):
@@ -183,7 +185,7 @@ def _closes_xml(text: str, start: int, at: int) -> bool:
     return text.count(f"<{closer[1]}", start, at) > text.count(f"</{closer[1]}", start, at)
 
 
-def _end_at_closer(source: Source, value: str, closer: Tag) -> End | None:
+def _end_at_closer(source: Source, value: str, closer: BlockTag) -> End | None:
     end = closer.end
     if _FALSE_START.match(source.text, closer.start):
         whole = next_tag(source, end)
@@ -197,7 +199,7 @@ def _end_at_closer(source: Source, value: str, closer: Tag) -> End | None:
     return End(closer.start, end, [Note(FaultKind.BOTCHED_CLOSER, closer.start, end)])
 
 
-def _end_without_closer(source: Source, before: str, tag: Tag, call: Call) -> End | None:
+def _end_without_closer(source: Source, before: str, tag: BlockTag, call: Call) -> End | None:
     """The next tag may end a value only where it cannot well be a quotation."""
     value = before.removesuffix("\n").removesuffix("\r")
     is_glued, end = value == before, tag.start - len(before) + len(value)

@@ -1,6 +1,6 @@
 """A held text as a whole: which of its blocks are calls, and which of its tags are text.
 
-A block is *certain* if its wrapper begins a line of the content. Any other is a *draft*, which is
+A block is *in place* if its wrapper begins a line of the content. Any other is a *draft*, which is
 calls only if the turn stops after it and all of it is sound. A draft that prose follows was not
 meant. One that only more markup follows was, and so is a lost call.
 """
@@ -13,8 +13,8 @@ from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT, EOS, THINK, THINK_END
 from dsv4_stream.format.markup import PROSE_TAG, Markup, Role, classify, has_marker
 from dsv4_stream.format.tags import CALLS
-from dsv4_stream.parsing.lexing.lexer import start_of_lead
-from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, CONTROL_KINDS, Kind
+from dsv4_stream.parsing.lexing.lexer import start_of_line_breaks
+from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, CONTROL_KINDS, TagKind
 from dsv4_stream.parsing.prose import QUOTATION_MARKS, Line, Prose
 from dsv4_stream.parsing.recovery import arguments
 from dsv4_stream.parsing.recovery.blocks import Block, read_block
@@ -30,7 +30,7 @@ from dsv4_stream.parsing.recovery.findings import (
 )
 from dsv4_stream.parsing.recovery.order import choose_calls
 from dsv4_stream.parsing.recovery.section import Section
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.rules import ParserRules
 
 # For the character before a tag, what must follow the tag if the text only speaks of it.
 _REST_OF_MENTION = {
@@ -45,7 +45,7 @@ _CONTROL = re.compile(r"\s*<｜")
 _THINK_TAG = re.compile(rf"\s*(?:{THINK}|{THINK_END})")
 
 
-def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> Verdict:
+def recover(text: str, prose: Prose, rules: ParserRules, ending: Ending) -> Verdict:
     """What `text` holds. It began in `prose`."""
     if ending != "more" and text.endswith(EOS) and not rules.only_calls:
         text = text.removesuffix(EOS)
@@ -77,7 +77,7 @@ def recover(text: str, prose: Prose, rules: Rules, ending: Ending) -> Verdict:
 
 
 class Walk(Section):
-    """One pass from tag to tag. `lead` is where the line breaks before a tag begin."""
+    """One pass from tag to tag. A tag's `start` is where the line breaks before it begin."""
 
     is_over = False  # the turn has ended before its text does
     was_reasoning = False  # a host has left the reasoning in the content, with a block in it
@@ -86,10 +86,10 @@ class Walk(Section):
     def run(self) -> None:
         text, position = self._source.text, 0
         while found := PROSE_TAG.search(text, position):
-            lead = self.plain(position, start_of_lead(text, position, found.start()))
-            self.prose.line.see(text[lead : found.start()])
+            start = self.plain(position, start_of_line_breaks(text, position, found.start()))
+            self.prose.line.see(text[start : found.start()])
             read = self._control_tag if found[0] in CONTROL_KINDS else self._markup
-            position = read(lead, found[0], found.end())
+            position = read(start, found[0], found.end())
         self.plain(position, len(text))
         self.note_loss_before(len(text), needs_call=self.has_calls)
 
@@ -101,36 +101,36 @@ class Walk(Section):
         rest = _REST_OF_MENTION.get(last)
         return rest is not None and rest.match(text, end) is not None
 
-    def _control_tag(self, lead: int, tag: str, end: int) -> int:
+    def _control_tag(self, start: int, tag: str, end: int) -> int:
         prose, text, kind = self.prose, self._source.text, CONTROL_KINDS[tag]
         if (prose.may_be_code() and not self.has_calls) or self._is_mention(end):
-            return self.show(lead, end)
-        if kind is Kind.EOS and self._is_spelt_out(end):
-            return self.show(lead, end)
-        if kind is Kind.EOS:
-            self.plain(lead, end - len(tag))
-            self.note_loss_before(lead, needs_call=self.has_calls)
+            return self.show(start, end)
+        if kind is TagKind.EOS and self._is_spelt_out(end):
+            return self.show(start, end)
+        if kind is TagKind.EOS:
+            self.plain(start, end - len(tag))
+            self.note_loss_before(start, needs_call=self.has_calls)
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, end)
         if self._source.rules.only_calls:
             if tag == THINK_END and not prose.is_reasoning:
                 self.was_reasoning |= self._has_block and not prose.only_drafts
                 self.forget_loose_markup()
-            return self.show(lead, end)
-        if kind is Kind.NEXT_TURN and self._has_block:
-            return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, lead)
+            return self.show(start, end)
+        if kind is TagKind.NEXT_TURN and self._has_block:
+            return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, start)
         if tag == ASSISTANT and (think := _THINK_TAG.match(text, end)):
             if self._is_mention(think.end()):
-                return self.show(lead, think.end())
+                return self.show(start, think.end())
             if not (prose.is_reasoning or prose.in_sentence()):
-                return self._drop_the_rest(FaultKind.INVENTED_TURN, lead)
+                return self._drop_the_rest(FaultKind.INVENTED_TURN, start)
         prose.has_shown_opener |= tag == THINK
-        if prose.has_shown_opener or tag == ASSISTANT or kind is Kind.NEXT_TURN:
-            return self.show(lead, end)
+        if prose.has_shown_opener or tag == ASSISTANT or kind is TagKind.NEXT_TURN:
+            return self.show(start, end)
         if tag != THINK_END:
-            return self.drop(FaultKind.STRAY_MARKUP, lead, end)
-        follows_word = text[lead:end] == tag and prose.last_text[-1:].strip()
+            return self.drop(FaultKind.STRAY_MARKUP, start, end)
+        follows_word = text[start:end] == tag and prose.last_text[-1:].strip()
         word_follows = text[end : end + 1].strip() and not PROSE_TAG.match(text, end)
-        self.drop(FaultKind.THINK_TAGS, lead, end)
+        self.drop(FaultKind.THINK_TAGS, start, end)
         prose.line.see("\n")
         if follows_word and word_follows and not self.has_calls:
             self.findings.append(Shown(end - 1, "\n"))
@@ -149,32 +149,32 @@ class Walk(Section):
         self.is_over = True
         return self.drop(kind, start, len(self._source.text))
 
-    def _markup(self, lead: int, text: str, end: int) -> int:
+    def _markup(self, start: int, text: str, end: int) -> int:
         source, prose, tag = self._source, self.prose, classify(text)
-        line_breaks = source.text[lead : end - len(text)]
+        line_breaks = source.text[start : end - len(text)]
         if prose.quotes(line_breaks, text, tag.looks_like_wrapper()) or self._is_mention(end):
-            return self.show(lead, end)
+            return self.show(start, end)
         if prose.in_sentence() and text.endswith(">") and source.ending_at(end) == "stop":
-            return self.show(lead, end)  # a mention at the end of its sentence
+            return self.show(start, end)  # a mention at the end of its sentence
         # A look-alike counts only if there are tools to check it against.
         if source.rules.takes_calls() and (tag.has_own_marker or source.rules.tools is not None):
             if not tag.is_closer and self._may_begin_block(tag, end):
-                return self._block(lead, line_breaks, tag, end)
+                return self._block(start, line_breaks, tag, end)
             if tag.has_marker and not prose.may_be_code():
                 if not tag.is_closer:
                     self.note_loose_markup(end, False)
-                    return self.show_markup(lead, end)
-                self.note_loose_closer(lead, end, tag.role is Role.PARAMETER)
+                    return self.show_markup(start, end)
+                self.note_loose_closer(start, end, tag.role is Role.PARAMETER)
                 if not prose.has_shown_opener:
-                    return self._stray_closer(lead, text, end)
-        return self.show_markup(lead, end)
+                    return self._stray_closer(start, text, end)
+        return self.show_markup(start, end)
 
-    def _stray_closer(self, lead: int, tag: str, end: int) -> int:
+    def _stray_closer(self, start: int, tag: str, end: int) -> int:
         if tag.endswith(">"):
-            return self.drop(FaultKind.STRAY_MARKUP, lead, end)
+            return self.drop(FaultKind.STRAY_MARKUP, start, end)
         end -= len(tag) - len(_AFTER_FIRST_WORD.sub("", tag))  # the rest of its line is prose
         is_cut = self._source.is_cut_at(end)
-        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, lead, end)
+        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, start, end)
 
     def _may_begin_block(self, tag: Markup, end: int) -> bool:
         if self.prose.line.is_blank() or tag.name is None:
@@ -183,27 +183,27 @@ class Walk(Section):
             return tag.has_own_marker and self.prose.last_text[-1:] not in " >"
         return tag.has_own_marker and _LINE_BREAK.match(self._source.text, end) is not None
 
-    def _block(self, lead: int, line_breaks: str, tag: Markup, end: int) -> int:
+    def _block(self, start: int, line_breaks: str, tag: Markup, end: int) -> int:
         source, prose = self._source, self.prose
-        is_certain = prose.may_open_block(line_breaks) and tag.looks_like_wrapper()
+        is_in_place = prose.may_open_block(line_breaks) and tag.looks_like_wrapper()
         takes_next = tag.has_marker and prose.has_only_drafts()
-        block = read_block(source, lead, is_certain, takes_next)
+        block = read_block(source, start, is_in_place, takes_next)
         ending, end = source.ending_at(block.end), max(end, block.end)
-        is_marked = tag.has_marker or has_marker(source.text[lead:end])
-        has_flag = "string=" in source.text[lead:end]  # as no other model's markup has
+        is_marked = tag.has_marker or has_marker(source.text[start:end])
+        has_flag = "string=" in source.text[start:end]  # as no other model's markup has
         if source.rules.only_calls and not (is_marked or has_flag):
-            return self.show(lead, end)  # another model's markup
+            return self.show(start, end)  # another model's markup
         if not block.calls:
-            return self._block_without_calls(lead, tag, end)
+            return self._block_without_calls(start, tag, end)
         begins_afresh = tag.looks_like_wrapper() and prose.line.at_column_zero()
-        needs_call = begins_afresh or source.text.endswith(f"{CALLS}>", 0, lead)
-        self.note_loss_before(lead if begins_afresh else None, needs_call)
+        needs_call = begins_afresh or source.text.endswith(f"{CALLS}>", 0, start)
+        self.note_loss_before(start if begins_afresh else None, needs_call)
         is_example = not any(source.rules.may_be_tool(call.name) for call in block.calls)
         is_named = any(call.name for call in block.calls)
         has_next = source.text.startswith(tuple(BY_WRAPPER), source.skip_space(end))
         may_be_meant = ending != "more" or has_next or not is_example
-        if is_certain and source.ending != "more" and may_be_meant:
-            return self._accept(block, lead)
+        if is_in_place and source.ending != "more" and may_be_meant:
+            return self._accept(block, start)
         # With no word on how the turn ended, a closed block in plain content is taken as its end.
         is_plain = block.is_closed and not (prose.is_reasoning or prose.in_code())
         if ending == "stop" or (ending == "unknown" and is_plain):
@@ -211,39 +211,41 @@ class Walk(Section):
             is_own = not (block.lacks_wrapper and is_named) if is_marked else has_flag
             is_meant = not is_example or (is_own and not prose.may_be_code())
             is_meant = is_meant and not prose.in_sentence()
-            return self._last_draft(block, lead, tag, is_marked, is_meant)
+            return self._last_draft(block, start, tag, is_marked, is_meant)
         if ending == "more" or (is_example and is_named):
             if not prose.may_be_code() and is_marked:
                 self.note_loose_markup(end, True)
             elif is_marked and not (is_example or _FENCE_AFTER_WRAPPER.match(source.text, end)):
                 prose.has_fenced_block = prose.may_be_code()
-            return self.show_markup(lead, end)
+            return self.show_markup(start, end)
         if prose.in_code():  # had the model stopped here, it would have run
-            return self.show_markup(lead, end, FaultKind.STRAY_MARKUP)
-        return self.drop(FaultKind.TRUNCATED, lead, len(source.text))
+            return self.show_markup(start, end, FaultKind.STRAY_MARKUP)
+        return self.drop(FaultKind.TRUNCATED, start, len(source.text))
 
     def _last_draft(
-        self, block: Block, lead: int, tag: Markup, is_marked: bool, is_meant: bool
+        self, block: Block, start: int, tag: Markup, is_marked: bool, is_meant: bool
     ) -> int:
-        prose, first, flaw = self.prose, block.calls[0], self._flaw_of_draft(block)
-        if flaw is not None:
+        prose, first, drop_reason = self.prose, block.calls[0], self._why_draft_cannot_run(block)
+        if drop_reason is not None:
             if is_meant:
-                self.note_loss(lead)
+                self.note_loss(start)
             if is_marked and not (first.name or first.open_value >= 0 or prose.is_reasoning):
-                return self.drop(FaultKind.UNREADABLE_CALL, lead, block.end)
-            return self.show_markup(lead, block.end, flaw)
+                return self.drop(FaultKind.UNREADABLE_CALL, start, block.end)
+            return self.show_markup(start, block.end, drop_reason)
         if prose.is_reasoning:
-            self.findings.append(Note(FaultKind.CALL_IN_REASONING, lead, first.opener))
-            self.findings.append(ReasoningEnds(lead))
+            self.findings.append(Note(FaultKind.CALL_IN_REASONING, start, first.opener))
+            self.findings.append(ReasoningEnds(start))
             self.prose = Prose(False, Line())
         elif tag.name is not None and not prose.line.is_blank():
             self.findings.append(Note(FaultKind.MID_LINE_INVOKE, first.opener, first.opener))
-        return self._accept(block, lead)
+        return self._accept(block, start)
 
-    def _flaw_of_draft(self, block: Block) -> FaultKind | None:
+    def _why_draft_cannot_run(self, block: Block) -> FaultKind | None:
         rules, prose = self._source.rules, self.prose
-        if flaw := next((call.flaw for call in block.calls if call.flaw), None):
-            return flaw
+        if drop_reason := next(
+            (call.drop_reason for call in block.calls if call.drop_reason), None
+        ):
+            return drop_reason
         if block.is_faultless() and not prose.is_reasoning:
             is_vouched = all(rules.may_be_tool(call.name) for call in block.calls)
         else:
@@ -253,27 +255,27 @@ class Walk(Section):
         # Of two blocks in an open fence, either both are examples, or both are calls.
         return FaultKind.SEVERAL_BLOCKS if prose.has_fenced_block and prose.may_be_code() else None
 
-    def _block_without_calls(self, lead: int, tag: Markup, end: int) -> int:
+    def _block_without_calls(self, start: int, tag: Markup, end: int) -> int:
         prose, source = self.prose, self._source
         if not tag.has_marker or prose.in_code():
-            return self.show_markup(lead, end)
+            return self.show_markup(start, end)
         is_cut, is_last = source.is_cut_at(end), source.ending_at(end) != "more"
         is_tag = tag.text.startswith("<") or (is_last and source.text.endswith(">", 0, end))
         is_stray = is_cut or (not prose.is_reasoning and (is_last or prose.line.is_blank()))
         if is_tag:
             self.note_loose_markup(end, False)
         if not (is_tag and is_stray):
-            return self.show_markup(lead, end)
+            return self.show_markup(start, end)
         self._has_block = True
-        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, lead, end)
+        return self.drop(FaultKind.TRUNCATED if is_cut else FaultKind.STRAY_MARKUP, start, end)
 
-    def _accept(self, block: Block, lead: int) -> int:
+    def _accept(self, block: Block, start: int) -> int:
         if self.has_calls:
-            self.findings.append(Note(FaultKind.SEVERAL_BLOCKS, lead, lead))
+            self.findings.append(Note(FaultKind.SEVERAL_BLOCKS, start, start))
         self.findings += block.findings
         self.forget_loose_markup()
         self._has_block = True
-        self.has_calls |= any(call.flaw is None for call in block.calls)
+        self.has_calls |= any(call.drop_reason is None for call in block.calls)
         self.prose.line.see(">")  # whatever follows on this line does not begin it
         if block.is_closed or _is_cut(block.calls[-1]) or not self._source.is_cut_at(block.end):
             return block.end
@@ -285,5 +287,5 @@ class Walk(Section):
 
 def _is_cut(found: Finding) -> bool:
     if isinstance(found, Call):
-        return found.flaw is FaultKind.TRUNCATED
+        return found.drop_reason is FaultKind.TRUNCATED
     return isinstance(found, Note) and found.kind is FaultKind.TRUNCATED

@@ -9,7 +9,7 @@ from dsv4_stream.events import ContentDelta, ReasoningDelta
 from dsv4_stream.parsing.ledger import Ledger, TextLedger
 from dsv4_stream.parsing.lexing.lexer import Lexer
 from dsv4_stream.parsing.prose import Prose
-from dsv4_stream.parsing.rules import Rules
+from dsv4_stream.parsing.rules import ParserRules
 from dsv4_stream.parsing.spans import Span
 from dsv4_stream.parsing.states import State
 
@@ -19,7 +19,7 @@ _INVENTED_TURN: Final = State.INVENTED_TURN
 
 @final
 @mypyc_attr(serializable=True)
-class LiveCall:
+class StartedCall:
     """A call whose start has been announced. Only the end of the turn says whether it stands."""
 
     def __init__(self, index: int, name: str, start: int) -> None:
@@ -36,8 +36,8 @@ class LiveCall:
         self.may_hide_parameter = False  # see `values.swallows_parameter`
         self.value_end = 0  # as far as it was sent, once the machine has stopped following it
 
-    def copy(self) -> LiveCall:
-        twin: LiveCall = LiveCall(self.index, self.name, self.start)
+    def copy(self) -> StartedCall:
+        twin: StartedCall = StartedCall(self.index, self.name, self.start)
         twin.arguments.update(self.arguments)
         twin.values.extend(self.values)
         twin.may_hide_parameter = self.may_hide_parameter
@@ -73,21 +73,21 @@ class Draft:
         return self.has_marker or self.names_tool
 
 
-NO_CALL: Final = LiveCall(-1, "", 0)
+NO_CALL: Final = StartedCall(-1, "", 0)
 
 
 @final
 @mypyc_attr(serializable=True)
-class Turn:
-    def __init__(self, rules: Rules, lexer: Lexer, prose: Prose) -> None:
+class TurnState:
+    def __init__(self, rules: ParserRules, lexer: Lexer, prose: Prose) -> None:
         self.rules = rules
         self.lexer = lexer
         self.prose = prose
         self.state = State.PREFIX
-        self.events: list[Any] = []  # and marks for spans
+        self.events: list[Any] = []  # and spans of text, if it `records_spans`
         self.is_strict = False
         self.streams_json = False
-        self.takes_marks = False
+        self.records_spans = False
         self.prefill_length = 0
 
         # The text since a block or a draft began, and apart from it that of the open value.
@@ -103,12 +103,12 @@ class Turn:
         self.was_cut = False
         self.lost_call = False
 
-    def copy(self) -> Turn:
-        twin = Turn(self.rules, self.lexer.copy(), self.prose.copy())
+    def copy(self) -> TurnState:
+        twin = TurnState(self.rules, self.lexer.copy(), self.prose.copy())
         twin.state, twin.prefill_length = self.state, self.prefill_length
         twin.events.extend(self.events)
         twin.is_strict, twin.streams_json = self.is_strict, self.streams_json
-        twin.takes_marks, twin.is_well_formed = self.takes_marks, self.is_well_formed
+        twin.records_spans, twin.is_well_formed = self.records_spans, self.is_well_formed
         twin.has_calls, twin.was_cut, twin.lost_call = self.has_calls, self.was_cut, self.lost_call
         if self.held_from >= 0:
             twin.held, twin.held_from, twin.value = (
@@ -131,8 +131,8 @@ class Turn:
     def is_reasoning(self) -> bool:
         return self.prose.is_reasoning and not (self.state is State.AFTER_DRAFT or self.is_over())
 
-    def live_calls(self) -> list[LiveCall]:
-        calls: list[LiveCall] = self.closed_calls.items()
+    def live_calls(self) -> list[StartedCall]:
+        calls: list[StartedCall] = self.closed_calls.items()
         is_open = self.call.index >= len(calls)
         return [*calls, self.call] if is_open else calls
 
@@ -155,7 +155,7 @@ class Turn:
         if not text:
             return
         is_reasoning = self.prose.is_reasoning
-        if self.takes_marks:
+        if self.records_spans:
             end = offset + len(text)
             self.events.append(Span("reasoning" if is_reasoning else "content", offset, end, None))
         self.events.append(ReasoningDelta(text) if is_reasoning else ContentDelta(text))
