@@ -13,13 +13,15 @@ from typing import Final
 
 from dsv4_stream._support.mypyc import mypyc_attr
 
-# The watch looks after each block. A loop fills a window within five blocks of its start.
+# A window ends where a block does, so a loop fills one within five blocks of its start.
 _BLOCK: Final = 3200  # characters
 _WINDOW_BLOCKS: Final = 4
 _KEPT_BLOCKS: Final = 16  # for periods too long to show in a window
 _SAMPLE: Final = 256  # characters
+_PLENTY: Final = 3  # new sentences in a sample
 _COPIES: Final = 4  # more than three drafts of one file
 _LARGEST_POOL: Final = 64
+_DRAWS: Final = 3  # of each sentence in the pool, on average
 _STRAYS: Final = 4  # sentences that a window may hold just once, by the luck of the draw
 _FOLLOWERS: Final = 2.5  # of a sentence, on average. A case that goes one of two ways has fewer.
 
@@ -50,6 +52,7 @@ class LoopWatch:
         self._blocks: list[str] = []
         self._unread: list[str] = []
         self._unread_length = 0
+        self._blocks_until_look = _WINDOW_BLOCKS
         self._has_looped = False
 
     def feed(self, text: str) -> bool:
@@ -75,35 +78,36 @@ class LoopWatch:
         for start in range(0, end, _BLOCK):
             self._blocks.append(text[start : start + _BLOCK])
             del self._blocks[:-_KEPT_BLOCKS]
-            if len(self._blocks) >= _WINDOW_BLOCKS and _is_loop(self._blocks):
+            self._blocks_until_look -= 1
+            if self._blocks_until_look == 0 and self._look():
                 return True
         return False
 
-
-def _is_loop(blocks: list[str]) -> bool:
-    """Most windows are ruled out by a sample from their end."""
-    window = "".join(blocks[-_WINDOW_BLOCKS:])
-    sample = _sentences(window[-_SAMPLE:])
-    if _has_news(sample, window):
-        return False
-    if _has_period(window) or _has_period("".join(blocks)):
-        return True
-    return not _is_data(Counter(sample[1:-1])) and _draws_on_a_pool(window)
+    def _look(self) -> bool:
+        """Most windows are ruled out by a sample from their end."""
+        window = "".join(self._blocks[-_WINDOW_BLOCKS:])
+        sample = _sentences(window[-_SAMPLE:])
+        news = _count_news(sample, window)
+        # Plenty of news comes too late in the next window for that to be a loop either.
+        self._blocks_until_look = 2 if news == _PLENTY else 1
+        if news > 1 or 0 < news == len(sample):  # one of several may be new by luck
+            return False
+        if _has_period(window) or _has_period("".join(self._blocks)):
+            return True
+        return not _is_data(Counter(sample[1:-1])) and _draws_on_a_pool(window)
 
 
 def _sentences(text: str) -> list[str]:
     return list(filter(None, map(str.strip, _SENTENCE.findall(text))))
 
 
-def _has_news(sample: list[str], window: str) -> bool:
-    """Even in a loop, one sentence of several may be new by luck."""
-    allowed = 1 if len(sample) > 1 else 0
+def _count_news(sample: list[str], window: str) -> int:
+    """How many of the sample's sentences stand nowhere before it, up to `_PLENTY`."""
+    news = 0
     for sentence in sorted(sample, key=len, reverse=True):
-        if window.find(sentence, 0, -_SAMPLE) < 0:
-            if not allowed:
-                return True
-            allowed -= 1
-    return False
+        if news < _PLENTY and window.find(sentence, 0, -_SAMPLE) < 0:
+            news += 1
+    return news
 
 
 def _is_data(counts: Counter[str]) -> bool:
@@ -128,7 +132,7 @@ def _draws_on_a_pool(window: str) -> bool:
     pool = Counter(sentences)
     return (
         0 < len(pool) <= _LARGEST_POOL
-        and sum(map(len, pool)) * _COPIES <= sum(map(len, sentences))
+        and sum(map(len, pool)) * _DRAWS <= sum(map(len, sentences))
         and list(pool.values()).count(1) <= _STRAYS
         and not _is_data(pool)
         and not _works_through_cases(sentences)
