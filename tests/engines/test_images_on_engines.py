@@ -105,9 +105,10 @@ def test_sampling_options_arrive(engine, served):
     assert engine.requests[0].body["cache_salt"] == "ours"
 
 
-def test_reasoning_is_ended_and_the_answer_has_the_images_too(engine, served):
+@pytest.mark.parametrize("budget", [5, None], ids=["budget", "loop"])
+def test_reasoning_is_ended_and_the_answer_has_the_images_too(engine, served, budget):
     engine.say(Reply("Let me look again. " * 250, then="loop"), "A screen.")
-    reply = show(served, thinking_token_budget=5)
+    reply = show(served, thinking_token_budget=budget)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
         "A screen.",
         "stop",
