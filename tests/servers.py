@@ -102,8 +102,10 @@ def in_step(pieces, signs):
 
 
 def endless(text, pause=0.005, sent=None):
+    """For longer than any test reads, but not until a test that goes wrong fills the memory."""
+
     def script(_):
-        while True:
+        for _ in range((200 << 20) // len(text)):
             time.sleep(pause)
             if sent is not None:
                 sent.append(len(text))

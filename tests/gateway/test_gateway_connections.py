@@ -28,6 +28,12 @@ from servers import (
 from support import TOOLS, dsml
 
 
+def flood(sent=None):
+    """In the answer, since the gateway would end such a loop in the reasoning."""
+    words = endless("word " * 4000, 0, sent)
+    return lambda body: itertools.chain([text_frame("</think>")], words(body))
+
+
 @both_ways
 def test_a_client_that_leaves_cancels_the_backend(served, backend, stream):
     backend.follow(endless("word "))
@@ -56,7 +62,7 @@ def test_a_reply_that_outlasts_the_shutdown_ends_in_an_error(backend, stream):
 
 def test_a_slow_client_holds_the_backend_back(served, backend):
     sent = []
-    backend.follow(endless("word " * 4000, 0, sent))
+    backend.follow(flood(sent))
     connection, response = send(served, {**QUESTION, "stream": True})
 
     def has_stalled():
@@ -85,7 +91,7 @@ def test_comments_cover_held_text(eager, backend):
 
 
 def test_a_client_that_stops_reading_loses_its_backend_request(impatient, backend):
-    backend.follow(endless("word " * 4000, 0))
+    backend.follow(flood())
     connection, response = send(impatient, {**QUESTION, "stream": True})
     assert backend.hung_up.wait(20)
     with pytest.raises((http.client.IncompleteRead, ConnectionError)):
@@ -151,7 +157,7 @@ def test_a_signal_while_the_workers_start_stops_them_all(backend, tmp_path):
 
 
 def test_a_slow_but_steady_reader_is_not_cut_off(backend):
-    backend.follow(endless("word " * 4000, 0))
+    backend.follow(flood())
     with gateway("--backend", backend.url, "--timeout", 4, "--keep-alive", 1) as served:
         connection, response = send(served, {**QUESTION, "stream": True})
         for _ in range(100):  # 64 kB a second, for well over the timeout

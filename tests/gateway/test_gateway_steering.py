@@ -50,16 +50,44 @@ def frugal(backend):
 
 
 @pytest.mark.parametrize("which", ["frugal", "live"])
-def test_retries_can_be_off(request, backend, which):
+def test_with_no_try_a_lost_call_is_an_error(request, backend, which):
     backend.say(BROKEN)
-    reply = ask(request.getfixturevalue(which), True, tools=TOOLS, thinking_token_budget=100)
-    assert (reply["finish_reason"], len(backend.requests)) == ("stop", 1)
+    with pytest.raises(openai.APIError) as raised:
+        ask(request.getfixturevalue(which), True, tools=TOOLS, thinking_token_budget=100)
+    assert (raised.value.code, len(backend.requests)) == ("lost_call", 1)
 
 
 def test_live_arguments_cost_an_unstreamed_reply_no_try(live, backend):
-    backend.say(BROKEN)
-    ask(live, tools=TOOLS)
-    assert len(backend.requests) == 2
+    backend.play(BROKEN, REST)
+    assert ask(live, tools=TOOLS)["finish_reason"] == "tool_calls"
+
+
+def test_a_call_that_is_lost_twice_is_a_502(served, backend):
+    backend.play(BROKEN, BROKEN.partition('name="shell">\n')[2])
+    with pytest.raises(openai.APIStatusError) as raised:
+        ask(served, tools=TOOLS)
+    assert (raised.value.status_code, raised.value.code) == (502, "lost_call")
+
+
+LOOP = "Let me check that again. " * 1000
+
+
+@both_ways
+def test_a_loop_in_the_reasoning_is_ended_and_counted(served, backend, stream):
+    before = metrics(served)
+    backend.play(frames(LOOP, "length", size=25), "Done.")
+    reply = ask(served, stream)
+    assert (reply["content"], reply["finish_reason"]) == ("Done.", "stop")
+    assert backend.requests[1].body["prompt"].endswith(f"{reply['reasoning_content']}</think>")
+    assert 0 < len(reply["reasoning_content"]) < 17_000
+    assert (metrics(served) - before)["faults_total reasoning-loop"] == 1
+
+
+def test_loops_can_be_allowed(backend):
+    backend.say(LOOP, "length", size=25)
+    with gateway("--backend", backend.url, "--allow-loops") as served:
+        reply = ask(served)
+    assert (reply["reasoning_content"], reply["finish_reason"]) == (LOOP, "length")
 
 
 def test_a_request_overrides_the_default_budget(frugal, backend):
