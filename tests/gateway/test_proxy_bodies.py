@@ -150,6 +150,19 @@ def test_custom_namespaced_and_late_tools_become_functions():
     assert body["messages"][1]["tool_calls"][0]["function"]["arguments"] == '{"input": "+a"}'
 
 
+@pytest.mark.parametrize(
+    ("protocol", "spell"), [(MESSAGES, as_messages), (RESPONSES, as_responses)]
+)
+def test_nothing_comes_between_calls_and_their_results(protocol, spell):
+    function = {"name": "shell", "arguments": "{}"}
+    calls = [{"id": each, "type": "function", "function": function} for each in "ab"]
+    answer = {"role": "assistant", "content": "", "tool_calls": calls}
+    a, b = [{"role": "tool", "content": "ok", "tool_call_id": each} for each in "ab"]
+    one, two = [{"role": "user", "content": text} for text in ("One", "Two")]
+    body = sent(protocol, spell([*HI, answer, one, a, two, b]))
+    assert body["messages"] == [*HI, answer, a, b, one, two]
+
+
 def test_images_keep_their_place():
     texts = [{"type": "text", "text": text} for text in ("Before\n\n", "After")]
     content = [texts[0], PNG, PNG, texts[1]]

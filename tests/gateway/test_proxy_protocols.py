@@ -109,6 +109,19 @@ def test_a_turn_that_the_host_gave_up_is_no_success(proxy, backend, finish):
     assert response(proxy, True).status == "failed"
 
 
+def test_content_in_parts_is_not_lost(proxy, backend):
+    parts = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "Hello."}]
+    serve(backend, completion(parts), sse([chunk({"content": parts}, "stop")]))
+    assert shown(message(proxy, False)) == shown(message(proxy, True)) == ["Hm.", "Hello."]
+
+
+@both_ways
+def test_a_call_with_no_name_is_an_error_that_agents_retry(proxy, backend, stream):
+    serve(backend, *[completion("", [(None, {"command": "ls"})])] * 2)
+    with pytest.raises(anthropic.APIError, match="call with no name"):
+        message(proxy, stream)
+
+
 def test_a_host_may_answer_a_stream_whole(proxy, backend):
     serve(backend, (200, [json.dumps(LEAKED).encode()], [("Content-Type", "application/json")]))
     assert shown(message(proxy, True))[-1] == {"command": "ls"}

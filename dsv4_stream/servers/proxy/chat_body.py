@@ -1,6 +1,7 @@
 """The neutral request to the Chat Completions body that a host gets. There is no I/O here."""
 
 from collections.abc import Mapping
+from itertools import groupby
 from typing import Any
 
 from yarl import URL
@@ -35,7 +36,8 @@ def write_chat_body(request: Request, effort: object, model: str, host: str) -> 
         instruction = f"{RESPONSE_FORMAT_HEAD}{to_json(wanted)}\nReply in JSON."
         messages, wanted = [Message("system", instruction), *messages], JSON_MODE
     reasoning_key = "reasoning" if host == "ollama" else "reasoning_content"
-    written = [_message(each, reasoning_key) for each in history.arrange(messages, HOSTED_DIALECT)]
+    messages = _results_first(history.arrange(messages, HOSTED_DIALECT))
+    written = [_message(each, reasoning_key) for each in messages]
     # An agent's broken answer starts afresh, since a host may not continue one that has tools.
     if request.prefill and not (request.resumes_answer and request.tools):
         written.append({**_message(request.prefill, reasoning_key), "prefix": True})
@@ -52,6 +54,12 @@ def write_chat_body(request: Request, effort: object, model: str, host: str) -> 
         "stream_options": {"include_usage": True} if request.stream else None,
     }
     return _without_nulls(body)
+
+
+def _results_first(messages: list[Message]) -> list[Message]:
+    """Chat allows nothing between calls and their results, so a user's words there go after."""
+    runs = groupby(messages, lambda message: message.role in ("user", "tool"))
+    return [each for _, run in runs for each in sorted(run, key=lambda m: m.role != "tool")]
 
 
 def _message(message: Message, reasoning_key: str) -> Json:

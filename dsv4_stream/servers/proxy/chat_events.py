@@ -12,7 +12,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.format.json_text import load_json, to_json
-from dsv4_stream.prompt.messages import reasoning_in
+from dsv4_stream.prompt.messages import REASONING_PARTS, reasoning_in, text_of
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
 from dsv4_stream.servers.protocols import Json
@@ -52,6 +52,8 @@ class ChunkReader:
         part = _object(choice.get("delta") or choice.get("message"))
         events: list[AnyEvent] = []
         reasoning, text = reasoning_in(part), part.get("content") or part.get("refusal")
+        if isinstance(text, list):
+            reasoning, text = reasoning or _join(text, of_reasoning=True), _join(text)
         if reasoning and isinstance(reasoning, str):
             events.append(ReasoningDelta(reasoning))
             self.reasoning.append(reasoning)
@@ -78,7 +80,9 @@ class ChunkReader:
         raise ApiError(status, "backend_error", "the backend gave up", said=f"{reason}"[:40])
 
     def _call(self, function: Json) -> list[AnyEvent]:
-        index, name, given = self.calls, f"{function.get('name')}", function.get("arguments") or {}
+        index, name, given = self.calls, function.get("name"), function.get("arguments") or {}
+        if not (name and isinstance(name, str)):
+            raise ApiError(502, "lost_call", "the host sent a tool call with no name")
         self.calls += 1
         arguments = self._writable(name, given if isinstance(given, str) else to_json(given))
         return [ToolCallStart(index, name), ToolCallEnd(index, name, arguments)]
@@ -98,6 +102,11 @@ class ChunkReader:
 
 def _object(value: object) -> Json:
     return value if isinstance(value, dict) else {}
+
+
+def _join(parts: list[Any], of_reasoning: bool = False) -> str:
+    chosen = [p for p in map(_object, parts) if (p.get("type") in REASONING_PARTS) == of_reasoning]
+    return "".join([text_of(part) or "" for part in chosen])
 
 
 def _with_cached_tokens(usage: Json) -> Json:
