@@ -119,3 +119,15 @@ def test_a_prompt_that_is_too_long_makes_it_compact(sandbox, backend):
     assert "First thought." in refused
     assert "First thought." not in compacted
     assert "Two letters were echoed." in compacted
+
+
+def test_it_recovers_from_a_lost_call(sandbox, backend):
+    twice = parameter("command", "printf x > lost.txt") + parameter("command", "ls")
+    backend.play(
+        "Hm.</think>Trying." + block(invoke("Bash", twice)),
+        twice + dsml("</§invoke>\n</§tool_calls>"),  # the gateway's second try
+        "Again.</think>" + block(shell("printf x > whole.txt")),
+        "</think>Done.",
+    )
+    assert claude(sandbox)["result"] == "Done."
+    assert [path.name for path in sandbox.work.glob("*.txt")] == ["whole.txt"]

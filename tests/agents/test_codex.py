@@ -143,3 +143,15 @@ def test_a_prompt_that_is_too_long_ends_the_run_and_the_next_one_compacts(sandbo
     assert answer(codex(sandbox, "resume", "--last")) == "Done."
     assert "A letter was echoed." in prompts()[-1]
     assert "An old thought." not in prompts()[-1]
+
+
+def test_it_recovers_from_a_lost_call(sandbox, backend):
+    twice = parameter("cmd", "printf x > lost.txt") + parameter("cmd", "ls")
+    backend.play(
+        "Hm.</think>Trying." + block(invoke("exec_command", twice)),
+        twice + dsml("</§invoke>\n</§tool_calls>"),  # the gateway's second try
+        block(run_command("printf x > whole.txt")),  # Codex's retry goes on with the same answer
+        "</think>Done.",
+    )
+    assert answer(codex(sandbox)) == "Done."
+    assert files(sandbox) == {"whole.txt": b"x"}

@@ -107,13 +107,15 @@ def test_sampling_options_arrive(engine, served):
 
 @pytest.mark.parametrize("budget", [5, None], ids=["budget", "loop"])
 def test_reasoning_is_ended_and_the_answer_has_the_images_too(engine, served, budget):
-    engine.say(Reply("Let me look again. " * 250, then="loop"), "A screen.")
-    reply = show(served, thinking_token_budget=budget)
+    # Long words and a small image, so that the loop is noticed within the tiny context.
+    loop = "Unfortunately the documentation contradicts the implementation. " * 240
+    engine.say(Reply(loop, then="loop"), "A screen.")
+    reply = show(served, ICON, thinking_token_budget=budget)
     assert (reply.choices[0].message.content, reply.choices[0].finish_reason) == (
         "A screen.",
         "stop",
     )
-    assert [image_runs(each) for each in engine.completions] == [[SCREEN_TOKENS]] * 2
+    assert [len(image_runs(each)) for each in engine.completions] == [1, 1]
     assert reply.usage.prompt_tokens == len(engine.completions[0].prompt_ids)
     engine.wait_until_idle()
 

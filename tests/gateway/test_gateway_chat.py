@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 
+import openai
 import pytest
 from servers import QUESTION, ask, both_ways, endless, frames, gateway, text_frame
 from support import (
@@ -83,11 +84,17 @@ def replayed(tmp_path_factory):
 def test_streamed_and_whole_agree_on_each_fault(replayed):
     for case in FAULTS:
         thinking = {"type": "enabled" if case["thinking_mode"] == "thinking" else "disabled"}
+        plain = run(case["text"], case["thinking_mode"], case["finish"], tools=case["tools"])
+        if plain[-1].lost_call and not outcome(plain)["tool_calls"]:
+            for stream in (False, True):
+                with pytest.raises(openai.APIError) as raised:
+                    ask(replayed, stream, tools=case["tools"], thinking=thinking)
+                assert raised.value.code == "lost_call", case["id"]
+            continue
         whole = ask(replayed, tools=case["tools"], thinking=thinking)
         assert ask(replayed, True, tools=case["tools"], thinking=thinking) == whole, case["id"]
         for call in whole["tool_calls"]:
             call["arguments"] = json.loads(call["arguments"])
-        plain = run(case["text"], case["thinking_mode"], case["finish"], tools=case["tools"])
         assert whole == outcome(plain), case["id"]
 
 

@@ -11,7 +11,8 @@ QUESTION = {"model": "deepseek-reasoner", "messages": [USER]}
 
 @pytest.fixture(scope="module")
 def create(backend):
-    with gateway("--backend", backend.url, "--profile", "deepseek-reasoner") as served:
+    flags = ["--profile", "deepseek-reasoner", "--allow-loops"]  # a test repeats one token
+    with gateway("--backend", backend.url, *flags) as served:
         assert [model.id for model in served.client.models.list()] == ["deepseek-reasoner"]
         yield lambda stream=False, **body: served.client.chat.completions.create(
             **QUESTION, stream=stream, extra_body=body
