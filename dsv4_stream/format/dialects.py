@@ -4,6 +4,7 @@ The strings in this file are the models' wire format and must be exact. They are
 DeepSeek's: Copyright (c) 2023 DeepSeek, MIT licence (see LICENSE).
 """
 
+from collections.abc import Container
 from dataclasses import dataclass, field, replace
 from typing import Final, Literal, get_args
 
@@ -191,6 +192,11 @@ _V32 = Dialect(
 )
 
 DIALECTS: Final[dict[str, Dialect]] = {each.name: each for each in (V4, _V4_0731, _V41, _V32)}
+
+
+def dialects_with(tokens: Container[str]) -> tuple[str, ...]:
+    """Those that the markers among a model's tokens leave possible. V3.2 has none of its own."""
+    return ("v4.1",) if SYSTEM in tokens else ("v4", "v4-0731") if REMINDER in tokens else ()
 
 
 def find_dialect(name: str) -> Dialect:

@@ -5,13 +5,13 @@ from typing import Any
 
 from xgrammar import StructuralTag
 
-from dsv4_stream.format.dialects import REMINDER, SYSTEM, find_dialect
+from dsv4_stream.format.dialects import dialects_with, find_dialect
 from dsv4_stream.serving.turns.grammar import CallGrammar, after_reasoning
 
 
 def dialect_name(tokens: Container[str]) -> str:
-    """By the markers among a tokenizer's tokens. The two V4 dialects have the same tags."""
-    return "v4.1" if SYSTEM in tokens else "v4" if REMINDER in tokens else "v3.2"
+    """Any that a tokenizer's tokens allow will do, since they have the same tags."""
+    return next(iter(dialects_with(tokens)), "v3.2")
 
 
 def structural_tag(

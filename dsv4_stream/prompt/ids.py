@@ -89,7 +89,7 @@ class PromptTokenizer:
             problem = f"{type(error).__name__}: {error}"
             raise ValueError(f"not a Hugging Face tokenizer.json ({problem})") from error
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
-        self._controls: dict[str, Ids] = {text: (each,) for text, each in control_ids.items()}
+        self.controls: dict[str, Ids] = {text: (n,) for text, n in control_ids.items()}  # internal
         self._history = History(control_ids)
         self._path = os.path.abspath(tokenizer) if is_path else None
         self._cache = IdCache(int(cache_bytes))
@@ -103,7 +103,7 @@ class PromptTokenizer:
     @cached_property
     def vocabulary(self) -> Vocabulary:
         """The `Vocabulary` of the same tokenizer, for a parser. It is built at first use."""
-        controls = {each: text for text, (each,) in self._controls.items()}
+        controls = {each: text for text, (each,) in self.controls.items()}
         vocabulary = vocabulary_from_spellings(self._plain.get_vocab(), controls)
         vocabulary.table.path = self._path  # where another process finds it for a pickled parser
         return vocabulary
@@ -243,7 +243,7 @@ class PromptTokenizer:
 
     def _encode_each(self, segments: list[Any], salt: str | None) -> list[Ids]:
         try:
-            return self._cache.find(segments, self._controls, self._tokenize, salt)
+            return self._cache.find(segments, self.controls, self._tokenize, salt)
         except KeyError as error:
             problem = f"the tokenizer has no token {error.args[0]}: is it for this dialect?"
             raise ValueError(problem) from None

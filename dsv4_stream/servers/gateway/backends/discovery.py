@@ -8,7 +8,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
-from dsv4_stream.format.dialects import IMAGE, find_dialect
+from dsv4_stream.format.dialects import IMAGE, REMINDER, SYSTEM, dialects_with, find_dialect
 from dsv4_stream.prompt.encode import encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.servers.errors import ApiError
@@ -66,7 +66,7 @@ async def discover(catalog: ModelList, given: Given, ask: Ask) -> Setup | ApiErr
     else:
         clues, paths = await _examine(models[0] if models else {"id": given.model}, engine, ask)
     if given.tokenizer is not None:
-        clues.append(weights.clue_in_tokens(_single_tokens(given.tokenizer)))
+        clues.append(dialects_with(given.tokenizer.controls))
     possible = weights.narrow(clues)
     if given.dialect is None and not possible:
         problem = "cannot tell the dialect of the backend's model; start the gateway with --dialect"
@@ -93,7 +93,7 @@ async def find_image_obstacle(
     route = engine.image_route
     if route is None:
         return f"{engine.name} cannot be sent images; use vLLM or SGLang"
-    if tokenizer is None or IMAGE.encode() not in tokenizer.vocabulary.table.ids_of_controls:
+    if tokenizer is None or IMAGE not in tokenizer.controls:
         return "images need the model's tokenizer; start the gateway with --tokenizer"
     info = await ask("model_info", None) if engine.name == "sglang" else {}
     sees = info.get("has_image_understanding", True) and await has_route(route.path)
@@ -106,7 +106,7 @@ async def _examine(
     """One model's clues, the surest first, and the folders here that may hold its tokenizer."""
     info = await ask("model_info", None) if engine.name == "sglang" else {}
     single_tokens = []
-    for token in () if engine is UNKNOWN else weights.TELLING_TOKENS:
+    for token in () if engine is UNKNOWN else (SYSTEM, REMINDER):
         # llama-server reads `content`, and the others `prompt`.
         body = {
             "model": model["id"],
@@ -119,7 +119,7 @@ async def _examine(
                 single_tokens.append(token)
     names = [info.get("tokenizer_path"), info.get("model_path"), *_names(model)]
     folders = [Path(name) for name in map(str, names) if os.path.isabs(name)]
-    clues = [weights.clue_in_tokens(single_tokens), weights.clue_in_name(info.get("model_type"))]
+    clues = [dialects_with(single_tokens), weights.clue_in_name(info.get("model_type"))]
     for folder in folders:
         clues += await asyncio.to_thread(weights.clues_in_folder, folder)
     # LMDeploy cannot read ids. Nor can mlx-lm, whose models have a folder as their id.
@@ -129,11 +129,6 @@ async def _examine(
 
 def _names(model: dict[str, Any]) -> list[object]:
     return [model.get("root"), model["id"]]
-
-
-def _single_tokens(tokenizer: PromptTokenizer) -> list[str]:
-    controls = tokenizer.vocabulary.table.ids_of_controls
-    return [token for token in weights.TELLING_TOKENS if token.encode() in controls]
 
 
 def _find_tokenizer(given: Given, folders: list[Path], dialect: str) -> PromptTokenizer | None:

@@ -4,16 +4,13 @@ A clue is the dialects that one fact leaves possible, the likeliest first. It ma
 """
 
 import re
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from dsv4_stream.format.dialects import REMINDER, SYSTEM
 from dsv4_stream.format.json_text import load_json
 
 Clue = tuple[str, ...]
-
-TELLING_TOKENS = (SYSTEM, REMINDER)
 
 _V4: Clue = ("v4", "v4-0731")  # they differ only in the text of an effort
 _SIZE = r"b|[kmt](?![a-z])"  # the 1 of `V4-1M` is no version
@@ -41,11 +38,6 @@ def clue_in_name(name: object) -> Clue:
         return (f"v{generation[0]}.{generation[-1]}",)
     date = _CHECKPOINT_DATE.search(rest)
     return _V4 if date is None else ("v4-0731",) if date[1] >= "0731" else ("v4",)
-
-
-def clue_in_tokens(single_tokens: Collection[str]) -> Clue:
-    """`single_tokens` are those of `TELLING_TOKENS` that the model has."""
-    return ("v4.1",) if SYSTEM in single_tokens else _V4 if REMINDER in single_tokens else ()
 
 
 def clues_in_folder(folder: Path) -> list[Clue]:
