@@ -10,7 +10,6 @@ from dsv4_stream.servers.failures import refusal
 from dsv4_stream.servers.gateway.backends.fields import (
     Frame,
     GenerateEnding,
-    GenerateFrame,
     read_frame,
     read_generate_frame,
 )
@@ -25,12 +24,13 @@ _LATIN_1: Final = re.compile("[\0-\x7f]*[\x80-\xff][\0-\xff]*")
 _BYTES: Final = re.compile("[\x80-\x9f]|[\xe0-\xf4][\xa0-\xbf]")
 
 
-@final
 class FrameReader:
+    """For `/v1/completions`."""
+
     def __init__(self, key: str | None, rivals: int, has_latin_1: bool) -> None:
-        self._has_latin_1 = has_latin_1
         self._key = key
         self._rivals = rivals
+        self._has_latin_1 = has_latin_1
         self._splitter = EventSplitter()
 
     def read(self, data: bytes, chunks: list[Chunk]) -> None:
@@ -38,37 +38,30 @@ class FrameReader:
         for event in self._splitter.feed(data):
             value = read_field(event)
             if value.strip() not in ("", "[DONE]"):
-                frame = read_frame(value)
-                if frame.get("error") or frame.get("object") == "error":
-                    raise refusal(value, self._key)
-                chunk = _chunk(frame, self._rivals)
-                if chunk.logprobs and self._has_latin_1:
-                    chunk.logprobs = [_from_latin_1(each, chunk.text) for each in chunk.logprobs]
-                chunks.append(chunk)
+                chunks.append(self._read_data(value))
             elif error := read_field(event, "error"):  # llama-server's own field
                 raise refusal(error, self._key)
 
+    def _read_data(self, value: str) -> Chunk:
+        frame = read_frame(value)
+        if frame.get("error") or frame.get("object") == "error":
+            raise refusal(value, self._key)
+        chunk = _chunk(frame, self._rivals)
+        if chunk.logprobs and self._has_latin_1:
+            chunk.logprobs = [_from_latin_1(each, chunk.text) for each in chunk.logprobs]
+        return chunk
+
 
 @final
-class GenerateReader:
+class GenerateReader(FrameReader):
     """For SGLang's `/generate`, whose frames repeat all the tokens so far unless told not to."""
 
-    def __init__(self, key: str | None, rivals: int) -> None:
-        self._key = key
-        self._rivals = rivals
-        self._splitter = EventSplitter()
-        self._count = 0
+    _count = 0
 
-    def read(self, data: bytes, chunks: list[Chunk]) -> None:
-        for event in self._splitter.feed(data):
-            value = read_field(event)
-            if value.strip() not in ("", "[DONE]"):
-                frame = read_generate_frame(value)
-                if frame.get("error"):
-                    raise refusal(value, self._key)
-                chunks.append(self._chunk(frame))
-
-    def _chunk(self, frame: GenerateFrame) -> Chunk:
+    def _read_data(self, value: str) -> Chunk:
+        frame = read_generate_frame(value)
+        if frame.get("error"):
+            raise refusal(value, self._key)
         ids, facts = frame.get("output_ids", []), frame["meta_info"]
         # A list that repeats may have grown since it was counted.
         start = self._count if len(ids) >= (facts.get("completion_tokens") or 0) else 0

@@ -18,7 +18,7 @@ from dsv4_stream.servers.gateway.backends.discovery import Given, discover, find
 from dsv4_stream.servers.gateway.backends.engines import Engine
 from dsv4_stream.servers.gateway.backends.frames import FrameReader, GenerateReader
 from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
-from dsv4_stream.servers.gateway.backends.stream import ChunkReader, CompletionStream
+from dsv4_stream.servers.gateway.backends.stream import CompletionStream
 from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.servers.session import new_session
 from dsv4_stream.servers.threads import in_thread
@@ -103,7 +103,7 @@ class HttpBackend:
 
     async def _open(self, order: Order) -> CompletionStream:
         engine, rivals = self._engine(), order.logprobs or 0
-        frames: ChunkReader = FrameReader(self._key, rivals, engine.spells_bytes_as_latin_1)
+        frames = FrameReader(self._key, rivals, engine.spells_bytes_as_latin_1)
         if not order.prompt.images:
             response = await self._post(f"{self._url}/completions", io.BytesIO(engine.body(order)))
             return CompletionStream(response, frames, self._timeout)
@@ -115,7 +115,7 @@ class HttpBackend:
         body = await in_thread(size, lambda: engine.body_with_images(order, route))
         response = await self._post(f"{self._root}/{route.path}", body)
         if engine.name == "sglang":
-            frames = GenerateReader(self._key, rivals)
+            frames = GenerateReader(self._key, rivals, has_latin_1=False)
         stream = CompletionStream(response, frames, self._timeout)
         await stream.begin()  # these routes refuse a prompt inside their stream
         return stream

@@ -1,18 +1,14 @@
 """Reading one completion's response, without ever waiting on it for too long."""
 
 import asyncio
-from typing import Protocol
 
 import aiohttp
 from pydantic import ValidationError
 
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import FAILURES, explain
+from dsv4_stream.servers.gateway.backends.frames import FrameReader
 from dsv4_stream.servers.gateway.chunks import Chunk
-
-
-class ChunkReader(Protocol):
-    def read(self, data: bytes, chunks: list[Chunk]) -> None: ...
 
 
 class CompletionStream:
@@ -23,7 +19,7 @@ class CompletionStream:
     """
 
     def __init__(
-        self, response: aiohttp.ClientResponse, frames: ChunkReader, timeout: float
+        self, response: aiohttp.ClientResponse, frames: FrameReader, timeout: float
     ) -> None:
         self._response = response
         self._content = response.content
