@@ -1,10 +1,11 @@
 """The APIs that the servers offer. Nothing else in the gateway knows their fields."""
 
-import os
 import time
 import typing
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
+
+from aiohttp import web
 
 from dsv4_stream import chat, messages, responses
 from dsv4_stream.chat import reading as chat_reading
@@ -15,6 +16,7 @@ from dsv4_stream.messages import reading as messages_reading
 from dsv4_stream.responses import reading as responses_reading
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.serving import Turn
+from dsv4_stream.serving.replies.ids import random_suffix
 from dsv4_stream.serving.requests.bodies import RawBody
 from dsv4_stream.serving.requests.request import Request
 
@@ -55,9 +57,14 @@ class ApiProtocol(NamedTuple):
     counting_paths: tuple[str, ...] = ()
     count_body: Callable[[int], Json] = lambda tokens: {"input_tokens": tokens}
 
+    def answer_count(self, tokens: int, is_exact: bool) -> web.Response:
+        # In a header, since neither protocol's body has a field for it.
+        headers = {"X-Token-Count": "exact" if is_exact else "estimate"}
+        return web.json_response(self.count_body(tokens), headers=headers)
+
 
 def _chat_writers(turns: list[Turn[chat.ChatRequest]], options: WriterOptions) -> list[ReplyWriter]:
-    plan, reply_id, created = turns[0].request, f"chatcmpl-{os.urandom(12).hex()}", int(time.time())
+    plan, reply_id, created = turns[0].request, f"chatcmpl-{random_suffix()}", int(time.time())
     custom = [tool.shown.name for tool in plan.tools if tool.is_custom and options.knows_custom]
     return [
         plan.writer(

@@ -8,7 +8,6 @@ import typing
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection, Iterable
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass, field
-from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -19,6 +18,7 @@ from dsv4_stream.servers import metrics, origins
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, overloaded
 from dsv4_stream.servers.log import log, name_request, request_id
+from dsv4_stream.servers.protocols import protocol_at
 from dsv4_stream.servers.recorder import FaultRecorder
 from dsv4_stream.servers.responder import Patience, Responder
 
@@ -30,9 +30,6 @@ class Service(typing.Protocol):
 
     def running(self) -> AbstractAsyncContextManager[object]:
         """Hold whatever the service needs for as long as a worker runs."""
-
-    def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
-        """An error, in the shape that the clients of this path expect."""
 
 
 @dataclass
@@ -59,13 +56,13 @@ class Site:
             except Exception as failure:
                 error = _as_api_error(failure)
                 _log_failure(error)
-                return _error_response(error, service.error_body(request.path, error))
+                return _error_response(error, request.path)
 
         async def hold_service(_app: web.Application) -> AsyncIterator[None]:
             async with service.running():
                 yield
 
-        app = web.Application(middlewares=[frame], client_max_size=self.most_body_bytes)
+        app = web.Application(middlewares=[frame])
         app.add_routes([web.get("/health", _health), web.get("/metrics", self._metrics)])
         app.add_routes(service.routes())
         app.on_response_prepare.append(self._sign)
@@ -130,18 +127,27 @@ class Site:
             raise ApiError(401, "invalid_api_key", problem, headers={"WWW-Authenticate": "Bearer"})
 
     async def read_body(self, request: web.Request) -> bytes:
-        too_large = f"the body is over {self.most_body_bytes >> 20} MiB"
-        if (request.content_length or 0) > self.most_body_bytes:
-            raise ApiError(413, "request_too_large", too_large)
+        self._check_size(request.content_length or 0)
         try:
-            return await within(self.patience.timeout, request.read())
-        except web.HTTPRequestEntityTooLarge:
-            raise ApiError(413, "request_too_large", too_large) from None
+            return await within(self.patience.timeout, self._read(request))
         except asyncio.TimeoutError:
             raise ApiError(408, "request_timeout", "the body did not arrive in time") from None
         except web.RequestPayloadError:
             problem = "body: its framing or compression is broken"
             raise ApiError(400, "invalid_request", problem, "body") from None
+
+    async def _read(self, request: web.Request) -> bytes:
+        """`request.read()` copies the body on the event loop, which holds up every stream."""
+        pieces, size = [], 0
+        async for piece in request.content.iter_any():
+            pieces.append(piece)
+            self._check_size(size := size + len(piece))
+        return b"".join(pieces) if size < 1 << 20 else await asyncio.to_thread(b"".join, pieces)
+
+    def _check_size(self, size: int) -> None:
+        if size > self.most_body_bytes:
+            problem = f"the body is over {self.most_body_bytes >> 20} MiB"
+            raise ApiError(413, "request_too_large", problem)
 
     async def _metrics(self, request: web.Request) -> web.Response:
         self.authenticate(request)
@@ -164,7 +170,8 @@ async def _health(_request: web.Request) -> web.Response:
     return web.json_response({"status": "ok"})
 
 
-def _error_response(error: ApiError, body: dict[str, Any]) -> web.Response:
+def _error_response(error: ApiError, path: str) -> web.Response:
+    body = protocol_at(path).error_body(error)
     response = web.json_response(body, status=error.status, headers=error.headers)
     if error.status == 503:
         response.force_close()  # its file may be what a stream is waiting for

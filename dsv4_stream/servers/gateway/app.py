@@ -12,7 +12,7 @@ from dsv4_stream.events import AnyEvent
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.gateway.service import GatewayService, RunningChoice
-from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, ApiProtocol, protocol_at
+from dsv4_stream.servers.protocols import PREFIXES, PROTOCOLS, ApiProtocol
 from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.serving.replies.usage import sum_choices
@@ -41,9 +41,6 @@ class Gateway:
     def running(self) -> AbstractAsyncContextManager[object]:
         return self.service.backend.running()
 
-    def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
-        return protocol_at(path).error_body(error)
-
     async def _generate(self, protocol: ApiProtocol, request: web.Request) -> web.StreamResponse:
         async def answer(reply: Responder, body: bytes) -> web.StreamResponse:
             helper = request.headers.get("X-Stainless-Helper-Method")
@@ -66,10 +63,7 @@ class Gateway:
     async def _count(self, protocol: ApiProtocol, request: web.Request) -> web.Response:
         self.site.authenticate(request)
         body = await self.site.read_body(request)
-        count, is_exact = await self.service.count_tokens(protocol, body)
-        # In a header, since neither protocol's body has a field for it.
-        headers = {"X-Token-Count": "exact" if is_exact else "estimate"}
-        return web.json_response(protocol.count_body(count), headers=headers)
+        return protocol.answer_count(*await self.service.count_tokens(protocol, body))
 
     async def _models(self, request: web.Request) -> web.Response:
         self.site.authenticate(request)

@@ -28,18 +28,15 @@ def restrict(request: Request) -> Request:
             raise RequestError(_place(request, message, ""), f"{MODEL} does not support tools")
     if (request.max_tokens or 0) > _MOST_ANSWER_TOKENS:
         raise RequestError(request.place("max_tokens"), f"must be at most {_MOST_ANSWER_TOKENS}")
-    if request.tools:
-        raise RequestError(request.place("tools"), f"{MODEL} does not support tools")
-    if request.response_format is not None:
-        raise RequestError(
-            request.place("response_format"), f"{MODEL} does not support JSON output"
-        )
-    if request.logprobs is not None:
-        raise RequestError(request.place("logprobs"), f"{MODEL} has no log probabilities")
-    if request.choices > 1:
-        raise RequestError(request.place("choices"), f"{MODEL} gives one choice")
-    if not request.thinking:
-        raise RequestError(request.place("thinking"), f"{MODEL} always thinks")
+    for field, is_asked_for, problem in (
+        ("tools", request.tools, "does not support tools"),
+        ("response_format", request.response_format is not None, "does not support JSON output"),
+        ("logprobs", request.logprobs is not None, "has no log probabilities"),
+        ("choices", request.choices > 1, "gives one choice"),
+        ("thinking", not request.thinking, "always thinks"),
+    ):
+        if is_asked_for:
+            raise RequestError(request.place(field), f"{MODEL} {problem}")
     sampling = {key: value for key, value in request.sampling.items() if key not in _WITHOUT_EFFECT}
     return replace(request, sampling=sampling, thinking_budget=None)
 

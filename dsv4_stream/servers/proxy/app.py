@@ -3,7 +3,6 @@
 from contextlib import AbstractAsyncContextManager
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 from aiohttp import web
 
@@ -23,7 +22,6 @@ from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.servers.threads import in_thread
 
-_ESTIMATE = {"X-Token-Count": "estimate"}
 _NO_IMAGES = "the host's model takes no images; remove the image, or use a model that sees"
 
 
@@ -44,9 +42,6 @@ class Proxy:
     def running(self) -> AbstractAsyncContextManager[object]:
         return self.upstream.running()
 
-    def error_body(self, path: str, error: ApiError) -> dict[str, Any]:
-        return protocol_at(path).error_body(error)
-
     async def _handle(self, request: web.Request) -> web.StreamResponse:
         return await self.site.answer(request, "proxy", partial(self._answer, request))
 
@@ -63,7 +58,7 @@ class Proxy:
             translation = await in_thread(len(body), partial(self._translate, protocol, body))
             if translation and path in protocol.counting_paths:
                 count = await in_thread(len(body), translation.count_tokens)
-                return web.json_response(protocol.count_body(count), headers=_ESTIMATE)
+                return protocol.answer_count(count, is_exact=False)
             if translation:
                 return await self._answer_by_chat(request, reply, translation, len(body))
         return await self._pass_on(request, reply, body)
