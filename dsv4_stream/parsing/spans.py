@@ -37,7 +37,7 @@ class SpanRecorder:
         return twin
 
     def take_spans(self, events: list[Any]) -> list[Any]:
-        """The events without the text_spans among them."""
+        """The events without the spans among them."""
         for event in events:
             if isinstance(event, Span):
                 self.text_spans.add(event)
@@ -57,7 +57,7 @@ class SpanRecorder:
             text_spans = _cut_at_stop(text_spans, self.content_length, ends[-1])
         kinds: list[SpanKind] = ["markup"] * len(tokens)
         indexes: list[int | None] = [None] * len(tokens)
-        # Later text_spans win a token that has several.
+        # Later spans win a token that has several.
         for text_span in sorted(text_spans, key=lambda text_span: _RANKS.get(text_span.kind, 2)):
             for token in range(
                 bisect_right(ends, text_span.start), bisect_left(starts, text_span.end)

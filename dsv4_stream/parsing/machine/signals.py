@@ -27,7 +27,7 @@ def begins_closer(turn: TurnState, begun: str) -> bool:
 
 
 def open_spans(turn: TurnState) -> list[Span]:
-    """The text_spans of the calls under way."""
+    """The spans of the calls under way."""
     if turn.state is State.EOS:
         return []
     text_spans: list[Span] = []
