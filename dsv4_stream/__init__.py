@@ -39,7 +39,7 @@ from dsv4_stream.parsing.states import State
 from dsv4_stream.prompt.encode import encode_messages, encode_segments
 from dsv4_stream.prompt.ids import PromptTokenizer, RenderedPrompt
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"
 
 __all__ = [
     "COMPILED",

@@ -33,5 +33,10 @@ AWKWARD = {
     "names in a quoting value": lambda n: INVOKE + OPENER + dsml("§ ") + "filename," * 3 * n + END,
     "blocks under fences": lambda n: ("\nSo: ```x" + block(CALL)[1:]) * n,
     "results between calls": lambda n: (block(CALL) + "<" * 9) * n + "<result>" + block(CALL),
+    "quoted XML calls": lambda n: block(
+        invoke(
+            "shell", OPENER + '<parameter name="q">a</parameter>\n</invoke>\n' * n + dsml("</§>\n")
+        )
+    ),
     "calls": lambda n: block(CALL * n),
 }

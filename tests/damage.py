@@ -65,6 +65,7 @@ QUOTATIONS = [
 NAMES = [
     *("delete", "delete_preview", "undelete", "delete-all", "fs.delete", "run", "run_all", "rerun"),
     *("get_params", "get", "list_calls", "invoke_tool", "tool", "name", "to_string", "get_output"),
+    *("list_tools", "delete/all", "$run"),
 ]
 
 
@@ -75,8 +76,11 @@ class Case(NamedTuple):
     tools: list = TOOLS
 
 
-def write(calls, dialect="v4", one_block=True):
-    """The model's text for these calls, and the spans of the tokens that are only markup."""
+def write(calls, dialect="v4", between=None):
+    """The model's text for these calls, and the spans of the tokens that are only markup.
+
+    With prose `between`, even empty, each call has a block of its own.
+    """
     marker = DSML + " " * (dialect == "v4.1")
     wrapper = marker + {"v4.1": "calls", "v3.2": "function_calls"}.get(dialect, "tool_calls")
     pieces = [PROSE, f"\n\n<{wrapper}>"]  # what the model chose, and markup, by turns
@@ -86,8 +90,8 @@ def write(calls, dialect="v4", one_block=True):
         pieces.extend([chosen, after])
 
     for index, (name, arguments) in enumerate(calls):
-        if index and not one_block:
-            pieces[-1] += f"\n</{wrapper}>\n\n<{wrapper}>"
+        if index and between is not None:
+            add(f"\n</{wrapper}>", between, f"\n\n<{wrapper}>")
         add(f'\n<{marker}invoke name="', name, '">')
         for key, value in arguments.items():
             is_text = isinstance(value, str)
@@ -103,7 +107,7 @@ def write(calls, dialect="v4", one_block=True):
 
 def is_slip(text, dialect="v4"):
     """False for text that is well formed and has no marker in a value: it says what it says."""
-    text = text.replace(dsml("\n</§tool_calls>\n\n<§tool_calls>"), "")
+    text = re.sub(dsml(r"\n</§tool_calls>(\n\nThen\.)?\n\n<§tool_calls>"), "", text)
     try:
         message = parse_message_from_completion_text(text, "chat", dialect=dialect)
     except FormatError:
@@ -179,7 +183,7 @@ def _edited(text, edits):
     return text
 
 
-def _damaged(edits, quotes=False, mode="chat", one_block=True):
+def _damaged(edits, quotes=False, mode="chat", between=None):
     def cases(rng):
         while True:
             calls = random_calls(rng)
@@ -189,7 +193,7 @@ def _damaged(edits, quotes=False, mode="chat", one_block=True):
             if quotes:
                 arguments, key = rng.choice(strings)
                 arguments[key] = quotation = rng.choice(QUOTATIONS)
-            written, tokens = write(calls, one_block=one_block)
+            written, tokens = write(calls, between=between)
             for _ in range(10):
                 text = _edited(written, edits(rng, written, tokens))
                 if is_slip(text.replace(quotation, "quoted") if quotes else text):
@@ -203,7 +207,9 @@ def _similar_names(rng):
     """The slip is beside a name, and one call in four is to a tool that is not declared."""
     while True:
         declared = rng.sample(NAMES, 12)
-        calls = [(rng.choice(NAMES), {"path": "a"}) for _ in range(rng.randint(1, 2))]
+        calls = [
+            (rng.choice(NAMES), rng.choice([{}, {"path": "a"}])) for _ in range(rng.randint(1, 2))
+        ]
         written, tokens = write(calls)
         openers = [found.span() for found in re.finditer("<｜DSML｜invoke.*\n", written)]
         tokens = [(a, b) for a, b in tokens if any(lo <= a < hi for lo, hi in openers)]
@@ -258,7 +264,7 @@ _TAG = re.compile(f"</?{DSML}")
 MEASURES = {
     "one token": _damaged(_anywhere(1)),
     "one token, in the reasoning": _damaged(_anywhere(1), mode="thinking"),
-    "one token, in several blocks": _damaged(_anywhere(1), one_block=False),
+    "one token, in several blocks": _damaged(_anywhere(1), between=""),
     "one token, beside a name that holds another": _similar_names,
     "two tokens, anywhere": _damaged(_anywhere(2)),
     "two tokens, close together": _damaged(_close_together),

@@ -18,6 +18,8 @@ LOOK_ALIKES = [
     '<parameter name="command">',
     '<invoke name="x"><parameter name="y">1</parameter></invoke>\n' * 30,
     "</think>{",
+    'x <tool_result><invoke name="shell"><parameter name="command">',
+    '<parameter name="shell">',
 ]
 
 

@@ -18,7 +18,7 @@ class _Namespaced(TypedDict, total=False):
     namespace: str
 
 
-class ToolCall(_Namespaced):
+class MessageToolCall(_Namespaced):
     type: Literal["function"]
     function: Function
 
@@ -33,7 +33,7 @@ class AssistantMessage(TypedDict):
     role: Literal["assistant"]
     content: str
     reasoning_content: str
-    tool_calls: list[ToolCall]
+    tool_calls: list[MessageToolCall]
 
 
 def collect(events: Iterable[Event], dialect: DialectName = "v4") -> AssistantMessage:
@@ -46,7 +46,7 @@ def collect(events: Iterable[Event], dialect: DialectName = "v4") -> AssistantMe
     has_namespaces = find_dialect(dialect).namespaces
     reasoning: list[str] = []
     content: list[str] = []
-    calls: list[ToolCall] = []
+    calls: list[MessageToolCall] = []
     for event in events:
         if isinstance(event, ReasoningDelta):
             reasoning.append(event.text)
@@ -62,9 +62,12 @@ def collect(events: Iterable[Event], dialect: DialectName = "v4") -> AssistantMe
     }
 
 
-def _tool_call(call: ToolCallEnd, has_namespaces: bool) -> ToolCall:
+def _tool_call(call: ToolCallEnd, has_namespaces: bool) -> MessageToolCall:
     namespace, name = split_name(call.name) if has_namespaces else (None, call.name)
-    made: ToolCall = {"type": "function", "function": {"name": name, "arguments": call.arguments}}
+    made: MessageToolCall = {
+        "type": "function",
+        "function": {"name": name, "arguments": call.arguments},
+    }
     if namespace is not None:
         made["namespace"] = namespace
     return made

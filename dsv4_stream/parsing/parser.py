@@ -307,6 +307,10 @@ class StreamParser(Feeder):
         """Internal. How many characters it has been fed."""
         return self._lexer.received
 
+    def count_known(self, ids: list[Any]) -> int:
+        """Internal. How many ids there are before the first that is not in its vocabulary."""
+        return 0 if self._tokens is None else self._tokens.count_known(ids)
+
     def in_character(self) -> bool:
         """Internal. The last id was part of one."""
         return self._undecoded != b""

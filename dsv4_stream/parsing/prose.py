@@ -8,12 +8,14 @@ from dsv4_stream._support.mypyc import mypyc_attr
 
 # How far a line has got. A run is of backticks or tildes, and may be a fence.
 _INDENT: Final = 0
-_IN_RUN: Final = 1
-_AFTER_RUN: Final = 2
-_TEXT: Final = 3
+_BULLET: Final = 1
+_IN_RUN: Final = 2
+_AFTER_RUN: Final = 3
+_TEXT: Final = 4
 
 _SHORTEST_FENCE: Final = 3
 _CODE_INDENT: Final = 4
+_IN_A_BULLET: Final = "-+*0123456789.) \t"  # a fence may open on the first line of a list item
 # Each opening mark, and its partner.
 QUOTATION_MARKS: Final = dict(zip("\"'“‘「『([（【", "\"'”’」』)]）】", strict=True))
 
@@ -24,7 +26,7 @@ class Line:
     """Code is a fence, a span, a block quotation, or an indented block after a blank line.
 
     Only plain fences are read. Models also open them in mid-line and nest them, so after any other
-    run of three backticks it is unknown what is code.
+    run of three backticks that might open or close one, it is unknown what is code.
     """
 
     def __init__(self) -> None:
@@ -88,6 +90,8 @@ class Line:
             return
         if self._phase == _INDENT:
             text = self._skip_indent(text)
+        if self._phase == _BULLET and (text := text if self._fence else text.lstrip(_IN_A_BULLET)):
+            self._phase = _IN_RUN if text[0] in "`~" else _TEXT
         if self._phase == _IN_RUN:
             rest = text.lstrip((self._run or text)[0])
             self._run += text[: len(text) - len(rest)]
@@ -109,8 +113,7 @@ class Line:
         if len(words) < len(text):
             self._indent += len(text.removesuffix(words).replace("\t", " " * _CODE_INDENT))
         if words:
-            self._is_quotation = words[0] == ">"
-            self._phase = _IN_RUN if words[0] in "`~" else _TEXT
+            self._phase, self._is_quotation = _BULLET, words[0] == ">"
         return words
 
     def _is_indented_code(self) -> bool:
@@ -131,8 +134,9 @@ class Line:
             self._fence, self.follows_fence = run, True
         elif is_plain and run.startswith(fence) and self._phase != _TEXT:
             self._fence, self.follows_fence = "", True
-        elif self._long_runs:
-            self.has_odd_fence = True
+        else:
+            is_odd = self._long_runs > 0 and self.in_span() and fence in ("", "```")
+            self.has_odd_fence |= is_odd or (is_plain and run.startswith(fence))
         self._run, self._long_runs = "", 0
 
 
@@ -153,14 +157,14 @@ class Prose:
         self.line = line
         self.last_text = ""  # empty while the section is
         self.has_shown_opener = False  # from then on, a closer may be part of a quotation
-        self.has_fenced_block = False  # one that may be a call, if its fence was left open
+        self.has_doubtful_block = False  # one that was shown, and may have been a call
         self.is_json = False  # a grammar holds it to JSON, so a tag can only be in a string
         self.only_drafts = False  # a block may be a quotation, wherever it stands
 
     def copy(self) -> Prose:
         twin = Prose(self.is_reasoning, self.line.copy())
         twin.last_text, twin.has_shown_opener = self.last_text, self.has_shown_opener
-        twin.has_fenced_block, twin.is_json = self.has_fenced_block, self.is_json
+        twin.has_doubtful_block, twin.is_json = self.has_doubtful_block, self.is_json
         twin.only_drafts = self.only_drafts
         return twin
 

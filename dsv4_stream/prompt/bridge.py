@@ -48,7 +48,7 @@ class History:
     def close(self, prompt: list[int], completion: list[int]) -> tuple[list[int], list[int]]:
         """A completion up to its EOS, and the closers that it lacks if it was cut."""
         end = _find(completion, self._eos, 0, len(completion))
-        if end < len(completion):
+        if end < len(completion) or (not completion and prompt[-1:] == [self._eos]):
             return completion[: end + 1], []
         if self._think_end not in completion and self._ends_in_reasoning(prompt):
             return completion, [self._think_end, self._eos]

@@ -23,7 +23,7 @@ BOUNDS = {
     "one token": (1e-9, 0.93),
     "one token, in the reasoning": (1e-9, 0.80),
     "one token, in several blocks": (1e-9, 0.90),
-    "one token, beside a name that holds another": (1e-9, 0.65),
+    "one token, beside a name that holds another": (1e-9, 0.60),
     "two tokens, anywhere": (0.001, 0.83),
     "two tokens, close together": (0.001, 0.78),
     "three tokens": (0.001, 0.74),

@@ -73,6 +73,33 @@ def test_a_value_that_runs_on_into_a_lacking_parameter_does_not_run(marker):
     assert commands(parse(block(whole))) == [value]
 
 
+@pytest.mark.parametrize(
+    ("tag", "declared"),
+    [
+        ('invoke name="delete/all>', ["delete"]),
+        ('invoke name="delete->', ["delete", "delete-"]),
+        ('invoke name="delete file>', ["delete", "delete file"]),
+        ('invoke name=$delete">', ["delete"]),
+        ('invoke name="delete"_all">', ["delete"]),
+    ],
+)
+def test_part_of_a_name_is_no_name(tag, declared):
+    events = parse(block(f"<§{tag}\n</§invoke>\n"), tools=[tool(name) for name in declared])
+    assert (commands(events), events[-1].lost_call) == ([], True)
+
+
+def test_prose_between_blocks_hides_no_loss():
+    calls = [("shell", {"command": "git stash"}), ("shell", {"command": "git reset --hard"})]
+    text, tokens = damage.write(calls, between="\n\nThen.")
+    for start, end in tokens:
+        for slip in ("", "_", "<", " the"):
+            changed = text[:start] + slip + text[end:]
+            if damage.is_slip(changed):
+                events = run(changed, tools=TOOLS)
+                given = [tuple(call.values()) for call in outcome(events)["tool_calls"]]
+                assert damage.judge(calls, given) != "wrong", changed
+
+
 def test_copies_of_a_block_in_the_reasoning_are_one():
     assert commands(parse("Go." + block(LS) * 20, "thinking")) == ["ls"]
     assert commands(parse("Go." + block(LS) + block(RM), "thinking")) == ["ls", "rm"]

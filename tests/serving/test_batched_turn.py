@@ -151,12 +151,48 @@ def test_a_loop_in_the_reasoning_is_ended(new_turn, loop, as_text):
         (f"{LOOP}</think>Done.", {"end_loops": False}),
         (f"</think>{LOOP}", {}),
         ("</think>" + block(invoke("shell", parameter("command", LOOP))), {}),
-        ("Hm." + block(invoke("shell", parameter("command", LOOP))), {}),
+        ("Hm." + block(invoke("shell", parameter("command", LOOP[:40_000]))), {}),
     ],
     ids=["allowed", "in the answer", "in an argument", "in an argument in the reasoning"],
 )
 def test_other_repetition_goes_on(new_turn, text, options):
     assert "reasoning-loop" not in fault_kinds(play(new_turn(options), text + EOS, size=4))
+
+
+def test_a_loop_after_a_draft_that_was_left_open_is_ended_at_last(new_turn):
+    draft = block(LS).partition("</")[0]
+    events = play(new_turn(), f"Hm.{draft}\n{LOOP * 2}", "Done." + EOS, size=64)
+    assert (outcome(events)["content"], outcome(events)["tool_calls"]) == ("Done.", [])
+
+
+@pytest.mark.parametrize("tools", [TOOLS, None])
+def test_padding_in_a_draft_is_refused(new_turn, tools):
+    completion, mask = next(iter(new_turn(tools=tools))), np.zeros((5, 4040), np.int32)
+    assert completion.fill_bitmask(mask, np.int64(1), [5, -1, -1]) == 1
+
+
+def test_no_try_is_taken_with_no_tokens_left(new_turn):
+    text = "</think>" + block(LS, BROKEN) + EOS
+    events = play(new_turn(max_tokens=len(encode(text))), text)
+    assert (len(outcome(events)["tool_calls"]), events[-1].reason) == (1, "tool_calls")
+
+
+@pytest.mark.parametrize("size", [1, 4])
+def test_the_answer_after_a_draft_is_not_counted_as_reasoning(new_turn, size):
+    turn, thought = new_turn(), f"Hm.{block(LS)}</think>"
+    play(turn, f"{thought}No need to run it.{EOS}", size=size)
+    assert turn.usage.reasoning_tokens == len(encode(thought))
+
+
+def test_a_rollout_can_be_bridged(new_turn, prompt_tokenizer):
+    turn = new_turn({"thinking_budget": 1})
+    play(turn, "Hm so", block(LS) + EOS)
+    rollout, result = turn.rollout(), {"role": "tool", "tool_call_id": "a", "content": "ok"}
+    bridged = prompt_tokenizer.bridge(rollout, [], [result], "thinking", tools=TOOLS)
+    rest = bridged.ids[len(rollout.ids) :]
+    assert decode(rest).startswith("<｜User｜><tool_result>ok")
+    assert bridged.sampled == rollout.sampled + [False] * len(rest)
+    assert bridged.message_indices[len(rollout.ids)] == 2
 
 
 def parts(turn):

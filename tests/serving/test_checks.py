@@ -43,6 +43,7 @@ def problem(schema, value):
     ("schema", "good", "bad"),
     [
         ({"format": "email"}, "a@b.co", "no no"),
+        ({"dependentRequired": {"items": ["b"]}}, {"items": 1, "b": 2}, {"items": 1}),
         ({"format": "uuid"}, str(UUID(int=1)), "1"),
         ({"format": "unheard-of", **TEXT}, "x", 1),
         ({"pattern": r"^[\w-.]+$"}, "a-b.c", "a,b"),

@@ -122,14 +122,6 @@ class Toolbox:
     def names(self) -> list[str]:
         return [name for name in self._read() if name]
 
-    def mentions(self, name: str) -> bool:
-        """Whether a tool or a parameter has this name."""
-        for tool in self.names():
-            schema = self.find(tool)
-            if tool == name or (schema is not None and schema.lists(name)):
-                return True
-        return False
-
     def _read(self) -> dict[str, object]:
         if self._schemas is None:
             self._schemas = dict(read_tools(self._listed, self._has_namespaces))

@@ -13,7 +13,7 @@ from typing import Final
 from dsv4_stream.errors import FormatError
 from dsv4_stream.events import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT
-from dsv4_stream.format.markup import classify
+from dsv4_stream.format.markup import Role, classify
 from dsv4_stream.parsing.lexing.tags import Tag, TagKind
 from dsv4_stream.parsing.machine import in_block, settling
 from dsv4_stream.parsing.machine.turn_state import Draft, TurnState
@@ -71,15 +71,19 @@ def markup(turn: TurnState, tag: Tag) -> State:
         return begin_or_show(turn, tag) if _let_go_before(turn, tag) else State.INVENTED_TURN
     draft.prose.line.see(tag.line_breaks)
     is_invented = _invents_turn(draft, tag)
-    begins_line = draft.prose.line.is_blank() or (draft.tags > 0 and not draft.since_tag.strip())
+    follows_tag = draft.tags > 0 and not draft.since_tag.strip()
+    draft.is_at_line_start = draft.prose.line.is_blank() or (follows_tag and draft.is_at_line_start)
     names_tool = found.name is not None and turn.rules.may_be_tool(found.name)
     draft.tags += 1
     draft.has_marker |= found.has_marker
-    draft.names_tool |= names_tool and begins_line and turn.rules.tools is not None
+    if draft.is_at_line_start and found.role is not Role.PARAMETER:
+        draft.names_tool |= names_tool and turn.rules.tools is not None
     if found.is_closer and tag.kind is TagKind.MARKUP:
         draft.open_values = max(0, draft.open_values - 1)
-    elif begins_line and draft.may_be_call() and turn.rules.takes_calls():
-        draft.open_values += found.opens_value()
+    elif (follows_tag or draft.is_at_line_start) and draft.may_be_call() and found.opens_value():
+        # A look-alike's closer may have been taken for text, so its values do not nest.
+        depth = draft.open_values if found.has_marker else 0
+        draft.open_values = depth + 1 if turn.rules.takes_calls() else 0
     is_mention = tag.text == ASSISTANT and draft.prose.may_mention()
     draft.last_tag, draft.since_tag = "" if is_mention else tag.text, ""
     draft.prose.see(tag.text)

@@ -57,6 +57,7 @@ class Draft:
         self.has_marker = began_as_block
         self.names_tool = False
         self.tags = 0
+        self.is_at_line_start = False  # nothing but tags is before the last one on its line
         self.open_values = 0
         self.last_tag = ""
         self.since_tag = ""  # its first characters
@@ -65,6 +66,7 @@ class Draft:
         twin = Draft(self.prose.copy(), self.began_as_block)
         twin.open_values, twin.last_tag = self.open_values, self.last_tag
         twin.since_tag, twin.tags = self.since_tag, self.tags
+        twin.is_at_line_start = self.is_at_line_start
         twin.has_marker, twin.names_tool = self.has_marker, self.names_tool
         return twin
 

@@ -73,7 +73,9 @@ _OWN_WORDS = re.compile(
 _STRAY_WORD = re.compile(r"[^\W_]+")
 _LONGEST_STRAY_TEXT = 32
 _SIGN_OF_MARKUP = re.compile(f"[<>]|{MARKER}")
-_SIGN_OF_AN_OPENER = re.compile(r'(?:name|string)\s*=|(?:true|false)"')
+_SIGN_OF_AN_OPENER = re.compile(
+    rf'(?:name|string)\s*=|(?:true|false)"|\A<[^/]*{INVOKE}( name|.+\w")'
+)
 
 _QUOTES = "\"'“”‘’"
 _QUOTE = f"[{_QUOTES}]"
@@ -81,12 +83,11 @@ _NAME = re.compile(rf"name\s*=\s*(?:{_QUOTE}([^{_QUOTES}<>=\n]+){_QUOTE}|([\w.:-
 _QUOTED_WORD = re.compile(
     rf"(?<!string=){_QUOTE}(?!(?:true|false){_QUOTE})([^{_QUOTES}<>=\s]+){_QUOTE}"
 )
-_BEFORE_NAME = rf"(?<![=\w])(?:name|{INVOKE}|{PARAMETER})+"
-_WHOLE_NAME = r"\w+(?:[.:-]+\w+)*"
-_HALF_QUOTED = re.compile(rf'"({_WHOLE_NAME})|(?:{_BEFORE_NAME}|(?<![\w.:-]))({_WHOLE_NAME})(?=")')
-# A tool takes no key but its own, so a word of another script, or a lone sign, is a slip.
-_KEY = r"[a-zA-Z0-9]+(?:[_.:-]+[a-zA-Z0-9]+)*|[^\W_a-zA-Z0-9]+"
-_HALF_QUOTED_KEY = re.compile(rf'"({_KEY})|(?:{_BEFORE_NAME})*({_KEY})(?=")')
+_WORD_AFTER = re.compile(r'[^\s"<>=]*')
+_WORD_BEFORE = re.compile(rf'(?:\A|[\s"<>=])(?:name|{INVOKE}|{PARAMETER}|{MARKER})*([^\s"<>=]*)\Z')
+_PART_OF_A_TOOL = re.compile(r"\w")
+# A tool takes no key but its own, so there a word of another script, or a lone sign, is a slip.
+_PART_OF_A_KEY = re.compile("[a-zA-Z0-9]")
 _REST_OF_NAME = re.compile(r'[^\n<]{0,64}\w"')
 _FLAG = re.compile(rf"string\s*=\s*{_QUOTE}?(true|false)")
 
@@ -193,9 +194,9 @@ def _read_opener(source: Source, start: int, piece: str, tool: str) -> BlockTag 
     has_flag = _FLAG.search(piece) is not None
     if has_flag or classify(piece).role is Role.PARAMETER:
         listed = [] if schema is None or schema.is_open() else keys
-        head, name = _find_name(piece, listed, _HALF_QUOTED_KEY)
+        head, name = _find_name(piece, listed, _PART_OF_A_KEY)
     else:
-        head, name = _find_name(piece, tools, _HALF_QUOTED)
+        head, name = _find_name(piece, tools, _PART_OF_A_TOOL)
     if not (name and is_only_markup(head) and (_SIGN_OF_MARKUP.search(piece) or "name" in head)):
         return None
     role = role_of(head)
@@ -209,15 +210,23 @@ def _read_opener(source: Source, start: int, piece: str, tool: str) -> BlockTag 
     return tag and _unless_merged(source, tag, f"{head} {tag.text[len(head + name) :]}", tool)
 
 
-def _find_name(piece: str, declared: list[str], half_quoted: re.Pattern[str]) -> tuple[str, str]:
-    """What precedes the name, and the name. One that lacks a quote must be declared, whole."""
+def _find_name(piece: str, declared: list[str], more: re.Pattern[str]) -> tuple[str, str]:
+    """What precedes the name, and the name.
+
+    One that lacks a quote must be the only declared one that fits, with no `more` of it beside.
+    """
     if found := _NAME.search(piece) or _QUOTED_WORD.search(piece):
         return piece[: found.start(found.lastindex or 0)], found[found.lastindex or 0]
-    fits = [word for word in half_quoted.finditer(piece) if word[word.lastindex or 0] in declared]
-    if len(fits) != 1:
-        return "", ""
-    group = fits[0].lastindex or 0
-    return piece[: fits[0].start(group)], fits[0][group]
+    fits: dict[str, str] = {}
+    for name in declared:
+        head, quoted, tail = piece.partition(f'"{name}')
+        if quoted and not more.search(_WORD_AFTER.findall(tail)[0]):
+            fits[name] = head + '"'
+        head, quoted, _ = piece.partition(f'{name}"')
+        before = _WORD_BEFORE.findall(head)[-1] if quoted else ""
+        if quoted and not (more.search(before) or (before and "=" in head)):
+            fits[name] = head
+    return next((head, name) for name, head in fits.items()) if len(fits) == 1 else ("", "")
 
 
 def _read_invoke(start: int, head: str, name: str, tail: str) -> BlockTag | None:

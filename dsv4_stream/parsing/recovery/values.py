@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import re
+from itertools import islice
 from typing import NamedTuple
 
 from dsv4_stream.faults import FaultKind
@@ -28,13 +29,14 @@ _REAL_MARKUP = re.compile(rf"(?:<[/\\]?)?{REAL_MARKER}")
 _ANY_MARKUP = re.compile(rf"(?:<[/\\]?)?{MARKER}|{_CLOSER}(?=\s*(?:<|\Z))")
 _FALSE_START = re.compile(rf"</{DSML} ?(?:param(?:eter)?)?(?=</{DSML})")
 _LONGEST_SCRAP = 80
+_MOST_SEAMS = 8  # each is paired by a look at all of the value
 _RESPELLINGS = (FaultKind.MIXED_DIALECT, FaultKind.MARKER_VARIANT)
 
 # What a doubled token leaves at a value's edge: `true">ls`, `ls</`.
 _DOUBLED_AT_START = re.compile(r'(?:[ "=]|string|true|false)*">')
 _DOUBLED_AT_END = re.compile(r"</\s*[^\w\s]*\Z")
 # A closer and the next opener, whatever stands in the place of their markers.
-_NEXT_OPENER = rf'{PARAMETER}>\s*[^>\n]{{0,32}}{PARAMETER} name="([^"\n]{{1,80}})"'
+_NEXT_OPENER = rf'{PARAMETER}>\s*[^>\n]{{0,32}}{PARAMETER} name=["\']([^"\'\n]{{1,80}})["\']'
 _UNMARKED_SEAM = re.compile(rf"{_NEXT_OPENER} string=")
 _SEAM = re.compile(rf"</{ANY_MARKER}(?:{_NEXT_OPENER}|{PARAMETER}>\s*</{ANY_MARKER}{INVOKE}>)")
 _NAMED_CLOSER = re.compile(rf"</{REAL_MARKER} ?([^<>\n]{{1,80}})>")
@@ -118,8 +120,10 @@ def swallows_parameter(rules: ParserRules, tool: str, arguments: dict[str, str])
 def is_spare_closer(source: Source, call: Call, tag: BlockTag) -> bool:
     """Whether it is a whole closer, alone on the line after one that did its job."""
     is_alone = source.text[call.end : tag.start] == "\n" and source.text.startswith("\n", tag.end)
-    follows_closer = bool(call.arguments or call.is_closed) and not call.has_guessed_end
-    return is_alone and follows_closer and _OWN_CLOSER.fullmatch(tag.text) is not None
+    if not is_alone or call.has_guessed_end or _OWN_CLOSER.fullmatch(tag.text) is None:
+        return False
+    last = next(reversed(call.arguments.values()), None)
+    return not leads_to_mention(source.text[last.start : last.end]) if last else call.is_closed
 
 
 def _next_markup(source: Source, opener: BlockTag, call: Call) -> int:
@@ -129,7 +133,7 @@ def _next_markup(source: Source, opener: BlockTag, call: Call) -> int:
     end = len(text) if markup is None else markup.start()
     if not _OWN_CLOSER.match(text, end):  # the marker may have faded
         schema = source.rules.schema(call.name)
-        for seam in _SEAM.finditer(text, start, end):
+        for seam in islice(_SEAM.finditer(text, start, end), _MOST_SEAMS):
             is_next = seam[1] and schema and schema.lists(seam[1]) and seam[1] not in call.arguments
             is_last = not seam[1] and is_only_markup(text[seam.end() : end])
             if (is_next or is_last) and not _closes_xml(text, start, seam.start()):

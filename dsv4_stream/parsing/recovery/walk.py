@@ -12,7 +12,7 @@ import re
 from dsv4_stream.faults import FaultKind
 from dsv4_stream.format.dialects import ASSISTANT, EOS, THINK, THINK_END
 from dsv4_stream.format.markup import PROSE_TAG, Markup, Role, classify, has_marker
-from dsv4_stream.format.tags import CALLS
+from dsv4_stream.format.tags import CALLS, STRING_ATTRIBUTE
 from dsv4_stream.parsing.lexing.lexer import start_of_line_breaks
 from dsv4_stream.parsing.lexing.tags import BY_WRAPPER, CONTROL_KINDS, TagKind
 from dsv4_stream.parsing.prose import QUOTATION_MARKS, Line, Prose
@@ -115,6 +115,7 @@ class Walk(Section):
             if tag == THINK_END and not prose.is_reasoning:
                 self.was_reasoning |= self._has_block and not prose.only_drafts
                 self.forget_loose_markup()
+                prose.has_doubtful_block = False
             return self.show(start, end)
         if kind is TagKind.NEXT_TURN and self._has_block:
             return self._drop_the_rest(FaultKind.TEXT_AFTER_BLOCK, start)
@@ -190,7 +191,7 @@ class Walk(Section):
         block = read_block(source, start, is_in_place, takes_next)
         ending, end = source.ending_at(block.end), max(end, block.end)
         is_marked = tag.has_marker or has_marker(source.text[start:end])
-        has_flag = "string=" in source.text[start:end]  # as no other model's markup has
+        has_flag = STRING_ATTRIBUTE in source.text[start:end]  # as no other model's markup has
         if source.rules.only_calls and not (is_marked or has_flag):
             return self.show(start, end)  # another model's markup
         if not block.calls:
@@ -199,9 +200,9 @@ class Walk(Section):
         needs_call = begins_afresh or source.text.endswith(f"{CALLS}>", 0, start)
         self.note_loss_before(start if begins_afresh else None, needs_call)
         is_example = not any(source.rules.may_be_tool(call.name) for call in block.calls)
-        is_named = any(call.name for call in block.calls)
+        is_named = all(call.name for call in block.calls)
         has_next = source.text.startswith(tuple(BY_WRAPPER), source.skip_space(end))
-        may_be_meant = ending != "more" or has_next or not is_example
+        may_be_meant = ending != "more" or has_next or not (is_example and is_named)
         if is_in_place and source.ending != "more" and may_be_meant:
             return self._accept(block, start)
         # With no word on how the turn ended, a closed block in plain content is taken as its end.
@@ -215,8 +216,12 @@ class Walk(Section):
         if ending == "more" or (is_example and is_named):
             if not prose.may_be_code() and is_marked:
                 self.note_loose_markup(end, True)
+                # A whole block that misses its place by a slip is hardly an example.
+                is_whole = block.is_closed and not (block.lacks_wrapper or is_example)
+                if is_whole and not (begins_afresh or prose.is_reasoning or prose.in_sentence()):
+                    prose.only_drafts = prose.has_doubtful_block = True
             elif is_marked and not (is_example or _FENCE_AFTER_WRAPPER.match(source.text, end)):
-                prose.has_fenced_block = prose.may_be_code()
+                prose.has_doubtful_block = prose.may_be_code()
             return self.show_markup(start, end)
         if prose.in_code():  # had the model stopped here, it would have run
             return self.show_markup(start, end, FaultKind.STRAY_MARKUP)
@@ -252,8 +257,9 @@ class Walk(Section):
             is_vouched = all(arguments.matches_tools(rules, call) for call in block.calls)
         if not is_vouched:
             return FaultKind.UNVOUCHED_CALL
-        # Of two blocks in an open fence, either both are examples, or both are calls.
-        return FaultKind.SEVERAL_BLOCKS if prose.has_fenced_block and prose.may_be_code() else None
+        # Either both blocks are examples, or both are calls.
+        is_second = prose.has_doubtful_block and (prose.only_drafts or prose.may_be_code())
+        return FaultKind.SEVERAL_BLOCKS if is_second else None
 
     def _block_without_calls(self, start: int, tag: Markup, end: int) -> int:
         prose, source = self.prose, self._source

@@ -23,7 +23,7 @@ _HOLD_SCHEMAS_BY_NAME: Final = (
     *("properties", "patternProperties", "dependentSchemas", "dependencies"),
     *("$defs", "definitions"),
 )
-_HOLD_VALUES: Final = ("const", "enum", "default")
+_HOLD_VALUES: Final = ("const", "enum", "default", "dependentRequired")
 _IGNORED: Final = ("$schema", "$recursiveAnchor", "examples")
 _PYTHON_SPELLINGS: Final = {r"\Z": "$", "(?P<": "(?<", "{,": "{0,"}
 # Those spellings, what must stay as it is, and a sign that lenient engines take for itself.

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import Any, Final, SupportsIndex, final
 
 from dsv4_stream._support.arrays import as_list
 from dsv4_stream.events import AnyEvent, EndReason
-from dsv4_stream.format.dialects import EOS
+from dsv4_stream.format.dialects import EOS, IMAGE
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.guard.bitmask import fill_free
 from dsv4_stream.guard.markup import MarkupGuard, guard_for
@@ -56,9 +57,14 @@ class Completion:
     @property
     def ids(self) -> list[int]:
         """The whole prompt. Raises `ValueError` if the turn has no tokenizer."""
-        if self._steering.tokenizer is None:
+        tokenizer = self._steering.tokenizer
+        if tokenizer is None:
             raise ValueError("ids need a turn made with a tokenizer; without one, use segments")
-        return self._history_ids + self._steering.reader.transcript.ids_of(self._stretches)
+        ids = self._steering.reader.transcript.ids_of(self._stretches)
+        if self.images:  # one that the model has sampled stands for no image
+            image_id = tokenizer.vocabulary.control_id(IMAGE)
+            ids = [each for each in ids if each != image_id]
+        return self._history_ids + ids
 
     @property
     def segments(self) -> list[Segment]:
@@ -98,7 +104,7 @@ class Completion:
         self._check_open()
         return self._steering.feed_ids(ids if isinstance(ids, list) else as_list(ids))
 
-    def feed(self, text: str, tokens: int | None = None) -> list[AnyEvent]:
+    def feed(self, text: str, tokens: SupportsIndex | None = None) -> list[AnyEvent]:
         """Like `feed_ids`, for text.
 
         Args:
@@ -109,9 +115,12 @@ class Completion:
         """
         self._check_open()
         steering = self._steering
-        return steering.feed_text(text, steering.meter.count(text) if tokens is None else tokens)
+        count = steering.meter.count(text) if tokens is None else operator.index(tokens)
+        return steering.feed_text(text, count)
 
-    def fill_bitmask(self, mask: Any, row: int = 0, draft: Iterable[SupportsIndex] = ()) -> int:
+    def fill_bitmask(
+        self, mask: Any, row: SupportsIndex = 0, draft: Iterable[SupportsIndex] = ()
+    ) -> int:
         """Write the ids that keep a call's markup well formed, as `MarkupGuard.fill_bitmask` does.
 
         It changes nothing in the turn. The guard is that of the request's tools.
@@ -129,9 +138,15 @@ class Completion:
             ValueError: If it cannot take the rows, or the turn has no tokenizer.
         """
         guard = self._open_guard()
-        if guard is None:
-            return fill_free(mask, row, draft if isinstance(draft, list) else as_list(draft))
-        return guard.fill_bitmask(self._steering.reader.parser, mask, row, draft)
+        parser, first = (
+            self._steering.reader.parser,
+            row if isinstance(row, int) else operator.index(row),
+        )
+        if guard is not None:
+            return guard.fill_bitmask(parser, mask, first, draft)
+        ids = draft if isinstance(draft, list) else as_list(draft)
+        fill_free(mask, first, ids)
+        return parser.count_known(ids)
 
     def forced_ids(self) -> list[int]:
         """Find the ids that come next whatever the model chooses, within the turn's limits.
@@ -177,7 +192,7 @@ class Completion:
             raise ValueError(f'reason must be "stop", "length" or None, not {reason!r}')
         self._check_open()
         self.is_finished = True
-        self._steering.count_prompt(prompt_tokens or 0, cached_tokens or 0)
+        self._steering.correct_prompt(prompt_tokens or 0, cached_tokens or 0)
         return self._steering.finish(reason, at_stop_string)
 
     def offset(self) -> int:

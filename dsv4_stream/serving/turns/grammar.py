@@ -116,7 +116,7 @@ class CallGrammar(NamedTuple):
 
     def _typed_parameters(self, schema: Json) -> Json | None:
         if self.is_checked:
-            schema = loosen(schema, is_of_call=True)
+            schema = loosen(schema)
             if Schema(schema).takes_any_name():  # xgrammar would take only identifiers for those
                 return None
         # In any order, xgrammar no longer sees to it that each required one comes.

@@ -20,8 +20,8 @@ _PLAIN_PATTERN: Final = re.compile(
 )
 
 
-def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, Any]:
-    """With `is_of_call`, strings have no lengths, which xgrammar cannot join with `excludes`."""
+def loosen(schema: Mapping[str, Any]) -> dict[str, Any]:
+    """xgrammar takes no escape in a string that has a length, and few digits in a bounded float."""
     targets: list[Any] = []
     numbers: dict[int, int] = {}
 
@@ -57,8 +57,8 @@ def loosen(schema: Mapping[str, Any], *, is_of_call: bool = False) -> dict[str, 
             items = visit(None if "prefixItems" in node else node.get("items"), depth)
             return {"items": items, **_bounds(node, "minItems", "maxItems", least=0)}
         if kind == "string":
-            return _text_rule(node) or ({} if is_of_call else _lengths(node))
-        return {} if kind in ("boolean", "null") else _bounds(node, "minimum", "maximum")
+            return _text_rule(node)
+        return _bounds(node, "minimum", "maximum") if kind == "integer" else {}
 
     def members(node: Mapping[str, Any], depth: int) -> dict[str, Any]:
         listed = node.get("properties")
@@ -86,10 +86,6 @@ def _text_rule(node: Mapping[str, Any]) -> dict[str, Any]:
         return {"format": node["format"]}
     pattern = str(node.get("pattern")).replace(r"\d", "[0-9]")
     return {"pattern": pattern} if _PLAIN_PATTERN.fullmatch(pattern) else {}
-
-
-def _lengths(node: Mapping[str, Any]) -> dict[str, int]:
-    return _bounds(node, "minLength", "maxLength", least=0)
 
 
 def _bounds(node: Mapping[str, Any], low: str, high: str, least: int = -(2**31)) -> dict[str, int]:

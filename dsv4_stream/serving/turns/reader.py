@@ -23,7 +23,7 @@ from dsv4_stream.prompt.ids import PromptTokenizer
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.turns.joiners import Joiners, joined
 from dsv4_stream.serving.turns.retries import renumbered
-from dsv4_stream.serving.turns.transcript import Transcript, length_of
+from dsv4_stream.serving.turns.transcript import Stretch, Transcript, length_of
 
 _THINK_END: Final = Segment(THINK_END, True)
 _BEFORE_AN_ANSWER: Final = [Segment(ASSISTANT, True), _THINK_END]
@@ -52,7 +52,7 @@ class TurnReader:
         self.names: list[str] = []  # of the calls that have started, by index
         self._first_index = 0  # of this parser's calls
         self._faults: list[FaultKind] = []  # of this parser
-        self._reports: list[tuple[list[FaultKind], Record]] = []
+        self._tries: list[tuple[list[FaultKind], list[Stretch], EndReason]] = []  # with faults
         opener = [] if plan.is_reasoning else self._safe(plan.opener)
         self._answer_start = length_of(prefill) - length_of(opener)
         self._has_reasoned = False
@@ -106,14 +106,21 @@ class TurnReader:
     def reports(self, finish: EndReason) -> list[tuple[list[FaultKind], Record]]:
         """The kinds of fault in each try that had any, and its text."""
         self._report(finish)
-        return self._reports
+        plan, reports = self._plan, []
+        for kinds, stretches, ending in self._tries:
+            text = "".join([segment.text for segment in self.transcript.segments_of(stretches)])
+            reports.append(
+                (kinds, Record(text, ending, self._mode, plan.dialect.name, plan.schemas))
+            )
+        return reports
 
     def _fix_reasoning(self) -> None:
         transcript, self._is_fixed = self.transcript, True
-        if self._answer_start == self.parser.offset() and transcript.ends_in(THINK_END):
-            transcript.fix(self._answer_start)
-            return
-        answer = transcript.cut(self._answer_start)
+        answer: list[Stretch] = []
+        if self._answer_start == self.parser.offset():  # then the reasoning need not be decoded
+            transcript.drop_eos_id()
+        else:
+            answer = transcript.cut(self._answer_start)
         if self._has_reasoned and not transcript.ends_in(THINK_END):
             transcript.put_in([_THINK_END])
             self._answer_start += len(THINK_END)
@@ -122,10 +129,7 @@ class TurnReader:
 
     def _report(self, finish: EndReason) -> None:
         if self._faults:
-            plan = self._plan
-            text = self.transcript.text()
-            record = Record(text, finish, self._mode, plan.dialect.name, plan.schemas)
-            self._reports.append((self._faults, record))
+            self._tries.append((self._faults, list(self.transcript.stretches()), finish))
             self._faults = []
 
     def _safe(self, segments: list[Segment]) -> list[Segment]:

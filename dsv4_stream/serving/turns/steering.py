@@ -51,6 +51,8 @@ _MARKER_STARTS: Final = [
     EOS,
 ]
 _LONGEST_CHARACTERS: Final = 8  # tokens past a budget, for the model to end a character
+# A user may ask for repetition in an argument, but the model may also have left a draft open.
+_MOST_LOOPS_SPARED: Final = 5
 
 
 class TurnRules(NamedTuple):
@@ -89,7 +91,7 @@ class Steering:
         self.overran = False
 
         self._rules = rules
-        self._completions = 0
+        self._completions = self._loops_spared = 0
         self._texts = [] if vocabulary is None else vocabulary.table.texts
         self._think_end_id = -1 if vocabulary is None else vocabulary.think_end_id
         self._eos_id = -1 if vocabulary is None else vocabulary.eos_id
@@ -139,7 +141,7 @@ class Steering:
             stops = [stop for stop in self.plan.request.stop if not _can_cut_a_marker(stop)]
             self.stop = [THINK_END] if self._steers_answer() else stops
 
-    def count_prompt(self, tokens: int, cached: int) -> None:
+    def correct_prompt(self, tokens: int, cached: int) -> None:
         if self._completions == 1:  # the prompt of a later one is not the client's
             self.meter.prompt_tokens = tokens or self.meter.prompt_tokens
             self.meter.cached_tokens = cached
@@ -152,12 +154,12 @@ class Steering:
         for each in given:
             if not isinstance(each, int):
                 return self.feed_ids(list(map(operator.index, given)))
-            may_end = may_end or each == self._think_end_id or each == self._eos_id
+            may_end = may_end or self._is_closer(each)
         if len(given) == 1 or not may_end:
             return self._release(self._take_ids(given, may_end))
         events: list[AnyEvent] = []
         for each in given:
-            events += self._take_ids([each], each == self._think_end_id or each == self._eos_id)
+            events += self._take_ids([each], self._is_closer(each))
         return self._release(events)
 
     def feed_text(self, text: str, count: int) -> list[AnyEvent]:
@@ -199,14 +201,19 @@ class Steering:
             self._judge_cut()
         self.is_over = self.ending != "again"
 
-    def _take_ids(self, ids: list[int], is_closer: bool) -> list[AnyEvent]:
-        if not self._admits(len(ids), len(ids) > 0, is_closer):
+    def _is_closer(self, token_id: int) -> bool:
+        return token_id == self._think_end_id or token_id == self._eos_id
+
+    def _take_ids(self, ids: list[int], may_close: bool) -> list[AnyEvent]:
+        if not self._admits(len(ids), len(ids) > 0, may_close):
             return []
         events = self.reader.read_ids(ids)
         if self._watch is not None:
             for each in ids:
                 self._look_for_loop(self._texts[each] or self._spelling(each), events)
         events = self._follow(events, len(ids))
+        if may_close and not self.reader.parser.in_reasoning:  # a draft delays `ReasoningEnd`
+            self.meter.end_reasoning()
         # A count of text is not exact enough for this.
         if self.tokens_left() <= 0 and not self.has_ended():
             self.ending = "length"
@@ -216,8 +223,7 @@ class Steering:
         if not self._admits(count, len(text) > 0, len(text) == 0 or text in (THINK_END, EOS)):
             return []
         events = self.reader.read_text(text)
-        if self._watch is not None:
-            self._look_for_loop(text, events)
+        self._look_for_loop(text, events)
         return self._follow(events, count)
 
     def _admits(self, count: int, is_more: bool, is_closer: bool) -> bool:
@@ -255,8 +261,8 @@ class Steering:
         if self._watch is None or not self._watch.feed(text):
             return
         parser = self.reader.parser
-        if parser.in_drafted_value():  # a user may ask for repetition there
-            self._watch = LoopWatch()
+        if parser.in_drafted_value() and self._loops_spared < _MOST_LOOPS_SPARED:
+            self._watch, self._loops_spared = LoopWatch(), self._loops_spared + 1
         elif parser.in_reasoning:
             events.append(Fault(FaultKind.REASONING_LOOP, parser.offset(), ""))
             self._watch, self._budget_end = None, self.meter.sampled
@@ -323,6 +329,8 @@ class Steering:
         is_lost = isinstance(finish, Finish) and finish.lost_call
         calls = [event for event in self._held if isinstance(event, ToolCallEnd)]
         problems = [self.checks.of_call(call) for call in calls]
+        if calls and not any(problems) and self.tokens_left() <= 0:
+            return  # a try could only take them away
         if has_try and retries.may_rewrite_calls(self.plan):
             unfit = [at for at, problem in enumerate(problems) if problem]
             if unfit:

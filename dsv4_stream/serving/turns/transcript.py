@@ -31,7 +31,7 @@ class Stretch:
 
 @final
 class Transcript:
-    """A parser's offsets are places in `text`."""
+    """A parser's offsets are places in the text of its stretches."""
 
     def __init__(self, tokenizer: PromptTokenizer | None, cache_salt: str | None) -> None:
         self._tokenizer = tokenizer
@@ -109,8 +109,12 @@ class Transcript:
             return last[0].ids[-1] == self._tokenizer.vocabulary.control_id(control)
         return self.segments_of(last)[-1:] == [Segment(control, True)]
 
-    def text(self) -> str:
-        return "".join([segment.text for segment in self.segments_of(self.stretches())])
+    def drop_eos_id(self) -> None:
+        """A parser does not count it among its characters."""
+        stretches = self.stretches()
+        if stretches and stretches[-1].ids and self.ends_in(EOS):
+            ids = stretches.pop().ids[:-1]
+            stretches += [Stretch(ids, [], True)] if ids else []
 
     def segments_of(self, stretches: list[Stretch]) -> list[Segment]:
         for stretch in stretches:
@@ -181,4 +185,7 @@ def _common_length(old: list[Segment], new: list[Segment]) -> int:
         for segments in (old, new)
     )
     shortest = min(len(first), len(second))
-    return next((at for at in range(shortest) if first[at] != second[at]), shortest)
+    for at in range(shortest):
+        if first[at] != second[at]:
+            return at
+    return shortest

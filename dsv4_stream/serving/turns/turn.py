@@ -1,4 +1,4 @@
-"""A request's turn on any engine, with no I/O: its completions, its writers and its record."""
+"""A request's turn on any engine: its completions, its writers and its record."""
 
 from __future__ import annotations
 
@@ -163,7 +163,7 @@ class Turn(Generic[_Request]):
             ids += transcript.ids_of([stretch])
             sampled += [stretch.is_sampled] * (len(ids) - len(sampled))
         indices = [-1] * len(self._history_ids) + [index] * (len(ids) - len(self._history_ids))
-        return RenderedPrompt(ids, indices, sampled, index + 1)
+        return RenderedPrompt(ids, indices, sampled, index)
 
     def reports(self) -> list[tuple[list[FaultKind], Record]]:
         """Internal. The kinds of fault in each try that had any, and its text."""
