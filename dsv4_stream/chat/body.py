@@ -5,12 +5,11 @@ from typing import Annotated, Any, Literal
 from pydantic import ConfigDict, Field, with_config
 from typing_extensions import Required, TypedDict
 
-from dsv4_stream.errors import RequestError as RequestError
 from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     Items,
+    JsonSchema,
     Sampling,
-    Schema,
     Shape,
     Stops,
     TokenCount,
@@ -35,7 +34,7 @@ class CalledFunction(TypedDict, total=False):
 
 
 @strict_fields
-class ChatCall(TypedDict, total=False):
+class ChatToolCall(TypedDict, total=False):
     id: str | None
     function: CalledFunction | None
     custom: CalledFunction | None
@@ -53,7 +52,7 @@ class ChatMessage(TypedDict, total=False):
     refusal: Any
     reasoning_content: str | None
     reasoning: str | None
-    tool_calls: Items[ChatCall] | None
+    tool_calls: Items[ChatToolCall] | None
     tool_call_id: str | None
     prefix: bool | None
     function_call: Annotated[Any, only(None, because="use tool_calls instead")]
@@ -72,7 +71,7 @@ class ChatInputFormat(Shape):
 class ChatFunction(Shape):
     name: ToolName
     description: str = ""
-    parameters: Schema | None = None
+    parameters: JsonSchema | None = None
     strict: Any = False
     namespace: Namespace = None
 

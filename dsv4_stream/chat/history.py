@@ -2,7 +2,7 @@
 
 from typing import Any, cast
 
-from dsv4_stream.chat.body import CalledFunction, ChatCall, ChatMessage
+from dsv4_stream.chat.body import CalledFunction, ChatMessage, ChatToolCall
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import namespace_of
@@ -63,7 +63,7 @@ def _read_parts(message: Message, content: object, collector: MessageCollector) 
     message.content, message.reasoning = "\n\n".join(texts), "\n\n".join(reasonings)
 
 
-def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
+def _read_call(call: ChatToolCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
     custom = call.get("custom")
     function = (call.get("function") if custom is None else custom) or _flat(call)
     name, call_id = function.get("name") or "", call.get("id") or ""
@@ -76,7 +76,7 @@ def _read_call(call: ChatCall, dialect: Dialect, names: dict[tuple[str, str], st
     return function_call(name, function.get("arguments"), call_id)
 
 
-def _flat(call: ChatCall) -> CalledFunction:
+def _flat(call: ChatToolCall) -> CalledFunction:
     return {
         "name": f"{call.get('name') or ''}",
         "arguments": call.get("args") or call.get("arguments"),

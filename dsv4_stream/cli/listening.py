@@ -114,7 +114,7 @@ def _serve(
         from dsv4_stream.servers import server
         from dsv4_stream.servers.log import start_logging
         from dsv4_stream.servers.recorder import FaultRecorder
-        from dsv4_stream.servers.responder import Patience
+        from dsv4_stream.servers.responder import Timeouts
         from dsv4_stream.servers.site import Site
     except ModuleNotFoundError as error:
         raise InputError(f"this needs {error.name}: pip install 'dsv4-stream[server]'") from None
@@ -126,7 +126,7 @@ def _serve(
     site = Site(
         api_key,
         [_origin(each) for each in options.allow_origin],
-        Patience(options.keep_alive, options.timeout),
+        Timeouts(options.keep_alive, options.timeout),
         options.max_streams or possible,
         options.max_body << 20,
         options.shutdown_timeout,

@@ -61,21 +61,21 @@ def _gateway(options: argparse.Namespace, site: Site) -> Gateway:
 
 
 def _backend(options: argparse.Namespace) -> Backend:
-    from dsv4_stream.servers.gateway.backends.discovery import Given
+    from dsv4_stream.servers.gateway.backends.discovery import OperatorSettings
     from dsv4_stream.servers.gateway.backends.engines import ENGINES
     from dsv4_stream.servers.gateway.backends.http import HttpBackend
-    from dsv4_stream.servers.gateway.backends.interface import Setup
+    from dsv4_stream.servers.gateway.backends.interface import BackendSetup
     from dsv4_stream.servers.gateway.backends.replay import ReplayBackend
 
     dialect = None if options.dialect == "auto" else options.dialect
     if options.replay is not None:
         records = _records(options.replay)
         dialect = dialect or records[0].dialect or "v4"
-        setup = Setup(find_dialect(dialect), _tokenizer(options, dialect), "--replay")
+        setup = BackendSetup(find_dialect(dialect), _tokenizer(options, dialect), "--replay")
         return ReplayBackend(records, options.model, setup)
     url = listening.base_url("--backend", options.backend, f"put the key in {BACKEND_KEY}")
     engine, tokenizer = ENGINES.get(options.engine), _tokenizer(options, dialect)
-    given = Given(options.model, engine, dialect, tokenizer, options.prompt_cache << 20)
+    given = OperatorSettings(options.model, engine, dialect, tokenizer, options.prompt_cache << 20)
     return HttpBackend(url, listening.read_key(BACKEND_KEY), options.timeout, given)
 
 

@@ -55,12 +55,12 @@ def position_of(parser: StreamParser) -> MarkupPosition | None:
 def _may_steer(turn: TurnState, begun: str) -> bool:
     state, call = turn.state, turn.call
     if state is State.CONTENT:
-        lead, marker, _ = begun.partition("<" + DSML)
+        before, marker, _ = begun.partition("<" + DSML)
         if not (marker and turn.rules.takes_calls()):
             return False
         prose = turn.prose.copy()
-        prose.line.see(lead)
-        return prose.may_open_block(lead)
+        prose.line.see(before)
+        return prose.may_open_block(before)
     if turn.draft or turn.lexer.spelling is not turn.rules.spelling:
         return False
     if state is State.PARAMETER:

@@ -10,8 +10,8 @@ from pydantic import Field, model_validator
 from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     Items,
+    JsonSchema,
     Sampling,
-    Schema,
     Shape,
     Stops,
     TextOrItems,
@@ -42,7 +42,7 @@ class MessagesTool(Shape):
     type: Annotated[str, never("function", _OF_CHAT)] = "custom"
     name: str = ""
     description: str = ""
-    input_schema: Schema | None = None
+    input_schema: JsonSchema | None = None
     input_examples: Items[Any] | None = None
     strict: bool = False
     defer_loading: bool = False

@@ -32,7 +32,7 @@ def stand_in_history(
 
 
 @final
-class History:
+class HistoryEditor:
     """Edits the ids of a conversation, given those of one tokenizer's control tokens."""
 
     def __init__(self, control_ids: dict[str, int]) -> None:

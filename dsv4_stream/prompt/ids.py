@@ -15,7 +15,7 @@ from dsv4_stream.format.dialects import ThinkingMode
 from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.format.vocabulary import Vocabulary, vocabulary_from_spellings
-from dsv4_stream.prompt.bridge import History, stand_in_history, without
+from dsv4_stream.prompt.bridge import HistoryEditor, stand_in_history, without
 from dsv4_stream.prompt.cache import IdCache, Ids, join_ids
 from dsv4_stream.prompt.encode import Objects, Options, read_conversation
 from dsv4_stream.prompt.fragments import to_segments
@@ -90,7 +90,7 @@ class PromptTokenizer:
             raise ValueError(f"not a Hugging Face tokenizer.json ({problem})") from error
         self._plain = plain.compile() if hasattr(plain, "compile") else plain
         self.controls: dict[str, Ids] = {text: (n,) for text, n in control_ids.items()}  # internal
-        self._history = History(control_ids)
+        self._history = HistoryEditor(control_ids)
         self._path = os.path.abspath(tokenizer) if is_path else None
         self._cache = IdCache(int(cache_bytes))
 

@@ -30,8 +30,8 @@ class Layout:
             self._write_start(effort)
         for index in range(first, end):
             turn = self.turns[index]
-            if turn.flaw is not None:
-                raise turn.flaw
+            if turn.error is not None:
+                raise turn.error
             self.note_origin(turn.index, turn.role == "assistant" and turn.is_trained_on)
             self.write_turn(index, turn)
 

@@ -94,7 +94,7 @@ class Message:
         self.has_eos = True
         self.is_trained_on = True
         self.task: object = None
-        self.flaw: PromptError | None = None  # an error only if the message is written
+        self.error: PromptError | None = None  # raised only if the message is written
 
     def place(self, field: str) -> str:
         return f"messages[{self.index}]{field}"
@@ -175,5 +175,5 @@ def with_instructions(
         response_format=response_format or given.response_format,
     )
     system.index, system.task, system.pieces = given.index, given.task, given.pieces
-    system.flaw = None if tools else given.flaw
+    system.error = None if tools else given.error
     return [system, *(messages[1:] if has_system else messages)]

@@ -1,4 +1,4 @@
-"""The door: dicts in the shape of Chat Completions, checked and read into typed messages."""
+"""Dicts in the shape of Chat Completions, checked and read into typed messages."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ class MessageReader:
             try:
                 message.tools = self.tools(tools, message.place(".tools")) if tools else None
             except PromptError as error:
-                message.flaw = error
+                message.error = error
 
     def _read_answer(self, message: Message, fields: dict[str, Any]) -> None:
         reasoning = reasoning_in(fields) or message.reasoning
@@ -192,7 +192,7 @@ class MessageReader:
                 calls.append(self._call(each, index))
         except PromptError as error:
             # In a context, calls are not written, and only put their results in order.
-            message.flaw = inside(message.place(".tool_calls"), error)
+            message.error = inside(message.place(".tool_calls"), error)
             listed = given if isinstance(given, (list, tuple)) else [None]
             calls = [ToolCall("", None, _call_id(each)) for each in listed]
         message.calls = calls
@@ -211,11 +211,13 @@ class MessageReader:
         is_bare = "function" not in outer and "name" in outer
         function = outer if is_bare else expect_object(outer.get("function"), place + ".function")
         if self._dialect.namespaces and "name" in function:
-            _, lead = namespace_of(outer, function)
+            _, about_group = namespace_of(outer, function)
             function = {**function, "name": self._name(outer, function, place + ".function.name")}
             function.pop("namespace", None)
-            if lead:
-                function["description"] = describe_member(lead, function.get("description") or "")
+            if about_group:
+                function["description"] = describe_member(
+                    about_group, function.get("description") or ""
+                )
         tool = Tool(str(function.get("name", "")))
         tool.spelling = spell_json(function, place)
         if isinstance(parameters := function.get("parameters"), dict):

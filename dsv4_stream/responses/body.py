@@ -9,8 +9,8 @@ from dsv4_stream.serving.requests.bodies import (
     AnswerFormat,
     ContentPart,
     Items,
+    JsonSchema,
     Sampling,
-    Schema,
     Shape,
     TextOrItems,
     TokenCount,
@@ -56,7 +56,7 @@ class ToolDefinition(Shape):
     type: str
     name: str = ""
     description: str = ""
-    parameters: Schema | None = None
+    parameters: JsonSchema | None = None
     strict: bool = False
     defer_loading: bool = False
     format: InputFormat = InputFormat()  # of a custom tool
@@ -82,15 +82,15 @@ class ResponsesToolChoice(ToolReference):
     tools: Items[ToolReference] = Field(default_factory=list)
 
 
-class Entry(Shape):
+class ToolEntry(Shape):
     reference: ToolReference | None = None
     definition: KnownTool | None = None
 
 
 class ToolUpdate(Shape):
-    add: Items[Entry] = Field(default_factory=list)
+    add: Items[ToolEntry] = Field(default_factory=list)
     remove: Items[ToolReference] = Field(default_factory=list)
-    replace: Items[Entry] | None = None
+    replace: Items[ToolEntry] | None = None
 
 
 class TextFormat(AnswerFormat):
@@ -103,7 +103,7 @@ class TextOptions(Shape):
     format: TextFormat = TextFormat(type="text")
 
 
-class Update(Shape):
+class ConfigurationUpdate(Shape):
     """A `configuration_update` item. Each setting holds until a later one changes it."""
 
     reasoning: Reasoning = Reasoning()
@@ -127,12 +127,14 @@ class InputItem(Shape):
     note: str = ""  # what can be read in an item of another type
 
 
-def _read_item(fields: object, check: Callable[[object], InputItem]) -> InputItem | Update:
+def _read_item(
+    fields: object, check: Callable[[object], InputItem]
+) -> InputItem | ConfigurationUpdate:
     if not isinstance(fields, Mapping):
         return check(fields)
     kind = fields.get("type")
     if kind == "configuration_update":
-        return Update.model_validate(fields)
+        return ConfigurationUpdate.model_validate(fields)
     if kind is None and fields.get("id") and not (fields.get("role") or fields.get("content")):
         return check({"type": "item_reference"})
     if kind in _KNOWN_ITEMS:

@@ -107,8 +107,8 @@ class ResponsesCatalog(Catalog):
             for position, member in enumerate(tool.tools if is_group else [tool]):
                 if is_group and not position and not self.dialect.namespaces:
                     # Such a dialect has no place for what a namespace says of all its tools.
-                    lead = "\n".join(filter(None, [tool.description, member.description]))
-                    member = member.model_copy(update={"description": lead})
+                    described = "\n".join(filter(None, [tool.description, member.description]))
+                    member = member.model_copy(update={"description": described})
                 if runs_at_client(member):
                     inner = f".tools[{position}]" if is_group else ""
                     yield member, f"{place}[{index}]{inner}", group

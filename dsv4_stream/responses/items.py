@@ -13,7 +13,7 @@ from dsv4_stream.serving.requests.tools import OfferedTool
 
 
 @final
-class Kind:
+class ItemKind:
     def __init__(
         self,
         type: str,
@@ -31,29 +31,29 @@ class Kind:
         self.part_event = part_event
 
 
-REASONING: Final = Kind("reasoning", "rs", "content", "reasoning_text", "reasoning_text")
-SUMMARY: Final = Kind(
+REASONING: Final = ItemKind("reasoning", "rs", "content", "reasoning_text", "reasoning_text")
+SUMMARY: Final = ItemKind(
     "reasoning", "rs", "summary", "reasoning_summary_text", "summary_text", "reasoning_summary_part"
 )
-MESSAGE: Final = Kind("message", "msg", "content", "output_text", "output_text")
-FUNCTION_CALL: Final = Kind("function_call", "fc", "arguments", "function_call_arguments")
-CUSTOM_CALL: Final = Kind("custom_tool_call", "ctc", "input", "custom_tool_call_input")
-SEARCH_CALL: Final = Kind("tool_search_call", "tsc", "arguments")
+MESSAGE: Final = ItemKind("message", "msg", "content", "output_text", "output_text")
+FUNCTION_CALL: Final = ItemKind("function_call", "fc", "arguments", "function_call_arguments")
+CUSTOM_CALL: Final = ItemKind("custom_tool_call", "ctc", "input", "custom_tool_call_input")
+SEARCH_CALL: Final = ItemKind("tool_search_call", "tsc", "arguments")
 
 # Some clients send back only a reasoning item's `encrypted_content`. Ours is this, and the text.
 CARRIED: Final = "dsv4-plain:"
 
 # An event without its number: its name after `response.`, and the members of its object.
-Notice = tuple[str, str]
+UnnumberedEvent = tuple[str, str]
 
 
-def call_kind(tool: OfferedTool | None) -> Kind:
+def call_kind(tool: OfferedTool | None) -> ItemKind:
     if tool is None:
         return FUNCTION_CALL
     return CUSTOM_CALL if tool.is_custom else SEARCH_CALL if tool.is_search else FUNCTION_CALL
 
 
-def call_text(kind: Kind, arguments: str) -> str:
+def call_text(kind: ItemKind, arguments: str) -> str:
     return custom_input(arguments) if kind is CUSTOM_CALL else arguments
 
 
@@ -68,10 +68,10 @@ def call_members(name: str, tool: OfferedTool | None) -> str:
 
 
 @final
-class Item:
+class OutputItem:
     """One item of the output, whose text is the sum of `pieces`. `members` are its kind's own."""
 
-    def __init__(self, kind: Kind, index: int, suffix: str, members: str) -> None:
+    def __init__(self, kind: ItemKind, index: int, suffix: str, members: str) -> None:
         self.kind = kind
         self.members = members
         self.pieces: list[str] = []
@@ -88,7 +88,7 @@ class Item:
     def json(self) -> str:
         return self._closed or self._holding(self._value())
 
-    def open(self) -> list[Notice]:
+    def open(self) -> list[UnnumberedEvent]:
         kind = self.kind
         empty = "[]" if kind.part_type else "{}" if kind is SEARCH_CALL else '""'
         notices = [("output_item.added", f'{self._index},"item":{self._around(empty)}')]
@@ -96,18 +96,18 @@ class Item:
             notices.append(self._part_notice("added", '""'))
         return notices
 
-    def delta(self) -> Notice:
+    def delta(self) -> UnnumberedEvent:
         """All of a delta but its text."""
         logprobs = ',"logprobs":[]' if self.kind is MESSAGE else ""
         return f"{self.kind.text_event}.delta", self._place + logprobs
 
-    def close(self, status: str) -> list[Notice]:
+    def close(self, status: str) -> list[UnnumberedEvent]:
         kind, value = self.kind, self._value()
         self._status = status
         if kind.type == "reasoning":
             self.members += f',"encrypted_content":"{CARRIED}{value[1:]}'
         self._closed = self._holding(value)
-        notices: list[Notice] = []
+        notices: list[UnnumberedEvent] = []
         # Some clients run a call as soon as its arguments are said to be done.
         if kind.text_event and not self.is_cut_call():
             key = "text" if kind.part_type else kind.field
@@ -127,7 +127,7 @@ class Item:
         head = f'"type":"{self.kind.type}","id":{self._id},"status":"{self._status}"'
         return f'{{{head},{self.members},"{self.kind.field}":{field}}}'
 
-    def _part_notice(self, step: str, value: str) -> Notice:
+    def _part_notice(self, step: str, value: str) -> UnnumberedEvent:
         return f"{self.kind.part_event}.{step}", f'{self._place},"part":{self._part(value)}'
 
     def _part(self, value: str) -> str:

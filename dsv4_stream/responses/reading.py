@@ -9,10 +9,10 @@ from dsv4_stream.responses.body import (
     CALLS,
     MODES,
     RESULTS,
+    ConfigurationUpdate,
     InputItem,
     ResponsesBody,
     ResponsesTool,
-    Update,
 )
 from dsv4_stream.responses.catalog import SEARCH, ResponsesCatalog, runs_at_client
 from dsv4_stream.responses.items import CARRIED
@@ -34,10 +34,10 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
         "response_format": "text.format",
         "max_tokens": "max_output_tokens",
     }
-    items: list[InputItem | Update] = list(body.input)
+    items: list[InputItem | ConfigurationUpdate] = list(body.input)
     for index, item in enumerate(items):
         conversation.read(item, f"input[{index}]")
-        if isinstance(item, Update):
+        if isinstance(item, ConfigurationUpdate):
             text = item.text or text
             if item.reasoning.effort is not None:
                 effort, places["effort"] = item.reasoning.effort, f"input[{index}].reasoning.effort"
@@ -74,9 +74,9 @@ class _Conversation:
         if instructions:
             self._add(Message("system", instructions))
 
-    def read(self, item: InputItem | Update, place: str) -> None:
+    def read(self, item: InputItem | ConfigurationUpdate, place: str) -> None:
         self._ends_in_answer = False
-        if isinstance(item, Update):
+        if isinstance(item, ConfigurationUpdate):
             self._catalog.update(item.tools, f"{place}.tools")
         elif item.type == "message":
             self._read_message(item, place)

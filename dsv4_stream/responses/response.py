@@ -18,7 +18,7 @@ from dsv4_stream.events import (
     ToolCallStart,
 )
 from dsv4_stream.responses import items
-from dsv4_stream.responses.items import Item, Kind, Notice
+from dsv4_stream.responses.items import ItemKind, OutputItem, UnnumberedEvent
 from dsv4_stream.serving.replies.arguments import ArgumentStream
 from dsv4_stream.serving.replies.frames import UNSET, Template, compact, read_frames
 from dsv4_stream.serving.replies.ids import random_suffix
@@ -109,7 +109,7 @@ class ResponseWriter:
         self._whole_calls = whole_calls
         self._as_summary = as_summary
         self._tools = {tool.shown.name: tool for tool in tools}
-        self._items: list[Item] = []
+        self._items: list[OutputItem] = []
         self._is_over = False
         self._sequence = 0
         self._live = ArgumentStream()
@@ -223,9 +223,9 @@ class ResponseWriter:
             item.pieces.append(text)
         return frames
 
-    def _open(self, kind: Kind, carries: int, members: str) -> bytes:
+    def _open(self, kind: ItemKind, carries: int, members: str) -> bytes:
         frames = self._close("incomplete" if self._carries == _ARGUMENTS else "completed")
-        item = Item(kind, len(self._items), self._suffix, members)
+        item = OutputItem(kind, len(self._items), self._suffix, members)
         self._items.append(item)
         self._carries, self._pieces = carries, item.pieces
         name, place = item.delta()
@@ -266,7 +266,7 @@ class ResponseWriter:
         kept = [item.json() for item in self._items if not (self._is_over and item.is_cut_call())]
         return f'{{{self._fixed},{self._state},"output":[{",".join(kept)}]}}'
 
-    def _write(self, notices: list[Notice]) -> bytes:
+    def _write(self, notices: list[UnnumberedEvent]) -> bytes:
         frames: list[str] = []
         for name, members in notices:
             frames.append(f'{_head(name)}{members},"sequence_number":{self._sequence}}}\n\n')

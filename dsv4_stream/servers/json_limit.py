@@ -12,13 +12,13 @@ _STRING = re.compile(rb'"[^"]*"')
 
 def check_json_size(body: bytes) -> None:
     """The values are counted by brackets and commas, without building them."""
-    if _count_marks(body) > _MOST_VALUES:
+    if _count_separators(body) > _MOST_VALUES:
         unescaped = body.replace(b"\\\\", b"").replace(b'\\"', b"")
-        if _count_marks(_STRING.sub(b"", unescaped, count=2 * _MOST_VALUES)) > _MOST_VALUES:
+        if _count_separators(_STRING.sub(b"", unescaped, count=2 * _MOST_VALUES)) > _MOST_VALUES:
             problem = f"the body has over {_MOST_VALUES:,} JSON values"
             raise ApiError(413, "request_too_large", problem)
 
 
-def _count_marks(body: bytes) -> int:
+def _count_separators(body: bytes) -> int:
     starts = range(0, len(body), _BYTES_AT_ONCE)
     return sum(body.count(mark, at, at + _BYTES_AT_ONCE) for at in starts for mark in b",[{")

@@ -21,7 +21,7 @@ _STREAM_HEADERS = {
 _LEAST_SECONDS_FOR_STATUS = 1.0
 
 
-class Patience(NamedTuple):
+class Timeouts(NamedTuple):
     keep_alive: float  # the seconds of silence that a client is spared
     timeout: float  # the seconds that it may take to send its body, or to read on
 
@@ -41,10 +41,10 @@ class Responder:
     backend is reading the prompt, and the stream begins without it.
     """
 
-    def __init__(self, request: web.Request, patience: Patience) -> None:
+    def __init__(self, request: web.Request, timeouts: Timeouts) -> None:
         self.has_begun = self.has_ended = False
         self._request = request
-        self._patience = patience
+        self._timeouts = timeouts
         self._arrived_at: float | None = time.monotonic()  # until the first chunk
         self._stream = web.StreamResponse(headers=_STREAM_HEADERS)
         self._framing: Framing | None = None
@@ -102,12 +102,12 @@ class Responder:
         if self._framing is not None:
             frame = self._framing.error(error.status, error.code, error.message)
             with suppress(ConnectionError, asyncio.TimeoutError):
-                return await within(self._patience.timeout, self.end(frame))
+                return await within(self._timeouts.timeout, self.end(frame))
         self._hang_up()
         return self._stream
 
     async def _keep_alive_until(self, answering: asyncio.Future[web.StreamResponse]) -> None:
-        keep_alive, timeout = self._patience
+        keep_alive, timeout = self._timeouts
         interval, stalled, unsent = max(keep_alive, _LEAST_SECONDS_FOR_STATUS), 0.0, 0
         ends: list[asyncio.Future[Any]] = [answering, self._interruption]
         while True:

@@ -20,7 +20,7 @@ from dsv4_stream.servers.errors import ApiError, overloaded
 from dsv4_stream.servers.log import log, name_request, request_id
 from dsv4_stream.servers.protocols import protocol_at
 from dsv4_stream.servers.recorder import FaultRecorder
-from dsv4_stream.servers.responder import Patience, Responder
+from dsv4_stream.servers.responder import Responder, Timeouts
 
 
 class Service(typing.Protocol):
@@ -38,7 +38,7 @@ class Site:
 
     api_key: str | None
     allowed_origins: Collection[str]
-    patience: Patience
+    timeouts: Timeouts
     max_streams: int
     most_body_bytes: int
     shutdown_timeout: float
@@ -80,7 +80,7 @@ class Site:
 
         `work` may raise `ApiError`. It is cancelled if the client leaves or stalls.
         """
-        reply = Responder(request, self.patience)
+        reply = Responder(request, self.timeouts)
         outcome, began = "client_left", time.monotonic()
         try:
             self.authenticate(request)
@@ -129,7 +129,7 @@ class Site:
     async def read_body(self, request: web.Request) -> bytes:
         self._check_size(request.content_length or 0)
         try:
-            return await within(self.patience.timeout, self._read(request))
+            return await within(self.timeouts.timeout, self._read(request))
         except asyncio.TimeoutError:
             raise ApiError(408, "request_timeout", "the body did not arrive in time") from None
         except web.RequestPayloadError:

@@ -11,7 +11,7 @@ from servers import QUESTION, Backend, ask, both_ways, count_tokens, gateway, se
 from support import TOOLS, tokenizer_path
 
 from dsv4_stream.servers.gateway.backends.catalog import ModelList
-from dsv4_stream.servers.gateway.backends.discovery import Given, discover
+from dsv4_stream.servers.gateway.backends.discovery import OperatorSettings, discover
 from dsv4_stream.servers.gateway.backends.weights import clue_in_name
 
 
@@ -47,7 +47,9 @@ def discovered(*models, single=(), info=None, only=None):
             return info or {}
         return {"tokens": [1] * (1 if body["prompt"] in single else 5)}
 
-    found = asyncio.run(discover(ModelList(models), Given(only, None, None, None, 0), ask_backend))
+    found = asyncio.run(
+        discover(ModelList(models), OperatorSettings(only, None, None, None, 0), ask_backend)
+    )
     return getattr(found, "code", None) or found.dialect.name
 
 
@@ -112,7 +114,7 @@ def test_the_tokenizer_in_the_models_folder_is_used_unasked(tmp_path):
 
 def test_no_ids_go_unasked_to_an_engine_that_takes_only_text(tmp_path):
     (tmp_path / "tokenizer.json").symlink_to(tokenizer_path())
-    given = Given(None, None, "v4", None, 0)
+    given = OperatorSettings(None, None, "v4", None, 0)
     for model in (
         {"id": str(tmp_path)},
         {"id": "a", "root": str(tmp_path), "owned_by": "lmdeploy"},

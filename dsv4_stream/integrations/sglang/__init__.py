@@ -11,9 +11,9 @@ def register() -> None:
     from sglang.srt.parser.reasoning_parser import ReasoningParser
 
     from dsv4_stream.integrations.sglang.hooks import register_hooks
-    from dsv4_stream.integrations.sglang.reasoning_half import ReasoningHalf
-    from dsv4_stream.integrations.sglang.tool_half import ToolHalf
+    from dsv4_stream.integrations.sglang.reasoning_half import SglangReasoningDetector
+    from dsv4_stream.integrations.sglang.tool_half import SglangToolDetector
 
-    ReasoningParser.DetectorMap[NAME] = ReasoningHalf
-    FunctionCallParser.ToolCallParserEnum[NAME] = ToolHalf
+    ReasoningParser.DetectorMap[NAME] = SglangReasoningDetector
+    FunctionCallParser.ToolCallParserEnum[NAME] = SglangToolDetector
     register_hooks()

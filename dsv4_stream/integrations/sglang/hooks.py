@@ -13,7 +13,7 @@ from sglang.srt.runtime_context import get_serving
 
 from dsv4_stream.integrations.halves import NAME
 from dsv4_stream.integrations.halves.request import declared
-from dsv4_stream.integrations.sglang.reasoning_half import ReasoningHalf
+from dsv4_stream.integrations.sglang.reasoning_half import SglangReasoningDetector
 
 _REQUESTS = (ChatCompletionRequest, ResponsesRequest)
 
@@ -51,7 +51,7 @@ def _show_request(
     **__: Any,
 ) -> None:
     """Only the tools can tell whether a block that ends the reasoning is a call."""
-    is_ours = isinstance(parser.detector, ReasoningHalf)
+    is_ours = isinstance(parser.detector, SglangReasoningDetector)
     if is_ours and isinstance(request, _REQUESTS) and _has_both_halves():
         holders = [request, *getattr(request, "messages", ())]
         tools = [tool for holder in holders for tool in getattr(holder, "tools", None) or ()]

@@ -11,7 +11,7 @@ from dsv4_stream.integrations.halves.reasoning import Splitter, split_whole
 from dsv4_stream.integrations.halves.request import Tools
 
 
-class ReasoningHalf(BaseReasoningFormatDetector):  # type: ignore[misc]
+class SglangReasoningDetector(BaseReasoningFormatDetector):  # type: ignore[misc]
     """SGLang passes the arguments by name.
 
     `force_nonempty_content` is ignored: it would hand the reasoning to the tool half.

@@ -21,7 +21,7 @@ from dsv4_stream.integrations.halves.answer import (
 from dsv4_stream.integrations.halves.request import declared
 
 
-class ToolHalf(BaseFormatDetector):  # type: ignore[misc]
+class SglangToolDetector(BaseFormatDetector):  # type: ignore[misc]
     def __init__(self, tokenizer: Any = None) -> None:
         super().__init__()
         self._tokenizer = tokenizer

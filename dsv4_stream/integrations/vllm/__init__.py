@@ -10,5 +10,7 @@ def register() -> None:
     from vllm.reasoning import ReasoningParserManager
     from vllm.tool_parsers import ToolParserManager
 
-    ReasoningParserManager.register_lazy_module(NAME, f"{__name__}.reasoning_half", "ReasoningHalf")
-    ToolParserManager.register_lazy_module(NAME, f"{__name__}.tool_half", "ToolHalf")
+    ReasoningParserManager.register_lazy_module(
+        NAME, f"{__name__}.reasoning_half", "VllmReasoningParser"
+    )
+    ToolParserManager.register_lazy_module(NAME, f"{__name__}.tool_half", "VllmToolParser")

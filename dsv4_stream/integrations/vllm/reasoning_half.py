@@ -15,7 +15,7 @@ from dsv4_stream.integrations.vllm.request import declared_tools
 from dsv4_stream.serving.requests.thinking import is_thinking
 
 
-class ReasoningHalf(ReasoningParser):  # type: ignore[misc]
+class VllmReasoningParser(ReasoningParser):  # type: ignore[misc]
     engine_based_streaming = True
     reasoning_start_str = THINK
     reasoning_end_str = THINK_END

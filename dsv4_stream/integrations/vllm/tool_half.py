@@ -38,7 +38,7 @@ def _register_tag(dialect: str) -> str:
 _TAG_MODELS = {dialect: _register_tag(dialect) for dialect in DIALECTS}
 
 
-class ToolHalf(ToolParser):  # type: ignore[misc]
+class VllmToolParser(ToolParser):  # type: ignore[misc]
     engine_based_streaming = True
     # Otherwise vLLM reads a forced call as plain JSON, and not as DSML.
     supports_required_and_named = False

@@ -3,7 +3,7 @@
 import re
 
 from dsv4_stream.prompt.messages import Image
-from dsv4_stream.servers.gateway.backends.interface import Setup
+from dsv4_stream.servers.gateway.backends.interface import BackendSetup
 from dsv4_stream.serving.requests.images import dialect_obstacle
 
 _INLINE = re.compile(r"data:[^,]{0,100};base64,.")
@@ -11,7 +11,7 @@ _INLINE = re.compile(r"data:[^,]{0,100};base64,.")
 _ON_THE_WEB = ("http://", "https://")
 
 
-def obstacle(setup: Setup, allows_urls: bool, image: Image) -> str:
+def obstacle(setup: BackendSetup, allows_urls: bool, image: Image) -> str:
     """Why an image cannot be served and what would help, or `""`."""
     if cause := dialect_obstacle(setup.dialect) or setup.image_obstacle:
         return cause

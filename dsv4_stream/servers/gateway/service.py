@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from dsv4_stream.errors import RequestError
 from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.servers.gateway import images, reasoner
-from dsv4_stream.servers.gateway.backends.interface import Backend, Setup
+from dsv4_stream.servers.gateway.backends.interface import Backend, BackendSetup
 from dsv4_stream.servers.gateway.logprobs import LogprobSorter
 from dsv4_stream.servers.gateway.prompts import TOKENS_PER_IMAGE
 from dsv4_stream.servers.gateway.turn import TurnRunner
@@ -97,7 +97,7 @@ class GatewayService:
         if (reasoning := choice.runner.turn.reasoning_of_calls()) is not None:
             self.memory.keep(choice.writer.unique, Remembered(reasoning))
 
-    def _plan(self, protocol: ApiProtocol, body: bytes, setup: Setup) -> Plan:
+    def _plan(self, protocol: ApiProtocol, body: bytes, setup: BackendSetup) -> Plan:
         """Check a request and lay out its prompt. It takes long for a long conversation."""
         check_json_size(body)
         request = protocol.read(body, setup.dialect)
@@ -113,7 +113,7 @@ class GatewayService:
             request = _unforced(request)
         return protocol.plan(request, setup.dialect, reasons_first=True)
 
-    def _rules(self, plan: Plan, setup: Setup) -> TurnRules:
+    def _rules(self, plan: Plan, setup: BackendSetup) -> TurnRules:
         retries = 0 if self.live_arguments and plan.stream else self.rules.retries
         rules = self.rules._replace(grammars=setup.grammars, retries=retries)
         return reasoner.rules(plan.request, rules) if self.is_reasoner else rules

@@ -10,7 +10,7 @@ from dsv4_stream.events import AnyEvent
 from dsv4_stream.servers import metrics
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, ContextExceededError
-from dsv4_stream.servers.gateway.backends.interface import Backend, Order, Stream
+from dsv4_stream.servers.gateway.backends.interface import Backend, CompletionRequest, Stream
 from dsv4_stream.servers.gateway.chunks import Chunk, ChunkFeed
 from dsv4_stream.servers.gateway.logprobs import LogprobSorter
 from dsv4_stream.servers.gateway.prompts import Prompt, write_prompt
@@ -64,7 +64,7 @@ class TurnRunner:
             if not self.turn.usage.completion_tokens:  # else the turn has filled the context
                 raise
 
-    async def _order(self, completion: Completion) -> Order:
+    async def _order(self, completion: Completion) -> CompletionRequest:
         turn, sampling = self.turn, completion.sampling
         size = sum(turn.usage[:2]) * _BYTES_PER_TOKEN
         as_ids = turn.tokenizer is not None
@@ -72,7 +72,7 @@ class TurnRunner:
         if "seed" in sampling:
             sampling["seed"] += self.choice
         stop, logprobs = completion.stop, turn.request.request.logprobs
-        return Order(
+        return CompletionRequest(
             self.model, prompt, completion.max_tokens, sampling, stop, completion.grammar, logprobs
         )
 

@@ -109,7 +109,7 @@ def _pass_text(value: object, check: Callable[[object], object]) -> object:
 Items = Annotated[list[_T], Field(fail_fast=True)]
 # A string as it is, or a list. Check for `str` before using it as a list.
 TextOrItems = Annotated[Items[_T], WrapValidator(_pass_text)]
-Schema = Annotated[dict[str, Any], AfterValidator(_check_depth)]
+JsonSchema = Annotated[dict[str, Any], AfterValidator(_check_depth)]
 ToolName = Annotated[str, AfterValidator(_check_name)]
 TokenCount = Annotated[int, Field(ge=1)]
 Stops = Annotated[
@@ -143,7 +143,7 @@ def check_message(fields: object) -> object:
 
 class AnswerFormat(Shape):
     type: Literal["text", "json_object", "json_schema"] = "json_schema"
-    inner: Schema | None = Field(default=None, alias="schema")
+    inner: JsonSchema | None = Field(default=None, alias="schema")
     description: str = ""
 
     def wanted(self, place: str) -> Mapping[str, Any] | None:

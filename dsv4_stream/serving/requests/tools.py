@@ -57,13 +57,13 @@ def offer(
     is_deferred: bool = False,
 ) -> OfferedTool:
     """A tool, checked. `namespace` is a name and a description; `place` is that of its name."""
-    group, lead = namespace
+    group, about_group = namespace
     shown = model_name(dialect, name, group)
     problem = spelling_problem(shown) or (dialect.namespaces and namespace_problem(shown, group))
     if problem:
         raise RequestError(place, problem)
-    if lead and dialect.namespaces:
-        description = describe_member(lead, description)
+    if about_group and dialect.namespaces:
+        description = describe_member(about_group, description)
     tool = Tool(shown, description, FREE_FORM if is_custom else parameters)
     return OfferedTool(tool, name, group, is_custom, is_strict, is_deferred)
 

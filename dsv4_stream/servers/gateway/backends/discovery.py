@@ -15,7 +15,7 @@ from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.gateway.backends import weights
 from dsv4_stream.servers.gateway.backends.catalog import ModelList
 from dsv4_stream.servers.gateway.backends.engines import UNKNOWN, Engine
-from dsv4_stream.servers.gateway.backends.interface import Setup
+from dsv4_stream.servers.gateway.backends.interface import BackendSetup
 from dsv4_stream.servers.log import log, warn_once
 
 # A path under the server's root, and a body to post, to its answer: `{}` if it has no such route.
@@ -24,7 +24,7 @@ HasRoute = Callable[[str], Awaitable[bool]]
 
 
 @dataclass(frozen=True)
-class Given:
+class OperatorSettings:
     """The operator's word, which goes before the backend's own."""
 
     model: str | None
@@ -51,7 +51,9 @@ def check_tokenizer(tokenizer: PromptTokenizer, dialect: str) -> None:
     tokenizer.encode(encode_segments(question, "thinking", dialect=name, tools=[{"name": "f"}]))
 
 
-async def discover(catalog: ModelList, given: Given, ask: Ask) -> Setup | ApiError:
+async def discover(
+    catalog: ModelList, given: OperatorSettings, ask: Ask
+) -> BackendSetup | ApiError:
     """The error is for every request, until the backend lists other models."""
     if catalog.wrapper and given.engine is None:
         problem = f"{catalog.wrapper} wraps prompts in a chat template, so it cannot be a backend"
@@ -81,7 +83,7 @@ async def discover(catalog: ModelList, given: Given, ask: Ask) -> Setup | ApiErr
     log.info(
         "writing %s prompts for %s, as %s", dialect, engine.name, "ids" if tokenizer else "text"
     )
-    return Setup(
+    return BackendSetup(
         find_dialect(dialect), tokenizer, engine.name, engine.grammars, engine.refused_options
     )
 
@@ -131,7 +133,9 @@ def _names(model: dict[str, Any]) -> list[object]:
     return [model.get("root"), model["id"]]
 
 
-def _find_tokenizer(given: Given, folders: list[Path], dialect: str) -> PromptTokenizer | None:
+def _find_tokenizer(
+    given: OperatorSettings, folders: list[Path], dialect: str
+) -> PromptTokenizer | None:
     if given.tokenizer is not None:
         check_tokenizer(given.tokenizer, dialect)
         return given.tokenizer

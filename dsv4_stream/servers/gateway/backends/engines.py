@@ -16,7 +16,7 @@ from dsv4_stream.servers.gateway.backends.image_routes import (
     VLLM_IMAGES,
     ImageRoute,
 )
-from dsv4_stream.servers.gateway.backends.interface import Order
+from dsv4_stream.servers.gateway.backends.interface import CompletionRequest
 from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.serving.turns.grammar import Json
 
@@ -59,7 +59,7 @@ class Engine:
     adds_bos: bool = False  # to any prompt that begins with text
     image_route: ImageRoute | None = None
 
-    def body(self, order: Order) -> bytes:
+    def body(self, order: CompletionRequest) -> bytes:
         """The JSON of a `/v1/completions` request."""
         options = {**self._sampling(order), **_ALWAYS_SENT, "model": order.model}
         if order.grammar is not None:
@@ -73,7 +73,7 @@ class Engine:
             prompt = b'[%d,"%b]' % (_BOS_ID, prompt.removeprefix(_TEXT_FROM_BOS))
         return b'{"prompt":%b,%b' % (prompt, self._ending(options))
 
-    def body_with_images(self, order: Order, route: ImageRoute) -> io.BytesIO:
+    def body_with_images(self, order: CompletionRequest, route: ImageRoute) -> io.BytesIO:
         """Written an image at a time and never copied whole, so that other threads can run."""
         body = io.BytesIO()
         body.write(b'{"%b":%b,"%b":' % (route.ids_key, order.prompt.json, route.images_key))
@@ -83,7 +83,7 @@ class Engine:
         body.write(b"]," + self._ending(route.options(order, self._sampling(order))))
         return body
 
-    def _sampling(self, order: Order) -> dict[str, Any]:
+    def _sampling(self, order: CompletionRequest) -> dict[str, Any]:
         options = {**self.extras, **self._spell(order.sampling), "max_tokens": order.max_tokens}
         if order.stop and self.keeps_stop_string:
             options |= {"stop": order.stop[: self.most_stop_strings], self.keeps_stop_string: True}

@@ -14,10 +14,14 @@ from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError, ContextExceededError
 from dsv4_stream.servers.failures import FAILURES, explain, refusal
 from dsv4_stream.servers.gateway.backends.catalog import ModelList
-from dsv4_stream.servers.gateway.backends.discovery import Given, discover, find_image_obstacle
+from dsv4_stream.servers.gateway.backends.discovery import (
+    OperatorSettings,
+    discover,
+    find_image_obstacle,
+)
 from dsv4_stream.servers.gateway.backends.engines import Engine
 from dsv4_stream.servers.gateway.backends.frames import FrameReader, GenerateReader
-from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
+from dsv4_stream.servers.gateway.backends.interface import BackendSetup, CompletionRequest, Stream
 from dsv4_stream.servers.gateway.backends.stream import CompletionStream
 from dsv4_stream.servers.log import request_id, warn_once
 from dsv4_stream.servers.session import new_session
@@ -35,7 +39,7 @@ _PAUSES_FOR_A_FILE = (0.1, 0.2, 0.4, 0.8)
 class HttpBackend:
     _session: aiohttp.ClientSession
 
-    def __init__(self, url: str, key: str | None, timeout: float, given: Given) -> None:
+    def __init__(self, url: str, key: str | None, timeout: float, given: OperatorSettings) -> None:
         self._url = url
         self._root = url.removesuffix("/v1")
         self._key = key
@@ -44,7 +48,7 @@ class HttpBackend:
         self._catalog = ModelList([])
         self._catalog_expires = 0.0
         self._listing: asyncio.Task[ApiError | None] | None = None
-        self._setup: Setup | ApiError | None = None
+        self._setup: BackendSetup | ApiError | None = None
 
     @asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -65,7 +69,7 @@ class HttpBackend:
         listed = [model for model in self._catalog.models if only in (None, model["id"])]
         return listed or ([{"id": only}] if only else [])
 
-    async def setup(self) -> Setup:
+    async def setup(self) -> BackendSetup:
         if self._setup is None or time.monotonic() > self._catalog_expires:
             await asyncio.shield(self._start_listing())
         if isinstance(self._setup, ApiError):
@@ -77,7 +81,7 @@ class HttpBackend:
         return self._given.model or self._catalog.model_for(name)
 
     @asynccontextmanager
-    async def complete(self, order: Order) -> AsyncIterator[Stream]:
+    async def complete(self, order: CompletionRequest) -> AsyncIterator[Stream]:
         try:
             stream = await self._open_within_context(order)
         except ApiError as error:
@@ -90,7 +94,7 @@ class HttpBackend:
     def _engine(self) -> Engine:
         return self._given.engine or self._catalog.engine
 
-    async def _open_within_context(self, order: Order) -> CompletionStream:
+    async def _open_within_context(self, order: CompletionRequest) -> CompletionStream:
         order = _fit(order, order.prompt.least, self._catalog.contexts.get(order.model))
         try:
             return await self._open(order)
@@ -101,7 +105,7 @@ class HttpBackend:
                 raise
         return await self._open(fitted)
 
-    async def _open(self, order: Order) -> CompletionStream:
+    async def _open(self, order: CompletionRequest) -> CompletionStream:
         engine, rivals = self._engine(), order.logprobs or 0
         frames = FrameReader(self._key, rivals, engine.spells_bytes_as_latin_1)
         if not order.prompt.images:
@@ -153,13 +157,13 @@ class HttpBackend:
             if isinstance(setup, ApiError):
                 warn_once(str(setup))
         # A restart with another flag changes nothing in the list.
-        if isinstance(setup, Setup) and (is_new or setup.image_obstacle):
+        if isinstance(setup, BackendSetup) and (is_new or setup.image_obstacle):
             setup = await self._with_image_obstacle(setup, catalog)
         self._setup = setup
         self._catalog, self._catalog_expires = catalog, time.monotonic() + _CATALOG_SECONDS
         return refused
 
-    async def _with_image_obstacle(self, setup: Setup, catalog: ModelList) -> Setup:
+    async def _with_image_obstacle(self, setup: BackendSetup, catalog: ModelList) -> BackendSetup:
         if dialect_obstacle(setup.dialect):
             return setup
         engine = self._given.engine or catalog.engine
@@ -219,7 +223,7 @@ class HttpBackend:
             raise explain(failure, self._timeout) from None
 
 
-def _fit(order: Order, prompt_tokens: int, context: int | None) -> Order:
+def _fit(order: CompletionRequest, prompt_tokens: int, context: int | None) -> CompletionRequest:
     if context is None:
         return order
     if prompt_tokens >= context:

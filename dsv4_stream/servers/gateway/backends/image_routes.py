@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from dsv4_stream.format.json_text import to_json
-from dsv4_stream.servers.gateway.backends.interface import Order
+from dsv4_stream.servers.gateway.backends.interface import CompletionRequest
 
 _Options = dict[str, Any]
 
@@ -25,14 +25,14 @@ _SGLANG_SPELLINGS = {
 class ImageRoute(NamedTuple):
     path: str  # under the server's root
     # The body but for its ids and images, from the options that `/v1/completions` would get.
-    options: Callable[[Order, _Options], _Options]
+    options: Callable[[CompletionRequest, _Options], _Options]
     ids_key: bytes
     images_key: bytes
     image: Callable[[str], object]  # from its URL
     refusal: str  # what a client is told if the route is closed
 
 
-def _vllm_options(order: Order, sampling: _Options) -> _Options:
+def _vllm_options(order: CompletionRequest, sampling: _Options) -> _Options:
     options = {**_take_out(sampling), "model": order.model, "sampling_params": sampling}
     if order.grammar is not None:
         sampling["structured_outputs"] = _grammar(order, "json")
@@ -43,7 +43,7 @@ def _vllm_options(order: Order, sampling: _Options) -> _Options:
     return {**options, "stream": True, "stream_options": RUNNING_USAGE}
 
 
-def _sglang_options(order: Order, sampling: _Options) -> _Options:
+def _sglang_options(order: CompletionRequest, sampling: _Options) -> _Options:
     options = _take_out(sampling)
     sampling = {_SGLANG_SPELLINGS.get(key, key): value for key, value in sampling.items()}
     if order.grammar is not None:
@@ -60,7 +60,7 @@ def _take_out(sampling: _Options) -> _Options:
     return {key: sampling.pop(key) for key in _OF_THE_REQUEST if key in sampling}
 
 
-def _grammar(order: Order, schema_key: str) -> _Options:
+def _grammar(order: CompletionRequest, schema_key: str) -> _Options:
     assert order.grammar is not None
     if order.grammar.kind == "schema":
         return {schema_key: to_json(order.grammar.rules)}

@@ -11,7 +11,7 @@ from dsv4_stream.servers.gateway.prompts import Prompt
 from dsv4_stream.serving.turns.grammar import Grammar
 
 
-class Order(NamedTuple):
+class CompletionRequest(NamedTuple):
     """One completion to sample."""
 
     model: str
@@ -25,7 +25,7 @@ class Order(NamedTuple):
     adapter: str = ""  # the part of `model` that names one, for SGLang
 
 
-class Setup(NamedTuple):
+class BackendSetup(NamedTuple):
     """How prompts must be written for a backend, and what it enforces."""
 
     dialect: Dialect
@@ -50,11 +50,11 @@ class Backend(Protocol):
     async def models(self) -> list[dict[str, Any]]:
         """The `data` of its model list, as it is now."""
 
-    async def setup(self) -> Setup:
+    async def setup(self) -> BackendSetup:
         """Raises too if no right prompt can be written for it."""
 
     def model_for(self, name: str) -> str:
         """Its name for the model that a client calls `name`, which may be empty. After `setup`."""
 
-    def complete(self, order: Order) -> AbstractAsyncContextManager[Stream]:
+    def complete(self, order: CompletionRequest) -> AbstractAsyncContextManager[Stream]:
         """Start a completion. Leaving the context cancels it."""

@@ -7,14 +7,14 @@ from typing import Any
 
 from dsv4_stream.format.json_text import mend_surrogates
 from dsv4_stream.format.records import Record
-from dsv4_stream.servers.gateway.backends.interface import Order, Setup, Stream
+from dsv4_stream.servers.gateway.backends.interface import BackendSetup, CompletionRequest, Stream
 from dsv4_stream.servers.gateway.chunks import Chunk
 
 _LIKE_A_TOKEN = re.compile(r"\s?[^\s<]{1,12}|.", re.DOTALL)
 
 
 class ReplayBackend:
-    def __init__(self, records: list[Record], model: str | None, setup: Setup) -> None:
+    def __init__(self, records: list[Record], model: str | None, setup: BackendSetup) -> None:
         self._setup = setup
         self._records = itertools.cycle(records)
         self._model = model or "replay"
@@ -28,10 +28,10 @@ class ReplayBackend:
     def model_for(self, name: str) -> str:
         return self._model
 
-    async def setup(self) -> Setup:
+    async def setup(self) -> BackendSetup:
         return self._setup
 
-    def complete(self, order: Order) -> AbstractAsyncContextManager[Stream]:
+    def complete(self, order: CompletionRequest) -> AbstractAsyncContextManager[Stream]:
         return nullcontext(_Playback(next(self._records), order.max_tokens))
 
 
