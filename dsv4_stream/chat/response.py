@@ -1,7 +1,5 @@
 """Events to Chat Completions chunks, and to the whole completion."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections import deque

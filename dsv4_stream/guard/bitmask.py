@@ -1,7 +1,5 @@
 """Sets of ids as rows of an int32 matrix: id `n` is bit `n % 32` of word `n // 32`."""
 
-from __future__ import annotations
-
 import operator
 import sys
 from array import array

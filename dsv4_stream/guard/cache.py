@@ -1,7 +1,5 @@
 """What the guards of a process remember, within a number of bytes."""
 
-from __future__ import annotations
-
 import threading
 from collections import deque
 from typing import Generic, TypeVar

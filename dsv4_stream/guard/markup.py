@@ -1,7 +1,5 @@
 """`MarkupGuard`: what a sampler asks between two tokens."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """From the texts that may come next to the ids that may or must, here and along a draft."""
 
-from __future__ import annotations
-
 import copy
 import operator
 from collections.abc import Iterator, Set

@@ -1,7 +1,5 @@
 """Which tags may come next in a block, as text. Nothing here knows of tokens."""
 
-from __future__ import annotations
-
 import hashlib
 from bisect import bisect_left
 from collections.abc import Iterator, Sequence, Set

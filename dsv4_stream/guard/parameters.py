@@ -1,7 +1,5 @@
 """Which parameters a tool can take. Where its schema is unclear, the answer is generous."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping
 from typing import Any, Final, NamedTuple
 

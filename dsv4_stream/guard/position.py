@@ -1,7 +1,5 @@
 """Where a parser stands in the markup, if it is safe to steer the model from there."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Set
 from typing import Final, final

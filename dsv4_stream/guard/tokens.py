@@ -1,7 +1,5 @@
 """Finding tokens by their bytes. One index serves all the guards of a vocabulary."""
 
-from __future__ import annotations
-
 import re
 from bisect import bisect_right
 from collections.abc import Iterator

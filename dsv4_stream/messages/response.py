@@ -6,8 +6,6 @@ writer holds something back, there is a block to which a keep-alive can add noth
 Frames are spelt as text: for a short turn, a JSON encoder would add a third to the time.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from typing import Any, Final, final

@@ -4,8 +4,6 @@ Every boundary that matters is a control token, and no text merges across one. S
 can be closed, and its reasoning cut out, by looking at ids alone.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 from typing import TypeVar, final

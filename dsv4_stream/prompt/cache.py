@@ -1,7 +1,5 @@
 """The ids of texts that were tokenized before, since an agent's request repeats its last one."""
 
-from __future__ import annotations
-
 import sys
 import threading
 from collections.abc import Callable

@@ -1,7 +1,5 @@
 """Writing tool calls as a block of DSML."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Final, final
 

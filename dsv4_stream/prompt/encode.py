@@ -1,7 +1,5 @@
 """Messages to a prompt, as text or as segments."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol, TypedDict
 

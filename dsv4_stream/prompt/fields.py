@@ -1,7 +1,5 @@
 """Checking one field of a message, with errors that name the place."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any
 

@@ -1,7 +1,5 @@
 """What the layouts of all dialects share: the start, answers, and which reasoning is kept."""
 
-from __future__ import annotations
-
 from dsv4_stream.errors import PromptError
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import ASSISTANT, EOS, SYSTEM, THINK, THINK_END

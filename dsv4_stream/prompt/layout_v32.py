@@ -1,7 +1,5 @@
 """The layout of V3.2: tool results follow the calls, and every user message gets a header."""
 
-from __future__ import annotations
-
 from typing import final
 
 from dsv4_stream.errors import PromptError

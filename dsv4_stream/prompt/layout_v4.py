@@ -1,7 +1,5 @@
 """The layout since V4: tool results are part of a user turn, and a turn may ask for a task."""
 
-from __future__ import annotations
-
 from typing import final
 
 from dsv4_stream.errors import PromptError, UnsupportedError

@@ -1,7 +1,5 @@
 """A conversation as typed values. They are taken as they are, and never changed."""
 
-from __future__ import annotations
-
 from typing import Any, Final, final
 
 from dsv4_stream._support.mypyc import mypyc_attr

@@ -1,7 +1,5 @@
 """Which message each token of a prompt comes from, and whether the model wrote it."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 from itertools import accumulate

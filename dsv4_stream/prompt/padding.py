@@ -1,7 +1,5 @@
 """Finding the nulls with which Parquet and Arrow pad each dict to the keys of all the others."""
 
-from __future__ import annotations
-
 from typing import Any, Final
 
 from dsv4_stream.errors import PromptError

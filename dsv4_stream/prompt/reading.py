@@ -1,7 +1,5 @@
 """Dicts in the shape of Chat Completions, checked and read into typed messages."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, Final, final
 

@@ -1,7 +1,5 @@
 """Typed messages to the fragments of their prompt: tidy them, then lay them out."""
 
-from __future__ import annotations
-
 from dsv4_stream.prompt import tidying
 from dsv4_stream.prompt.controls import BOS
 from dsv4_stream.prompt.layout import Layout

@@ -1,7 +1,5 @@
 """The options of one prompt."""
 
-from __future__ import annotations
-
 from typing import final
 
 from dsv4_stream._support.mypyc import mypyc_attr

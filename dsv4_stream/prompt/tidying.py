@@ -1,7 +1,5 @@
 """Tidying a conversation before it is written: merge, sort, drop."""
 
-from __future__ import annotations
-
 from itertools import groupby
 
 from dsv4_stream.format.dialects import Dialect

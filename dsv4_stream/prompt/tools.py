@@ -1,7 +1,5 @@
 """Writing what a message offers and asks for: tool schemas and a response format."""
 
-from __future__ import annotations
-
 from typing import Final
 
 from dsv4_stream.format import dialects

@@ -3,8 +3,6 @@
 They are made as JSON text: a stream repeats an item's text four times, and it is escaped once.
 """
 
-from __future__ import annotations
-
 from typing import Final, final
 
 from dsv4_stream.format.json_text import custom_input

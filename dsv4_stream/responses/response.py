@@ -1,7 +1,5 @@
 """Events to a stream of Responses events, and to the whole response."""
 
-from __future__ import annotations
-
 import json
 import time
 from collections.abc import Iterable, Mapping
