@@ -9,12 +9,13 @@ from dsv4_stream import (
     ContentDelta,
     EndReason,
     ReasoningDelta,
+    State,
     StreamParser,
     ToolCallAbort,
     ToolCallEnd,
     ToolCallStart,
 )
-from dsv4_stream.format.dialects import THINK_END
+from dsv4_stream.format.dialects import EOS, THINK_END
 from dsv4_stream.format.markup import PROSE_TAG
 from dsv4_stream.integrations.halves.opening import Opening
 from dsv4_stream.integrations.halves.request import Tools
@@ -66,11 +67,18 @@ class AnswerReader:
         self._start: list[str] = []  # what `_opening` has read
         self._live = ArgumentStream()
         self._calls_sent = 0
+        self._holds_eos = False  # in a live value, where it is text only if more follows
 
     def feed(self, text: str) -> Answer:
-        return self._write(self._read(text))
+        text = EOS + text if self._holds_eos else text
+        self._holds_eos = self._calls == "live" and text.endswith(EOS)
+        return self._write(self._read(text.removesuffix(EOS) if self._holds_eos else text))
 
     def finish(self, ending: EndReason, text: str = "") -> Answer:
+        if self._holds_eos and not text and self._parser.state is State.PARAMETER:
+            ending = "stop"
+        elif self._holds_eos:
+            text = EOS + text
         return self._write(self._read(text) + self._parser.finish(ending))
 
     def _read(self, text: str) -> list[AnyEvent]:
