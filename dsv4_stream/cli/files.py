@@ -4,12 +4,12 @@ import codecs
 import io
 import json
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, cast
 
 from dsv4_stream.format.json_text import load_json, mend_surrogates
-from dsv4_stream.format.records import Record, read_record
+from dsv4_stream.format.records import read_record
 
 _READ_SIZE = 1 << 16
 _NOT_UNICODE = "is not UTF-8 text; save it as UTF-8"
@@ -86,14 +86,14 @@ def read_completion(path: str, is_cut: bool) -> Iterator[str]:
     yield held
 
 
-def read_log(path: str) -> Iterator[tuple[str, Record | InputError]]:
-    """For each line that is not blank: its place, and its record or what is wrong with it."""
+def read_log(path: str, read: Callable[[str], object] = read_record) -> Iterator[tuple[str, Any]]:
+    """For each line that is not blank: its place, and what `read` gives or an `InputError`."""
     # Bytes that are no text become surrogates, and so spoil only their own line.
     for number, line in enumerate(_lines(_read_text(path, "surrogateescape")), start=1):
         # Logs that were joined end to end have a byte-order mark each.
         if document := line.removeprefix("\ufeff").rstrip():
             place = f"{name_of(path)}, line {number}"
-            yield place, _record(document, place)
+            yield place, _read_line(read, document, place)
 
 
 def _lines(texts: Iterator[str]) -> Iterator[str]:
@@ -108,11 +108,11 @@ def _lines(texts: Iterator[str]) -> Iterator[str]:
     yield "".join(begun)
 
 
-def _record(document: str, place: str) -> Record | InputError:
+def _read_line(read: Callable[[str], object], document: str, place: str) -> object:
     if mend_surrogates(document) != document:
         return InputError(f"{place}: {_NOT_UNICODE}")
     try:
-        return read_record(document)
+        return read(document)
     except json.JSONDecodeError as error:
         return InputError(f"{place}: {_describe(error)}; a log has one JSON value a line")
     except ValueError as error:

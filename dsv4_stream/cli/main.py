@@ -102,7 +102,11 @@ def _describe_parse(parser: argparse.ArgumentParser) -> None:
         help="why the text ended, if it has no EOS; without it, no open call is completed",
     )
     add("--strict", action="store_true", help="fail at the first fault")
-    add("--jsonl", action="store_true", help="read a log, one completion a line, and count faults")
+    add(
+        "--jsonl",
+        action="store_true",
+        help="read a log of completions or Chat replies; count faults",
+    )
 
 
 def _describe_encode(parser: argparse.ArgumentParser) -> None:

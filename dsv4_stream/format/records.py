@@ -32,7 +32,11 @@ def write_record(record: Record, **notes: object) -> str:
 
 def read_record(line: str) -> Record:
     """Read a JSON string, an object with `text`, or a `/v1/completions` response."""
-    match load_json(line):
+    return as_record(load_json(line))
+
+
+def as_record(value: Any) -> Record:
+    match value:
         case str(text):
             fields: dict[str, Any] = {"text": text}
         case {"text": str()} as found:

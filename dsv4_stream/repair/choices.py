@@ -116,7 +116,7 @@ class ChoiceRepair:
             for fault in self.faults:
                 self._on_fault(fault)
         is_whole = self._part == "message"
-        if is_whole and (self.has_failed or self.calls == host.received):
+        if is_whole and self.calls == host.received:
             changes.pop("tool_calls", None)
         elif self.calls:
             self.calls = [

@@ -166,7 +166,11 @@ class Exchange:
         """Whether a later try has come to an end, and is no worse than the one that stands."""
         choice, standing = later.choice(), self._standing
         assert standing is not None
-        if choice is None or choice.has_failed or later.is_stream != standing.is_stream:
+        if choice is None or later.is_stream != standing.is_stream:
+            return False
+        if standing.trouble() == "empty_answer" and (choice.has_answer or later.trouble()):
+            return later.trouble() != "empty_answer"  # or its failure would end as a success
+        if choice.has_failed:
             return False
         if later.trouble():
             kept = standing.choice()
@@ -203,6 +207,8 @@ class Exchange:
         choice = standing.choice()
         if trouble in _PROBLEMS and not (choice and choice.calls):
             raise ReplyError(_PROBLEMS[trouble], trouble)
+        if standing is not self._tries[0] and not (choice and choice.is_over):
+            raise ReplyError("the host's reply broke off", "backend_error")
         for each in standing.repairer.choices.values():
             self._remember(each)
         if len(self._tries) == 1:
@@ -212,7 +218,7 @@ class Exchange:
             return [{**reply, "usage": usage} if usage else reply for reply in standing.ending]
         ending = [_without_text(chunk) for chunk in standing.ending if fields_of(chunk)]
         same = {key: self._envelope[key] for key in ("id", "created") if key in self._envelope}
-        counted = next((chunk for chunk in reversed(ending) if chunk.get("usage")), None)
+        counted = next((chunk for chunk in ending[::-1] if chunk.get("usage")), None)
         return [
             {**each, **same, **({"usage": usage} if each is counted else {})} for each in ending
         ]

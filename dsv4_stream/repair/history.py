@@ -3,11 +3,10 @@
 from collections.abc import Iterable, Sequence
 from typing import Any, TypeVar
 
-from dsv4_stream.format.markup import PROSE_TAG, classify
 from dsv4_stream.format.tags import MARKER_WORD, STRING_ATTRIBUTE
 from dsv4_stream.repair.objects import changed, fields_of
 from dsv4_stream.repair.reasoning import DETAILS, REASONING_KEYS
-from dsv4_stream.repair.texts import Offer, Text
+from dsv4_stream.repair.texts import Offer, Text, tools_named_in
 
 _T = TypeVar("_T")
 
@@ -51,8 +50,7 @@ def _clean(
         ]
     if not (isinstance(given, str) and (MARKER_WORD in given or STRING_ATTRIBUTE in given)):
         return given
-    names = {classify(tag[0]).name or "" for tag in PROSE_TAG.finditer(given)}
-    text = Text(Offer(tools or [{"name": name} for name in names]), is_reasoning)
+    text = Text(Offer(tools or tools_named_in(given)), is_reasoning)
     shown, has_calls = text.feed(given), bool(message.get("tool_calls"))
     if is_reasoning and (has_calls or str(message.get("content") or "").strip()):
         return shown + text.end_as_draft()

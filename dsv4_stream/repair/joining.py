@@ -1,6 +1,7 @@
 """One list of calls, from the host's and those that leaked: each once, in the model's order."""
 
 import os
+import re
 from collections import Counter, deque
 from contextlib import suppress
 from itertools import islice
@@ -15,6 +16,7 @@ from dsv4_stream.repair.texts import Text
 Calls = list[ChatCall | None]  # None stands where one is lost
 
 _FARTHEST_TWIN: Final = 16  # of the host's calls, from the last twin on
+_VALUE_START: Final = re.compile(r"\s*([^<\n]+)")
 
 
 def join_calls(
@@ -91,14 +93,12 @@ def _find_twin(call: ChatCall, own: Calls, later: list[ChatCall]) -> int | None:
     for place, twin in alike.items():
         if twin.arguments == call.arguments:
             return place
+    values = _loosely(call).items()
     for place, twin in alike.items():
-        is_taken = any(
-            (twin.name, twin.arguments) == (other.name, other.arguments) for other in later
-        )
-        if twin.arguments is not None and not is_taken:
-            first, second = _loosely(twin).items(), _loosely(call).items()
-            if first <= second or second <= first:
-                return place
+        others = _loosely(twin).items()
+        is_near = twin.arguments is not None and (others <= values or values <= others)
+        if is_near and (twin.name, twin.arguments) not in [(c.name, c.arguments) for c in later]:
+            return place
     return None
 
 
@@ -125,12 +125,23 @@ def _fuller(twin: ChatCall, leaked: ChatCall) -> ChatCall:
 
 def _has_parsed(own: Calls, faults: list[Fault]) -> bool:
     """Whether all that the leak has lost may be what is left of the host's `own` calls."""
-    tags = [tag for fault in faults if fault.effect != "repaired" for tag in _tags(fault.text)]
-    invokes = [tag for tag in tags if tag.role is Role.INVOKE]
+    lost = "".join(fault.text for fault in faults if fault.effect != "repaired")
+    for found in PROSE_TAG.finditer(lost):
+        tag, start = classify(found[0]), _VALUE_START.match(lost, found.end())
+        if tag.role is Role.PARAMETER and tag.name and start:
+            values = [(call.arguments or {}).get(tag.name) for call in own if call]
+            if not any(_may_start(value, start[1].rstrip()) for value in values):
+                return False
+    invokes = [tag for tag in _tags(lost) if tag.role is Role.INVOKE]
     names = Counter(tag.name for tag in invokes if tag.name)
     closers = sum(tag.is_closer for tag in invokes)
     given = Counter(call.name for call in own if call)
     return len(own) >= max(closers, len(invokes) - closers, 1) and not names - given
+
+
+def _may_start(value: object, start: str) -> bool:
+    """Only a string keeps its spelling. A damaged closer may have run into `start`."""
+    return not isinstance(value, str) or value.strip()[: len(start)] == start[: len(value.strip())]
 
 
 def _take_strays(host: HostCalls, own: Calls, content: Text) -> None:

@@ -13,6 +13,7 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ToolCallEnd,
 )
+from dsv4_stream.format.markup import PROSE_TAG, classify
 from dsv4_stream.parsing.parser import StreamParser
 
 # The host knows the dialect, and has taken the tag that ends the reasoning.
@@ -25,6 +26,12 @@ class Offer(NamedTuple):
     tools: Sequence[object]
     allowed: Sequence[str] | None = None
     max_calls: int | None = None
+
+
+def tools_named_in(text: str) -> list[object]:
+    """Stand-ins for the request's tools, where those are not known."""
+    names = {classify(tag[0]).name or "" for tag in PROSE_TAG.finditer(text)}
+    return [{"name": name} for name in names | {""}]
 
 
 class Text:
@@ -74,7 +81,7 @@ class Text:
         parser, self._parser = self._parser, None
         if parser is None:
             return ""
-        if has_host_calls:
+        if has_host_calls or reason != "stop":  # a `</think>` may have been yet to come
             parser.expect_examples()
         events = parser.finish(reason)
         last = events[-1]

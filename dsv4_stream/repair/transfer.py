@@ -87,7 +87,7 @@ class _Transfer:
                 with closing(self._ask(body)) as response:
                     if self._begin(response):
                         yield b""
-                    for piece in response.iter_bytes():
+                    for piece in response.stream if _is_plain(response) else response.iter_bytes():
                         if sent := relay.feed(piece):
                             yield sent
                         if relay.done:
@@ -103,7 +103,8 @@ class _Transfer:
         for body in relay.bodies():
             try:
                 response = await self._ask(body)
-                async with aclosing(response), aclosing(response.aiter_bytes()) as pieces:
+                pieces = aiter(response.stream if _is_plain(response) else response.aiter_bytes())
+                async with aclosing(response), aclosing(pieces):
                     if self._begin(response):
                         yield b""
                     async for piece in pieces:
@@ -164,6 +165,11 @@ class _StreamedBody(httpx2.SyncByteStream, httpx2.AsyncByteStream):
     async def aclose(self) -> None:
         async with aclosing(self._transfer.latest):
             self._transfer.relay.close()
+
+
+def _is_plain(response: httpx2.Response) -> bool:
+    """Then its stream can be read directly, which is quicker."""
+    return not (response.is_stream_consumed or "content-encoding" in response.headers)
 
 
 def _unframed(headers: httpx2.Headers) -> httpx2.Headers:

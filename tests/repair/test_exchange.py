@@ -133,6 +133,18 @@ def test_an_empty_answer_is_asked_for_again_and_may_be_meant(client):
     assert client.ask(EMPTY, None) == seen(EMPTY)
 
 
+@pytest.mark.parametrize(("second", "code"), [(LOST, "lost_call"), (LOOP, "reasoning_loop")])
+def test_a_failure_after_an_empty_answer_is_no_success(client, second, code):
+    with pytest.raises(ReplyError) as raised:
+        client.ask(EMPTY, second)
+    assert raised.value.code == code
+
+
+def test_half_an_answer_after_an_empty_one_keeps_its_ending(client):
+    result = client.ask(EMPTY, completion("Half of", finish="error"))
+    assert (result["content"], result["finish"]) == ("Half of", "error")
+
+
 def history(calls, **fields):
     message = completion(None, calls, **fields)["choices"][0]["message"]
     for call in message["tool_calls"]:  # as clients respell it

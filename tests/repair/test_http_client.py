@@ -182,6 +182,13 @@ def test_a_call_that_stays_lost_is_an_error_that_the_sdk_does_not_retry(
     assert user.faults
 
 
+def test_an_answer_that_breaks_off_in_a_second_try_is_an_error(user, backend):
+    half = (200, sse([chunk({"content": "Half of"})])[:-1], [*EVENTS, ("Content-Length", 999)])
+    serve(backend, completion(reasoning_content="Hm."), half)
+    with pytest.raises(openai.APIError, match="broke off"):
+        user.ask(True)
+
+
 def endless(delta):
     return 200, itertools.repeat(sse([chunk(delta)])[0]), EVENTS
 
@@ -289,6 +296,12 @@ def test_a_reply_without_end_is_refused(user, backend, stream):
         user.ask(stream)
     assert (raised.value.code, len(backend.requests)) == ("backend_error", 1)
     assert backend.hung_up.wait(20)
+
+
+def test_a_hook_may_read_the_hosts_response(user, backend):
+    serve(backend, LEAK)
+    read = httpx2.Response.aread if user.loop else httpx2.Response.read
+    assert user.connect(event_hooks={"response": [read]}).ask(True)["calls"] == [LS]
 
 
 def test_other_requests_pass_untouched(user, backend):

@@ -469,6 +469,24 @@ def test_no_call_is_sent_after_an_error(error):
     assert repaired[-1] == error
 
 
+@pytest.mark.parametrize("way", [whole_dict, streamed_dicts])
+def test_a_reply_that_ends_in_an_error_has_no_call(way):
+    reply = completion("Hi", [LS, ("shell", '{"command": "rm -rf /srv')], "error")
+    assert seen(way(reply))["calls"] == []
+
+
+def test_a_block_that_prose_follows_is_a_draft_if_the_reply_is_cut(repair):
+    reply = completion(f"I could run{BLOCK}\nNo, too risky, so", finish="length")
+    assert repair(reply)[0] == seen(reply)
+
+
+@pytest.mark.parametrize(("command", "calls"), [("rm a", []), ("ls -l", [("shell", "ls -l")])])
+def test_a_lost_leak_is_the_hosts_call_only_if_their_values_agree(repair, command, calls):
+    lost = BLOCK.partition("</")[0]
+    result, _ = repair(completion(lost, [("shell", {"command": command})]))
+    assert [(name, given["command"]) for name, given in result["calls"]] == calls
+
+
 @pytest.mark.parametrize("odd", [7, "a", [], [7], {"a": []}, [{"index": [], "function": [1]}]])
 @pytest.mark.parametrize("key", ["choices", "index", "delta", "content", "tool_calls", "function"])
 def test_a_field_of_the_wrong_type_raises_nothing(key, odd):
