@@ -16,7 +16,7 @@ from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.records import as_record
 from dsv4_stream.parsing.message import collect
 from dsv4_stream.parsing.parser import StreamParser
-from dsv4_stream.repair.objects import fields_of
+from dsv4_stream.repair.objects import changed, delta_of, fields_of
 from dsv4_stream.repair.texts import Offer, tools_named_in
 from dsv4_stream.repair.tries import Try
 
@@ -50,8 +50,10 @@ def _parse_line(options: argparse.Namespace, tools: list[Any] | None, line: str)
     match value := load_json(line):
         case {"choices": [{"message": dict()}, *_]}:
             return _repair([value], False, tools, options.strict)
-        case [{"choices": list()}, *_]:
+        case [dict(), *_] if any(map(delta_of, value)):
             return _repair(value, True, tools, options.strict)
+        case [*_]:
+            raise ValueError("a list must be the chunks of a stream; give each reply its own line")
         case {"choices": [{"delta": _}, *_]}:
             raise ValueError("this is one chunk; put a stream's chunks on one line, as a list")
     record = as_record(value)
@@ -81,11 +83,14 @@ def _repair(parts: list[Any], is_stream: bool, tools: Any, is_strict: bool) -> _
     choice = answer.repairer.choices[0]
     if (faults := answer.faults(choice)) and is_strict:
         raise ValueError(describe_fault(faults[0]))
-    message = {"role": "assistant", "content": "".join(choice.content.shown)}
-    thought = {"reasoning_content": "".join(choice.reasoning.main.shown)}
+    message = {
+        "role": "assistant",
+        "content": "".join(choice.content.shown),
+        "reasoning_content": "".join(choice.reasoning.main.shown),
+        "tool_calls": [changed(call, {"id": None}) for call in choice.calls],  # some are random
+    }
     model = str(next(filter(None, (fields_of(part).get("model") for part in parts)), ""))
-    kinds = [fault.kind for fault in faults]
-    return _Outcome({**message, **thought, "tool_calls": choice.calls}, kinds, model)
+    return _Outcome(message, [fault.kind for fault in faults], model)
 
 
 class _Counts:

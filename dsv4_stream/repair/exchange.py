@@ -29,7 +29,7 @@ from dsv4_stream.events import Fault
 from dsv4_stream.format.records import Record
 from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.repair.choices import ChoiceRepair
-from dsv4_stream.repair.objects import fields_of
+from dsv4_stream.repair.objects import delta_of, fields_of
 from dsv4_stream.repair.reasoning import REASONING_KEYS
 from dsv4_stream.repair.requests import (
     ClientMemory,
@@ -230,21 +230,12 @@ class Exchange:
             self.memory.keep(self._messages, choice.calls, Remembered(reasoning, field))
 
 
-def _delta_of(chunk: Any) -> Json:
-    choices = fields_of(chunk).get("choices")
-    return (
-        fields_of(fields_of(choices[0]).get("delta"))
-        if isinstance(choices, list) and choices
-        else {}
-    )
-
-
 def _text_of(chunk: Any) -> Json:
-    return {key: value for key, value in _delta_of(chunk).items() if key != "tool_calls" and value}
+    return {key: value for key, value in delta_of(chunk).items() if key != "tool_calls" and value}
 
 
 def _without_text(chunk: Any) -> Any:
     if not _text_of(chunk):
         return chunk
-    delta = {key: value for key, value in _delta_of(chunk).items() if key == "tool_calls"}
+    delta = {key: value for key, value in delta_of(chunk).items() if key == "tool_calls"}
     return {**chunk, "choices": [{**chunk["choices"][0], "delta": delta}]}

@@ -16,6 +16,13 @@ def fields_of(holder: object) -> dict[str, Any]:
     return {**known, **unknown} if unknown else known
 
 
+def delta_of(chunk: object) -> dict[str, Any]:
+    """That of a chunk's first choice, if it has one."""
+    choices = fields_of(chunk).get("choices")
+    first = choices[0] if choices and isinstance(choices, list) else None
+    return fields_of(fields_of(first).get("delta"))
+
+
 def is_object(value: object) -> bool:
     return isinstance(value, dict) or hasattr(value, "model_copy")
 

@@ -29,7 +29,10 @@ def test_a_reply_is_repaired(parse, line):
     status, (message,), rows = parse(line)
     (call,) = message.pop("tool_calls")
     assert message == {"role": "assistant", "content": "On it.", "reasoning_content": "Plan."}
-    assert call["function"] == {"name": "shell", "arguments": '{"command": "ls"}'}
+    assert call == {
+        "type": "function",
+        "function": {"name": "shell", "arguments": '{"command": "ls"}'},
+    }
     assert (status, rows[1]) == (0, "leaked-call 1 1")
 
 
@@ -55,6 +58,7 @@ def test_a_models_name_cannot_drive_the_terminal(parse):
     ("line", "problem"),
     [
         (chunks(LEAK)[1], "as a list"),
+        ([LEAK, LEAK], "its own line"),
         ({"choices": LEAK["choices"] * 2}, "one choice"),
         ({**LEAK, "tools": "shell"}, "tools must be a list"),
         (LEAK, "leaked-call"),

@@ -38,7 +38,7 @@ def _decoded(arguments):
         return arguments
 
 
-@pytest.mark.parametrize("engine", ["vLLM", "SGLang"])
+@pytest.mark.parametrize("engine", ["vLLM", "SGLang's text detectors"])
 def test_repair_adds_no_wrong_call_and_loses_no_right_one(engine):
     before, after = Counter(), Counter()
     for meant in TURNS:
