@@ -42,6 +42,7 @@ COMPILED_MODULES = [
     "repair/reasoning.py",
     "repair/relay.py",
     "repair/repairer.py",
+    "repair/repeats.py",
     "repair/texts.py",
     "repair/tries.py",
     "serving/replies/arguments.py",

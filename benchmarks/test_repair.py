@@ -27,17 +27,19 @@ WRITE = ("write_file", {"path": "page.html", "content": PAGE})
 REPLIES = {
     "prose": completion(ENGLISH, reasoning_content=CHINESE),
     "prose and a call": completion(ENGLISH, [WRITE], reasoning_content=CHINESE),
+    "reasoning sent twice": completion("Hi", reasoning_content=ENGLISH),
+    "no two events alike": completion(ENGLISH, reasoning_content=CHINESE),
     "only a call": completion("", [WRITE]),
 }
 REQUEST = {"model": "m", "messages": [], "stream": True, "extra_body": {"tools": TOOLS}}
 
 
-def reader(make_client, stream):
+def reader(make_client, stream, wrap=iter):
     """A function that reads these chunks through the SDK."""
     frames = sse(stream)
     transport = httpx2.MockTransport(lambda _: httpx2.Response(200, content=iter(frames)))
     client = openai.OpenAI(api_key="none", http_client=make_client(transport=transport))
-    return lambda: list(client.chat.completions.create(**REQUEST))
+    return lambda: list(wrap(client.chat.completions.create(**REQUEST)))
 
 
 def async_reader(make_client, stream):
@@ -80,17 +82,30 @@ def sides(way, stream):
     plain = reader(openai.DefaultHttpxClient, stream)
     if way == "http_client":
         return plain, reader(http_client, stream)
-    return plain, lambda: list(repair_stream(plain(), TOOLS))
+    return plain, reader(openai.DefaultHttpxClient, stream, partial(repair_stream, tools=TOOLS))
 
 
 def calls_of(stream):
     return seen([each if isinstance(each, dict) else each.to_dict() for each in stream])["calls"]
 
 
+def twice(stream):
+    """As OpenRouter sends reasoning."""
+    for each in stream:
+        delta = each["choices"][0]["delta"] if each["choices"] else {}
+        if text := delta.pop("reasoning_content", None):
+            detail = {"type": "reasoning.text", "text": text, "index": 0}
+            delta.update(reasoning=text, reasoning_details=[detail])
+    return stream
+
+
 @pytest.mark.parametrize("name", REPLIES)
 @pytest.mark.parametrize("way", ["repair_stream", "http_client", "async_http_client"])
 def test_repair_beside_the_sdk(benchmark, way, name):
     stream = chunks(REPLIES[name], tokens_of)
+    stream = twice(stream) if "twice" in name else stream
+    if "no two events alike" in name:  # as where a host pads or numbers each
+        stream = [{**each, "created": place} for place, each in enumerate(stream)]
     plain, repaired = sides(way, stream)
     sdk, both = (each / len(stream) * 1e6 for each in best_seconds(plain, repaired))
     info = benchmark.extra_info

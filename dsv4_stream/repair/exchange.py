@@ -71,7 +71,7 @@ class Exchange:
         self._has_one_choice = request.get("n") in (None, 1)
         self._retries = retries if self._has_one_choice else 0
         self._end_loops = end_loops and self._has_one_choice
-        self._tries: list[Try] = []
+        self.tries: list[Try] = []
         self._current: Try | None = None
         self._standing: Try | None = None  # the best so far
         self._is_filled = False
@@ -102,13 +102,13 @@ class Exchange:
             filled = with_blank_reasoning(self._messages)
             self._is_filled, self.has_more = True, filled != self._messages
             self._messages = filled
-        return not (self.has_more or self._tries)
+        return not (self.has_more or self.tries)
 
     def feed(self, chunk: Any) -> list[Any]:
         """Read a chunk, and give those to send. One that needs no change is given itself."""
         current = self._current or self._begin(is_stream=True)
         chunks, choice = current.read(chunk), current.choice()
-        is_first = current is self._tries[0]
+        is_first = current is self.tries[0]
         if is_first and not self._envelope and choice is not None:
             self._envelope = {**chunk, "choices": [], "usage": None}
         is_ending = choice is not None and choice.is_over and self._has_one_choice
@@ -148,16 +148,16 @@ class Exchange:
 
     def reports(self) -> Iterator[tuple[list[Fault], Record]]:
         """The faults of each choice of each try, and its text."""
-        for each in self._tries:
+        for each in self.tries:
             for choice in each.repairer.choices.values():
                 if faults := each.faults(choice):
                     yield faults, choice.record()
 
     def _begin(self, is_stream: bool) -> Try:
         self._current = Try(self._offer, is_stream, self._end_loops)
-        self._tries.append(self._current)
-        first = self._tries[0].choice()
-        if len(self._tries) == 2 and first is not None:
+        self.tries.append(self._current)
+        first = self.tries[0].choice()
+        if len(self.tries) == 2 and first is not None:
             self._reasoning, self._content = [*first.reasoning.main.shown], [*first.content.shown]
         self._sequels = Sequel("".join(self._reasoning)), Sequel("".join(self._content))
         return self._current
@@ -182,12 +182,12 @@ class Exchange:
 
     def _catch_up(self, current: Try, is_last: bool) -> list[Any]:
         """Chunks for the text of a try whose own chunks are not sent."""
-        choice, first = current.choice(), self._tries[0]
+        choice, first = current.choice(), self.tries[0]
         if choice is None or not (current.is_stream and first.is_stream):
             return []
         if current is first:  # only its last chunk is held, which may have text too
             held, current.ending = current.ending, list(map(_without_text, current.ending))
-            return [self._chunk(delta) for delta in map(_text_of, held) if delta]
+            return [self.chunk(delta) for delta in map(_text_of, held) if delta]
         deltas: list[Json] = []
         has_content = any(piece.strip() for piece in self._content)
         if not has_content and (text := self._sequels[0].take(choice.reasoning.main.shown)):
@@ -198,22 +198,22 @@ class Exchange:
             text = self._sequels[1].take(choice.content.shown, not choice.calls)
             self._content.append(text)
             deltas += [{"content": text}] if text else []
-        return [self._chunk(delta) for delta in deltas]
+        return [self.chunk(delta) for delta in deltas]
 
-    def _chunk(self, delta: Json) -> Json:
+    def chunk(self, delta: Json) -> Json:
         return {**self._envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
 
     def _end(self, standing: Try, trouble: Trouble | None) -> list[Any]:
         choice = standing.choice()
         if trouble in _PROBLEMS and not (choice and choice.calls):
             raise ReplyError(_PROBLEMS[trouble], trouble)
-        if standing is not self._tries[0] and not (choice and choice.is_over):
+        if standing is not self.tries[0] and not (choice and choice.is_over):
             raise ReplyError("the host's reply broke off", "backend_error")
         for each in standing.repairer.choices.values():
             self._remember(each)
-        if len(self._tries) == 1:
+        if len(self.tries) == 1:
             return standing.ending
-        usage = reduce(add_usage, [each.usage for each in self._tries])
+        usage = reduce(add_usage, [each.usage for each in self.tries])
         if not standing.is_stream:
             return [{**reply, "usage": usage} if usage else reply for reply in standing.ending]
         ending = [_without_text(chunk) for chunk in standing.ending if fields_of(chunk)]

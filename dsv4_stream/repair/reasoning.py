@@ -17,7 +17,7 @@ class ReasoningFields:
         self.main = Text(offer, True)
         self.keys: dict[str, Text] = {}
         self._offer = offer
-        self._block: Text | None = None  # the one that is open
+        self.block: Text | None = None  # the one that is open
         self._piece: Any = None  # its latest piece
 
     def read(self, part: dict[str, Any], changes: dict[str, Any], is_whole: bool) -> None:
@@ -44,7 +44,7 @@ class ReasoningFields:
         for key, text in self.keys.items():
             if rest := text.finish(ending) if is_last else text.end_as_draft():
                 changes[key] = (changes.get(key, part.get(key)) or "") + rest
-        block = self._block
+        block = self.block
         if block is not None and (
             rest := block.finish(ending) if is_last else block.end_as_draft()
         ):
@@ -64,11 +64,11 @@ class ReasoningFields:
         if not (given and isinstance(given, str)):
             repaired.append(piece)
             return
-        block = self._block
+        block = self.block
         if block is None or is_whole or fields.get("index") != fields_of(self._piece).get("index"):
             if block is not None and (rest := block.end_as_draft()):
                 self._add_rest(repaired, rest)
-            block = self._block = Text(self._offer, True) if self.keys else self.main
+            block = self.block = Text(self._offer, True) if self.keys else self.main
         shown = block.feed(given)
         self._piece = piece if shown == given else changed(piece, {"text": shown})
         repaired.append(self._piece)

@@ -4,15 +4,15 @@ import json
 from collections.abc import Iterator
 from typing import Any, Final
 
-from pydantic_core import from_json
-
 from dsv4_stream.errors import ReplyError
 from dsv4_stream.format.json_text import load_json
 from dsv4_stream.format.sse import EVENT_END, LONGEST_EVENT, EventSplitter, read_field
 from dsv4_stream.repair.choices import OnFault
 from dsv4_stream.repair.exchange import Exchange
+from dsv4_stream.repair.repeats import TextEvent, text_event
 
 _LONGEST_STREAM: Final = 1 << 30  # bytes. Its text is kept, so it too must have an end
+_SELDOM: Final = 16  # events
 
 
 class Relay:
@@ -31,8 +31,11 @@ class Relay:
         self._is_over = False
         self._last_event = b""  # `[DONE]`, at which clients leave
         self._status = self._size = 0
+        self._unlike = 0  # events in a row that had to be read in full
+        self._last_chunk: Any = None
         self._body = bytearray()
         self._splitter: EventSplitter | None = None
+        self._latest: TextEvent | None = None
 
     def bodies(self) -> Iterator[bytes | None]:
         """That of each try, or None where the client's own will do."""
@@ -46,7 +49,7 @@ class Relay:
         if status == 200 and self._asked.get("stream") and "application/json" not in content_type:
             self._splitter = EventSplitter()
             self.is_stream = self.is_stream or not self.exchange.retried
-        self._status, self._size, self._body = status, 0, bytearray()
+        self._status, self._size, self._body, self._latest = status, 0, bytearray(), None
 
     def feed(self, piece: bytes) -> bytes:
         self._size += len(piece)
@@ -75,23 +78,42 @@ class Relay:
                 self._on_fault(fault)
 
     def _feed_events(self, events: list[bytes]) -> bytes:
-        exchange = self.exchange
         sent: list[bytes] = []
         for event in events:
             if self.done or self._is_over:
                 break
-            data = read_field(event)
-            if (given := load_or_none(data)) is not None:
-                for chunk in exchange.feed(given):
-                    sent.append(event + EVENT_END if chunk is given else self._spell(chunk))
-                if exchange.done:
-                    sent.append(self._end_try())
-            elif data.strip() == "[DONE]":
-                self._last_event = event + EVENT_END
+            alike = None if self._latest is None else self._latest.repair(event)
+            self._unlike = self._unlike if alike is None else 0
+            sent.append(self._feed_event(event) if alike is None else alike + EVENT_END)
+            if self.exchange.done:
                 sent.append(self._end_try())
-            elif event and self.is_stream and not (data and exchange.retried):  # such as a comment
-                sent.append(event + EVENT_END)
         return b"".join(sent)
+
+    def _feed_event(self, event: bytes) -> bytes:
+        data, self._latest = read_field(event), None
+        if (given := load_or_none(data)) is not None:
+            return self._feed_chunk(given, event)
+        if data.strip() == "[DONE]":
+            self._last_event = event + EVENT_END
+            return self._end_try()
+        is_note = event and not (data and self.exchange.retried)  # such as a comment
+        return event + EVENT_END if is_note and self.is_stream else b""
+
+    def _feed_chunk(self, given: Any, event: bytes) -> bytes:
+        exchange, self._unlike = self.exchange, self._unlike + 1
+        chunks, is_due = exchange.feed(given), self._unlike % _SELDOM == 1
+        if len(chunks) == 1 and chunks[0] is given:
+            if is_due or self._unlike < _SELDOM:  # at some hosts no two events are alike
+                self._latest = text_event(event, given, exchange.tries[0])
+            return event + EVENT_END
+        if not chunks or chunks[-1] is self._last_chunk:  # all is held. Some clients time silence
+            return (
+                self._spell(chunks[0] if chunks else exchange.chunk({}))
+                if is_due and self.is_stream
+                else b""
+            )
+        self._last_chunk = chunks[-1]
+        return b"".join([self._spell(each) for each in chunks])
 
     def _end_try(self) -> bytes:
         exchange, body = self.exchange, bytes(self._body)
@@ -129,10 +151,6 @@ class Relay:
 
 
 def load_or_none(document: str | bytes) -> Any:
-    try:
-        return from_json(document)
-    except ValueError:
-        pass  # it is the quicker by far, but refuses half a surrogate pair, which hosts do send
     try:
         return load_json(document)
     except ValueError:

@@ -32,13 +32,16 @@ class Try:
         chunks = self.repairer.repair(chunk)
         if isinstance(chunk, dict):
             self.usage = chunk.get("usage") or self.usage
-        watch, choice = self._watch, self.choice()
-        if watch is not None and choice is not None and not (choice.has_answer or choice.calls):
-            received = choice.reasoning.main.received
-            if self._watched < len(received):
-                self.has_looped = watch.feed("".join(received[self._watched :]))
-                self._watched = len(received)
+        if (choice := self.choice()) is not None:
+            self.watch_reasoning(choice)
         return chunks
+
+    def watch_reasoning(self, choice: ChoiceRepair) -> None:
+        watch, received = self._watch, choice.reasoning.main.received
+        if watch is not None and not (choice.has_answer or choice.calls):
+            for place in range(self._watched, len(received)):
+                self.has_looped = watch.feed(received[place])
+            self._watched = len(received)
 
     def trouble(self) -> Trouble | None:
         """Why it is worth asking again, if it is."""

@@ -224,6 +224,15 @@ def test_closing_the_stream_hangs_up(user, backend, tries):
     assert len(backend.requests) == len(tries) + 1
 
 
+@pytest.mark.parametrize("tries", [[], [LOST]], ids=["first", "second"])
+def test_chunks_still_come_while_a_long_call_is_held(user, backend, tries):
+    call = ("shell", {"command": "ls " * 320})
+    serve(backend, *tries, completion("", [call]))
+    assert user.ask(True)["calls"] == [call]
+    blanks = [each for each in user.got if each["choices"] and not each["choices"][0]["delta"]]
+    assert 20 <= len(blanks) < 50
+
+
 def test_closing_a_stream_that_was_never_read_hangs_up(user, backend):
     serve(backend, endless({"content": "More. "}))
     stream = user.create(True)

@@ -8,14 +8,28 @@ from collections import Counter
 import pytest
 from damage import PROSE, TOOLS, cases, judge, random_calls, write
 from fragments import FRAGMENTS
-from hosts import CLOSERS, chunks, completion, seen
+from hosts import CLOSERS, chunk, chunks, completion, seen
 from hypothesis import given
 from hypothesis import strategies as st
 from real_text import LOOK_ALIKES, excerpts
 from support import EOS, cut_at, dsml
 
+from dsv4_stream.memory import ReasoningMemory
 from dsv4_stream.repair import repair_completion, repair_history, repair_stream
+from dsv4_stream.repair.exchange import Exchange
+from dsv4_stream.repair.relay import Relay
 
+DATA = re.compile(rb"data: (.*)\n\n")
+PIECES = st.lists(
+    st.sampled_from(FRAGMENTS) | st.sampled_from(["", " ", "Hi", 'a", "b": "c', 7, None])
+)
+DELTAS = [
+    lambda text: {"content": text},
+    lambda text: {"content": None, "reasoning_content": text},
+    lambda text: {"reasoning": text, "reasoning_content": text},
+    lambda text: {"reasoning": text, "reasoning_details": [{"text": text, "index": 0}]},
+    lambda text: {"reasoning": "The same.", "reasoning_details": [{"text": text, "index": 1}]},
+]
 INVOKE = re.compile(dsml(r'(?s)<§invoke name="(\w+)">\n(.*?)</§invoke>'))
 PARAMETER = re.compile(
     dsml(r'(?s)<§parameter name="(\w+)" string="(true|false)">(.*?)</§parameter>')
@@ -165,3 +179,25 @@ def test_any_text_is_repaired_the_same_however_it_is_split(thought, said, value,
     repaired(reply, rng)
     (message,) = repair_history([reply["choices"][0]["message"]])
     assert len(message["content"]) <= len(said)
+
+
+@given(
+    st.lists(st.tuples(st.sampled_from(DELTAS), PIECES)),
+    st.booleans(),
+)
+def test_events_that_are_alike_are_repaired_as_any_other(runs, is_ascii):
+    def relayed(stream):
+        request = {"messages": [], "tools": TOOLS, "stream": True}
+        relay = Relay(Exchange(request, ReasoningMemory(), "", retries=0), request, None)
+        relay.begin(200, "text/event-stream")
+        events = [f"data: {json.dumps(each, ensure_ascii=is_ascii)}\n\n" for each in stream]
+        sent = relay.feed("".join(events).encode()) + relay.finish()
+        return re.sub(
+            r"call_\w{24}|'created': \d+", "", str(list(map(json.loads, DATA.findall(sent))))
+        )
+
+    stream = [
+        *(chunk(delta(piece)) for delta, pieces in runs for piece in pieces),
+        chunk({}, "stop"),
+    ]
+    assert relayed(stream) == relayed([{**each, "created": n} for n, each in enumerate(stream)])
