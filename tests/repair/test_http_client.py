@@ -240,6 +240,31 @@ def test_closing_a_stream_that_was_never_read_hangs_up(user, backend):
     assert backend.hung_up.wait(20)
 
 
+def test_a_stream_can_be_closed_while_another_task_waits_in_it(backend):
+    left = threading.Event()
+
+    def parts():
+        yield sse([chunk({"content": "Hi"})])[0]
+        left.wait(30)
+
+    async def leave():
+        client = openai.AsyncOpenAI(
+            base_url=backend.url, api_key="k", http_client=async_http_client()
+        )
+        async with client:
+            stream = await client.chat.completions.create(model="m", messages=[USER], stream=True)
+            await anext(stream)
+            waiting = asyncio.ensure_future(anext(stream, None))
+            await asyncio.sleep(0)
+            await stream.close()
+            with pytest.raises(openai.APIConnectionError):
+                await waiting
+
+    serve(backend, (200, parts(), EVENTS))
+    asyncio.run(leave())
+    left.set()
+
+
 def test_the_stream_ends_at_done_though_the_host_stays(user, backend):
     left = threading.Event()
 
