@@ -25,10 +25,10 @@ class Relay:
         self.exchange = exchange
         self.is_stream = False  # the answer is one, since the host's first was
         self.done = False  # the rest of this try is not needed
-        self.has_failed = False  # the answer ends in an error of ours
+        self.is_over = False  # no try follows
+        self.failure: ReplyError | None = None  # ours, with which the answer ends; it is `whole`
         self.whole = b""
         self._asked, self._on_fault = asked, on_fault
-        self._is_over = False
         self._last_event = b""  # `[DONE]`, at which clients leave
         self._status = self._size = 0
         self._unlike = 0  # events in a row that had to be read in full
@@ -40,7 +40,7 @@ class Relay:
     def bodies(self) -> Iterator[bytes | None]:
         """That of each try, or None where the client's own will do."""
         for request in self.exchange:
-            if not self._is_over:
+            if not self.is_over:
                 self.done, self._status, self._splitter = False, 0, None
                 yield None if request is self._asked else json.dumps(request).encode()
 
@@ -68,11 +68,11 @@ class Relay:
     def finish(self) -> bytes:
         """Call it too if a later try cannot be sent, or breaks off."""
         sent = b"" if self._splitter is None or self.done else self.feed(EVENT_END)
-        return sent if self.done or self._is_over else sent + self._end_try()
+        return sent if self.done or self.is_over else sent + self._end_try()
 
     def close(self) -> None:
         """Make no further try, and report the faults."""
-        was_over, self._is_over, self.done = self._is_over, True, True
+        was_over, self.is_over, self.done = self.is_over, True, True
         if self._on_fault is not None and not was_over:
             for fault in [fault for faults, _ in self.exchange.reports() for fault in faults]:
                 self._on_fault(fault)
@@ -80,8 +80,11 @@ class Relay:
     def _feed_events(self, events: list[bytes]) -> bytes:
         sent: list[bytes] = []
         for event in events:
-            if self.done or self._is_over:
+            if self.done:
                 break
+            if self.is_over:  # some hosts send more after `[DONE]`
+                sent.append(event + EVENT_END if event else b"")
+                continue
             alike = None if self._latest is None else self._latest.repair(event)
             self._unlike = self._unlike if alike is None else 0
             sent.append(self._feed_event(event) if alike is None else alike + EVENT_END)
@@ -136,7 +139,7 @@ class Relay:
         return self._give(sent)
 
     def _fail(self, message: str, code: str) -> bytes:
-        self.has_failed = True
+        self.failure = ReplyError(message, code)
         self.close()
         error = {"message": message, "type": "server_error", "code": code}
         return self._give(self._spell({"error": error}))
@@ -146,7 +149,7 @@ class Relay:
         return sent if self.is_stream else b""
 
     def _spell(self, reply: object) -> bytes:
-        text = json.dumps(reply)
+        text = json.dumps(reply, separators=(",", ":"))
         return (f"data: {text}\n\n" if self.is_stream else text).encode()
 
 

@@ -121,7 +121,7 @@ class _Transfer:
     def answer(self, pieces: object) -> httpx2.Response:
         relay, first = self.relay, self._first
         status, headers, extensions = first.status_code, _unframed(first.headers), first.extensions
-        if relay.has_failed:  # without this header, the SDK would make all the tries twice more
+        if relay.failure:  # without this header, the SDK would make all the tries twice more
             headers.update({"x-should-retry": "false", "content-type": "application/json"})
             status, extensions = 502, {}
         stream = _StreamedBody(self, pieces) if relay.is_stream else None

@@ -192,7 +192,7 @@ def test_events_that_are_alike_are_repaired_as_any_other(runs, is_ascii):
         relay.begin(200, "text/event-stream")
         events = [f"data: {json.dumps(each, ensure_ascii=is_ascii)}\n\n" for each in stream]
         sent = relay.feed("".join(events).encode()) + relay.finish()
-        said = [each for each in DATA.findall(sent) if b'{}, "finish_reason": null' not in each]
+        said = [each for each in DATA.findall(sent) if b'{},"finish_reason":null' not in each]
         return re.sub(r"call_\w{24}|'created': \d+", "", str(list(map(json.loads, said))))
 
     stream = [
