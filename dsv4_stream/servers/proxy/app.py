@@ -8,19 +8,21 @@ from aiohttp import web
 
 from dsv4_stream.memory import ReasoningMemory, Remembered
 from dsv4_stream.repair.exchange import Exchange
+from dsv4_stream.repair.relay import Relay, load_or_none
 from dsv4_stream.servers import metrics
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.json_limit import check_json_size
 from dsv4_stream.servers.memory import restore_reasoning
 from dsv4_stream.servers.protocols import MESSAGES, RESPONSES, ApiProtocol, Json, protocol_at
 from dsv4_stream.servers.proxy.chat_body import host_at
-from dsv4_stream.servers.proxy.driver import ExchangeDriver, dump, load_or_none
+from dsv4_stream.servers.proxy.driver import ExchangeDriver
 from dsv4_stream.servers.proxy.outlets import ChatOutlet
 from dsv4_stream.servers.proxy.translation import KEY_HEADERS, Translation, chat_headers
 from dsv4_stream.servers.proxy.upstream import Upstream, passed_on
 from dsv4_stream.servers.responder import Responder
 from dsv4_stream.servers.site import Site
 from dsv4_stream.servers.threads import in_thread
+from dsv4_stream.serving.replies.frames import compact
 
 _NO_IMAGES = "the host's model takes no images; remove the image, or use a model that sees"
 
@@ -74,8 +76,8 @@ class Proxy:
         exchange = await in_thread(len(body), begin)
         metrics.reasoning.labels("restored").inc(exchange.memory.restored)
         metrics.reasoning.labels("missed").inc(exchange.memory.missed)
-        driver = ExchangeDriver(exchange, ask, ChatOutlet(reply), self.site.recorder)
-        return await driver.run(asked, body)
+        relay = Relay(exchange, asked, None)
+        return await ExchangeDriver(relay, ask, ChatOutlet(reply), self.site.recorder).run(body)
 
     def _translate(self, protocol: ApiProtocol, body: bytes) -> Translation | None:
         if not self.upstream.has_chat:
@@ -92,16 +94,16 @@ class Proxy:
         outlet = translation.outlet(reply)
         ask = partial(self.upstream.ask, translation.path, chat_headers(passed_on(request.headers)))
 
-        def begin(obstacle: str) -> tuple[Exchange, Json, bytes]:
+        def begin(obstacle: str) -> tuple[Relay, bytes]:
             # The client never sees the host's call ids, so reasoning is kept under the writer's.
             restore_reasoning(self.memory, translation.request.messages)
             asked = translation.chat_body(obstacle)
             exchange = Exchange(asked, ReasoningMemory(0), "", self.retries, self.end_loops)
-            return exchange, asked, dump(asked)
+            return Relay(exchange, asked, None), compact(asked).encode()
 
         async def run(obstacle: str) -> web.StreamResponse:
-            exchange, asked, body = await in_thread(size, partial(begin, obstacle))
-            return await ExchangeDriver(exchange, ask, outlet, self.site.recorder).run(asked, body)
+            relay, body = await in_thread(size, partial(begin, obstacle))
+            return await ExchangeDriver(relay, ask, outlet, self.site.recorder).run(body)
 
         try:
             return await run("")

@@ -1,28 +1,21 @@
-"""Carrying one exchange between a client and the host. The exchange makes every decision."""
+"""Carrying one exchange between a client and the host. Its relay makes every decision."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable
-from contextlib import AbstractAsyncContextManager, aclosing, suppress
-from dataclasses import dataclass, field
-from functools import partial
-from typing import Any
+from collections.abc import Callable
+from contextlib import AbstractAsyncContextManager, suppress
+from dataclasses import dataclass
 
 from aiohttp import ClientError, ClientResponse, web
 
-from dsv4_stream.errors import ReplyError
-from dsv4_stream.format.json_text import load_json
-from dsv4_stream.format.sse import EVENT_END, read_field
-from dsv4_stream.repair.exchange import Exchange
+from dsv4_stream.repair.relay import Relay
 from dsv4_stream.servers import metrics
 from dsv4_stream.servers.deadlines import within
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.log import log
-from dsv4_stream.servers.protocols import Json
 from dsv4_stream.servers.proxy.outlets import ChatOutlet
-from dsv4_stream.servers.proxy.upstream import passed_on, read_events, read_whole
+from dsv4_stream.servers.proxy.upstream import passed_on
 from dsv4_stream.servers.recorder import FaultRecorder
 from dsv4_stream.servers.threads import in_thread
-from dsv4_stream.serving.replies.frames import compact
 
 _SECONDS_AFTER_DONE = 0.1
 
@@ -31,115 +24,70 @@ _SECONDS_AFTER_DONE = 0.1
 class ExchangeDriver:
     """`ask` sends a body to the host."""
 
-    exchange: Exchange
+    relay: Relay
     ask: Callable[[bytes], AbstractAsyncContextManager[ClientResponse]]
     outlet: ChatOutlet
     recorder: FaultRecorder
-    _is_stream: bool | None = None  # as the host first answered
-    _done: bytes = b""  # the stream's last event. It is sent last, since clients leave at it
-    _sources: dict[int, tuple[Any, bytes]] = field(default_factory=dict)  # of whole replies, by id
+    _ending: bytes = b""  # a stream's last frames. They wait, since clients leave at `[DONE]`
+    _size: int = 0  # of the latest answer
 
-    async def run(self, asked: Json, body: bytes) -> web.StreamResponse:
-        """`body` is the JSON of `asked`, which is the exchange's request."""
-        exchange, outlet = self.exchange, self.outlet
+    async def run(self, body: bytes) -> web.StreamResponse:
+        """`body` is the JSON of the relay's request."""
+        relay, outlet = self.relay, self.outlet
         try:
-            for request in exchange:
-                sent = (
-                    body if request is asked else await in_thread(len(body), partial(dump, request))
-                )
-                if (refusal := await self._try(sent, bool(request.get("stream")))) is not None:
-                    return refusal
-                ending = exchange.finish()
-                if self._is_stream:
-                    await outlet.send([(chunk, b"") for chunk in ending])
-        except ReplyError as error:
-            raise ApiError(502, error.code, str(error)) from None
+            for changed in relay.bodies():
+                await self._try(changed or body)
+                if relay.is_stream:
+                    await self._send(relay.finish())
+                else:  # all the work on a whole reply is done now
+                    await in_thread(self._size, relay.finish)
         finally:
-            metrics.retries.inc(exchange.retried)
-            for faults, record in exchange.reports():
+            metrics.retries.inc(relay.exchange.retried)
+            for faults, record in relay.exchange.reports():
                 self.recorder.report([fault.kind for fault in faults], record)
-        if self._is_stream:
-            return await outlet.end_stream(self._done)
-        return await outlet.end_whole(*self._sources.get(id(ending[0]), (ending[0], b"")))
+        if failure := relay.failure:
+            await outlet.send(self._ending.removesuffix(relay.whole))
+            raise ApiError(502, failure.code, str(failure))
+        if relay.is_stream:
+            return await outlet.end_stream(self._ending)
+        return await outlet.end_whole(relay.whole)
 
-    async def _try(self, body: bytes, wants_stream: bool) -> web.Response | None:
-        """Feed the exchange one answer of the host. Gives a refusal that is the client's."""
+    async def _try(self, body: bytes) -> None:
+        relay = self.relay
         try:
             async with self.ask(body) as response:
-                status, headers = response.status, passed_on(response.headers)
-                if status != 200:
-                    said = await read_whole(response)
-                    is_final = self.exchange.refuse(status, said.decode(errors="replace"))
-                    return self.outlet.refusal(status, headers, said) if is_final else None
-                # A host may ignore that a stream was asked for.
-                is_stream = wants_stream and response.content_type != "application/json"
-                if self._is_stream is None:
-                    self._is_stream = is_stream
-                    await self.outlet.open(headers, is_stream)
-                await (self._read_stream if is_stream else self._read_whole)(response)
+                relay.begin(response.status, response.content_type)
+                if not relay.exchange.retried:
+                    headers = passed_on(response.headers)
+                    await self.outlet.open(response.status, headers, relay.is_stream)
+                await self._read(response)
         except ApiError as error:
-            if not self.exchange.retried:
+            if not relay.exchange.retried:
                 raise
             log.warning("asking again failed: %s", error)
-        return None
 
-    async def _read_whole(self, response: ClientResponse) -> None:
-        def feed() -> None:
-            whole = load_or_none(source)
-            self._sources[id(whole)] = whole, source
-            self.exchange.feed_whole(whole)
+    async def _read(self, response: ClientResponse) -> None:
+        relay, self._size = self.relay, 0
+        is_whole = response.status == 200 and not relay.is_stream
+        async for piece in response.content.iter_any():
+            if is_whole and not self._size and piece.isspace():
+                await self.outlet.wait(piece)
+                continue
+            self._size += len(piece)
+            await self._send(relay.feed(piece))
+            if relay.done:
+                return  # which cancels the request
+            if relay.is_over:  # once the rest is read, the connection can be used again
+                with suppress(asyncio.TimeoutError, ClientError):
+                    await within(_SECONDS_AFTER_DONE, self._drain(response))
+                return
 
-        source = await read_whole(response, None if self._is_stream else self.outlet.wait)
-        await in_thread(len(source), feed)
+    async def _drain(self, response: ClientResponse) -> None:
+        async for piece in response.content.iter_any():
+            self._ending += self.relay.feed(piece)
 
-    async def _read_stream(self, response: ClientResponse) -> None:
-        async with aclosing(read_events(response)) as reads:
-            async for events in reads:
-                items, rest = self._feed(events)
-                if self._is_stream:
-                    await self.outlet.send(items)
-                if self.exchange.done:
-                    return  # which cancels the request
-                if rest:
-                    self._done = b"".join([each + EVENT_END for each in rest + await _drain(reads)])
-                    return
-
-    def _feed(self, events: list[bytes]) -> tuple[list[tuple[Any, bytes]], list[bytes]]:
-        """What to send, and the events from `[DONE]` on."""
-        exchange = self.exchange
-        items: list[tuple[Any, bytes]] = []
-        for index, event in enumerate(events):
-            data = read_field(event)
-            if (given := load_or_none(data)) is not None:
-                items += [(each, event if each is given else b"") for each in exchange.feed(given)]
-                if exchange.done:
-                    break
-            elif data.strip() == "[DONE]":
-                return items, events[index:]
-            elif event and not (data and exchange.retried):  # such as a comment
-                items.append((None, event))
-        return items, []
-
-
-async def _drain(reads: AsyncIterator[list[bytes]]) -> list[bytes]:
-    """What little follows a stream's last event. At its end the connection can be used again."""
-    rest: list[bytes] = []
-
-    async def read() -> None:
-        async for events in reads:
-            rest.extend(events)
-
-    with suppress(asyncio.TimeoutError, ClientError):
-        await within(_SECONDS_AFTER_DONE, read())
-    return rest
-
-
-def load_or_none(document: str | bytes) -> Any:
-    try:
-        return load_json(document)
-    except ValueError:
-        return None
-
-
-def dump(request: Json) -> bytes:
-    return compact(request).encode()
+    async def _send(self, frames: bytes) -> None:
+        if self.relay.is_over:
+            self._ending += frames
+        elif frames:
+            await self.outlet.send(frames)

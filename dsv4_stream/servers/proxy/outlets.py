@@ -1,13 +1,14 @@
 """How the Chat reply of an exchange reaches a client: as it is, or in the client's protocol."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from aiohttp import web
 from multidict import CIMultiDict
 
 from dsv4_stream.chat import ChunkWriter
 from dsv4_stream.events import Finish
-from dsv4_stream.format.sse import EVENT_END
+from dsv4_stream.format.sse import EVENT_END, read_field
+from dsv4_stream.repair.relay import load_or_none
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
 from dsv4_stream.servers.protocols import CHAT, RESPONSES, ApiProtocol, ReplyWriter
@@ -18,19 +19,17 @@ from dsv4_stream.serving.requests.request import Request
 
 
 class ChatOutlet:
-    """For a client of Chat. `source` is the host's own bytes where nothing changed, else empty."""
+    """For a client of Chat, which gets the relay's bytes as they are."""
 
     def __init__(self, reply: Responder) -> None:
         self._reply = reply
         self._protocol = CHAT
+        self._status = 200
         self._headers: CIMultiDict[str] = CIMultiDict()
 
-    def refusal(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.Response:
-        return web.Response(status=status, headers=headers, body=body)
-
-    async def open(self, headers: CIMultiDict[str], is_stream: bool) -> None:
-        """The host has answered 200."""
-        self._headers = headers
+    async def open(self, status: int, headers: CIMultiDict[str], is_stream: bool) -> None:
+        """The host has begun its answer, or its refusal."""
+        self._status, self._headers = status, headers
         if is_stream:
             self._reply.will_stream(ChunkWriter(""))
             await self._reply.begin(headers)
@@ -41,31 +40,22 @@ class ChatOutlet:
         self._headers.setdefault("content-type", "application/json")
         await self._write(blanks)
 
-    async def send(self, items: list[tuple[Any, bytes]]) -> None:
-        """Each chunk comes with its source."""
-        frames: list[bytes] = []
-        try:
-            for chunk, source in items:
-                frames.append(self._frames(chunk, source))
-        finally:  # what came before an error is sent too
-            if written := b"".join(frames):
-                self._reply.note_first_chunk()
-                await self._write(written)
+    async def send(self, frames: bytes) -> None:
+        if frames:
+            self._reply.note_first_chunk()
+            await self._write(frames)
 
-    async def end_stream(self, source: bytes) -> web.StreamResponse:
-        """`source` is `[DONE]` and whatever follows it."""
-        await self._reply.begin(self._headers)
-        return await self._reply.end(source)
-
-    async def end_whole(self, whole: Any, source: bytes) -> web.StreamResponse:
+    async def end_stream(self, frames: bytes) -> web.StreamResponse:
         self._reply.note_first_chunk()
-        body = source or (b"" if whole is None else compact(whole).encode())
+        await self._reply.begin(self._headers)
+        return await self._reply.end(frames)
+
+    async def end_whole(self, body: bytes) -> web.StreamResponse:
+        if self._status == 200:
+            self._reply.note_first_chunk()
         if self._reply.has_begun:
             return await self._reply.end(body)
-        return web.Response(body=body, headers=self._headers)
-
-    def _frames(self, chunk: Any, source: bytes) -> bytes:
-        return (source or f"data: {compact(chunk)}".encode()) + EVENT_END
+        return web.Response(status=self._status, body=body, headers=self._headers)
 
     async def _write(self, data: bytes) -> None:
         await self._reply.begin(self._headers)
@@ -98,30 +88,36 @@ class WriterOutlet(ChatOutlet):
         if request.stream:
             reply.will_stream(writer, writer.sse([]))
 
-    def refusal(self, status: int, headers: CIMultiDict[str], body: bytes) -> web.Response:
-        raise host_refusal(body.decode(errors="replace"), status, headers.get("Retry-After", ""))
-
-    async def open(self, headers: CIMultiDict[str], is_stream: bool) -> None:
+    async def open(self, status: int, headers: CIMultiDict[str], is_stream: bool) -> None:
         """Our 200 waits for the first event, since some hosts refuse inside their stream."""
-        self._headers = headers
+        self._status, self._headers = status, headers
         headers["content-type"] = "text/event-stream" if self._is_streamed else "application/json"
 
     async def wait(self, blanks: bytes) -> None:
         if not self._is_streamed:
             await super().wait(blanks)
 
-    async def end_stream(self, source: bytes) -> web.StreamResponse:
+    async def send(self, frames: bytes) -> None:
+        written: list[bytes] = []
+        try:
+            for frame in frames.split(EVENT_END)[:-1]:
+                if events := self.reader.read(load_or_none(read_field(frame))):
+                    written.append(self.writer.sse(events))
+        finally:  # what came before an error is sent too
+            await super().send(b"".join(written))
+
+    async def end_stream(self, frames: bytes) -> web.StreamResponse:
+        await self.send(frames)
         return await super().end_stream(self.writer.sse([self._finish()]))
 
-    async def end_whole(self, whole: Any, source: bytes) -> web.StreamResponse:
-        events = [*self.reader.read(whole), self._finish()]
+    async def end_whole(self, body: bytes) -> web.StreamResponse:
+        if self._status != 200:
+            retry_after = self._headers.get("Retry-After", "")
+            raise host_refusal(body.decode(errors="replace"), self._status, retry_after)
+        events = [*self.reader.read(load_or_none(body)), self._finish()]
         if self._is_streamed:  # a host may ignore that a stream was asked for
             return await super().end_stream(self.writer.sse(events))
-        return await super().end_whole(self.writer.completion(events), b"")
-
-    def _frames(self, chunk: Any, source: bytes) -> bytes:
-        events = self.reader.read(chunk)
-        return self.writer.sse(events) if events else b""
+        return await super().end_whole(compact(self.writer.completion(events)).encode())
 
     def _finish(self) -> Finish:
         self.writer.usage = self.reader.usage

@@ -1,7 +1,7 @@
 """The hosted endpoint behind the proxy: its URLs, what is passed on each way, and its replies."""
 
 import urllib.request
-from collections.abc import AsyncGenerator, AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Mapping
 from contextlib import asynccontextmanager
 
 import aiohttp
@@ -9,13 +9,10 @@ from aiohttp import web
 from multidict import CIMultiDict
 from yarl import URL
 
-from dsv4_stream.format.sse import LONGEST_EVENT, EventSplitter
-from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import explain
 from dsv4_stream.servers.log import request_id
 from dsv4_stream.servers.session import new_session
 
-_LONGEST_REPLY = LONGEST_EVENT  # unpacked
 # DeepSeek has these APIs beside its `/v1`, and not under it.
 _BESIDE_V1 = ("/beta", "/anthropic")
 # These are of one connection, of a body's framing, or of a browser and this server.
@@ -95,34 +92,3 @@ def passed_on(headers: Mapping[str, str]) -> CIMultiDict[str]:
         for name, value in pairs
         if name not in dropped and not name.startswith(_FAMILIES_NOT_PASSED_ON)
     )
-
-
-async def read_whole(
-    response: aiohttp.ClientResponse, on_blanks: Callable[[bytes], Awaitable[None]] | None = None
-) -> bytes:
-    """`on_blanks` takes the blank lines that DeepSeek sends while a request waits its turn."""
-    body = bytearray()
-    async for data in response.content.iter_any():
-        if on_blanks is not None and not body and data.isspace():
-            await on_blanks(data)
-        elif len(body) + len(data) > _LONGEST_REPLY:
-            raise _too_long("a reply")
-        else:
-            body += data
-    return bytes(body)
-
-
-async def read_events(response: aiohttp.ClientResponse) -> AsyncGenerator[list[bytes], None]:
-    """The server-sent events of each read."""
-    splitter = EventSplitter()
-    try:
-        async for data in response.content.iter_any():
-            yield splitter.feed(data)
-        yield splitter.finish()
-    except ValueError:
-        raise _too_long("an event") from None
-
-
-def _too_long(what: str) -> ApiError:
-    problem = f"the backend sent {what} of over {_LONGEST_REPLY >> 20} MiB"
-    return ApiError(502, "backend_error", problem)
