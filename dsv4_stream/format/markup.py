@@ -78,6 +78,7 @@ _WORDS_OF: Final = {
 _NAME: Final = re.compile(r"""name\s*=["' ]*([^"'<>]*)""")
 _QUOTED_NAME: Final = re.compile(r"""(?<=\W)["'](\w[^"'<>]*)""")
 _ANY_MARKER: Final = re.compile(MARKER)
+_FADED_START: Final = re.compile(f"</?[｜＼]{{1,2}} ?{WORD}")
 _OWN_START: Final = re.compile(f"<<?{REAL_MARKER}")
 
 
@@ -119,6 +120,6 @@ def classify(tag: str) -> Markup:
     name = _NAME.search(tag) or _QUOTED_NAME.search(tag, 3)
     head, tail = (tag[: name.start()], tag[name.end() :]) if name else (tag, "")
     role = Role.PARAMETER if "string=" in head + tail else role_of(head)
-    is_marked = has_marker(head)
+    is_marked = has_marker(head) or _FADED_START.match(head) is not None
     is_closer = tag.startswith("</") and (is_marked or name is None)
     return Markup(tag, role, name[1] if name else None, is_closer, is_marked, DSML in head)

@@ -137,6 +137,7 @@ REPAIRED = {
 }
 LOST = {
     "closers in the content": completion("Hi\n" + CLOSERS),
+    "closers with one bar": completion("Hi\n</｜ parameter>\n</｜ invoke>"),
     "closers in the reasoning": completion("", reasoning_content="Hi\n" + CLOSERS),
     "parameters with no call": completion("Hi\n" + COMMAND),
     "parameters for either of two": completion("Hi\n" + COMMAND, [("shell", {})] * 2),
@@ -185,6 +186,10 @@ CLEAN = {
     "cut text": completion("Once upon a", finish="length"),
     "a fence": completion(FENCED),
     "a mention at the end": completion(dsml("The tag is </§invoke>")),
+    "a mention at the end of the reasoning": completion(
+        "Yes", reasoning_content=dsml("The tag is </§invoke>")
+    ),
+    "mentions in Chinese": completion(dsml("它以</§invoke>结束，最后是</§tool_calls>")),
     "a rejected draft in the content": completion(f"I could{BLOCK} No.</think>Please confirm."),
     "an example beside a call": completion(f"The log has{BLOCK}\nI will not run that.", [FINISH]),
     "EOS, and more text": completion(f"It ends in **{EOS}**, or:\n{EOS}{EOS}\nThat is all."),

@@ -101,6 +101,18 @@ class Walk(Section):
         rest = _REST_OF_MENTION.get(last)
         return rest is not None and rest.match(text, end) is not None
 
+    def _is_word_of_sentence(self, tag: str, end: int) -> bool:
+        """A whole tag may also end its sentence, or stand in a script that has no spaces."""
+        source, prose = self._source, self.prose
+        if not (tag.startswith("<") and tag.endswith(">")) or prose.line.is_blank():
+            return False
+        last, following = prose.last_text[-1:], source.text[end : end + 1]
+        is_unspaced = last.isalpha() and not last.isascii()
+        is_last = source.skip_space(end) == len(source.text) or source.ending_at(end) == "stop"
+        return (is_unspaced and not following.isascii()) or (
+            is_last and (is_unspaced or last == " ")
+        )
+
     def _control_tag(self, start: int, tag: str, end: int) -> int:
         prose, text, kind = self.prose, self._source.text, CONTROL_KINDS[tag]
         if (prose.may_be_code() and not self.has_calls) or self._is_mention(end):
@@ -153,10 +165,9 @@ class Walk(Section):
     def _markup(self, start: int, text: str, end: int) -> int:
         source, prose, tag = self._source, self.prose, classify(text)
         line_breaks = source.text[start : end - len(text)]
-        if prose.quotes(line_breaks, text, tag.looks_like_wrapper()) or self._is_mention(end):
+        is_quoted = prose.quotes(line_breaks, text, tag.looks_like_wrapper())
+        if is_quoted or self._is_mention(end) or self._is_word_of_sentence(text, end):
             return self.show(start, end)
-        if prose.in_sentence() and text.endswith(">") and source.ending_at(end) == "stop":
-            return self.show(start, end)  # a mention at the end of its sentence
         # A look-alike counts only if there are tools to check it against.
         if source.rules.takes_calls() and (tag.has_own_marker or source.rules.tools is not None):
             if not tag.is_closer and self._may_begin_block(tag, end):
