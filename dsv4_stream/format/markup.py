@@ -22,6 +22,7 @@ def any_of(texts: Iterable[str]) -> str:
 
 
 TYPED_BAR: Final = chr(0xDF5C)  # ends a marker that ordinary tokens spelt, which is no marker
+JOINER: Final = "\u2060"  # invisible, and in no added token. A marker that holds it is only text
 FOREIGN_WORD: Final = "tool_call"  # other models put a call in this tag
 WORD: Final = any_of(
     name.removeprefix(DSML).strip()
@@ -36,10 +37,10 @@ REAL_MARKER: Final = f"｜?{DSML}｜?"
 MARKER: Final = (
     f"(?:{REAL_MARKER}"
     f"|{_GAP}(?:{_BAR}{_GAP}){{1,2}}{MARKER_WORD}(?!{TYPED_BAR})(?:{_GAP}{_BAR}){{0,2}}"
-    f"|{_GAP}{MARKER_WORD}(?:{_GAP}{_BAR}){{1,2}})"
+    f"|{_GAP}(?<!{JOINER}){MARKER_WORD}(?:{_GAP}{_BAR}){{1,2}})"
 )
 # What a slip may leave in the marker's place: a few signs, or a token or two.
-ANY_MARKER: Final = rf"(?:\n|[^\w\r\n]{{0,8}}?|[^<>\r\n{TYPED_BAR}]{{1,24}}?)"
+ANY_MARKER: Final = rf"(?:\n|[^\w\r\n]{{0,8}}?|[^<>\r\n{TYPED_BAR}{JOINER}]{{1,24}}?)"
 
 # Patterns for correct tags, of any dialect.
 WRAPPER_NAME: Final = rf"{DSML} ?\w*{CALLS}"

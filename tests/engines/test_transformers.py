@@ -459,7 +459,10 @@ class Nudge:
             if len(ids) < len(self.start):
                 wanted = self.start[len(ids)]
             elif opener and value and DSML not in value:
-                [wanted] = self.tokenizer.encode(DSML if value.endswith("</") else "</")
+                # The guard closes a value only where it ends plainly, as in a line of one word.
+                steps = {"\nx</": DSML, "\nx": "</", "\n": "x", "": "\n"}
+                step = next(step for end, step in steps.items() if value.endswith(end))
+                [wanted] = self.tokenizer.encode(step)
             else:
                 continue
             scores[row], scores[row, wanted] = -torch.inf, 0

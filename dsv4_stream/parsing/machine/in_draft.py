@@ -77,7 +77,8 @@ def markup(turn: TurnState, tag: Tag) -> State:
     draft.tags += 1
     draft.has_marker |= found.has_marker
     if draft.is_at_line_start and found.role is not Role.PARAMETER:
-        draft.names_tool |= names_tool and turn.rules.tools is not None
+        # A host may learn the tools only later.
+        draft.names_tool |= names_tool and (turn.rules.tools is not None or turn.rules.is_hosted)
     if found.is_closer and tag.kind is TagKind.MARKUP:
         draft.open_values = max(0, draft.open_values - 1)
     elif (follows_tag or draft.is_at_line_start) and draft.may_be_call() and found.opens_value():

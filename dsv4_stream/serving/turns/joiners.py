@@ -16,14 +16,14 @@ from dsv4_stream.events import (
     ReasoningDelta,
     ToolCallEnd,
 )
+from dsv4_stream.format.markup import JOINER
 from dsv4_stream.format.segments import Segment
 
-_JOINER: Final = "\u2060"  # invisible, and in no added token
 # The first character of any added token of DeepSeek's tokenizers.
 _MARKER_START: Final = re.compile(
-    rf"<(?=｜|\|\w{{1,64}}\|>|/?think>|/?dsml:|{_JOINER})|｜(?=DSML｜|{_JOINER})"
+    rf"<(?=｜|\|\w{{1,64}}\|>|/?think>|/?dsml:|{JOINER})|｜(?=DSML｜|{JOINER})"
 )
-_ADDED: Final = re.compile(f"(?<=[<｜]){_JOINER}")
+_ADDED: Final = re.compile(f"(?<=[<｜]){JOINER}")
 
 
 @final
@@ -68,4 +68,4 @@ def joined(text: str) -> str:
 
 
 def _join(start: re.Match[str]) -> str:
-    return start[0] + _JOINER
+    return start[0] + JOINER
