@@ -9,8 +9,8 @@ from dsv4_stream.format.names import namespace_of
 from dsv4_stream.prompt.messages import (
     IS_NOT_READ,
     REASONING_PARTS,
+    EarlierCall,
     Message,
-    ToolCall,
     misplaced_text,
     reasoning_in,
     with_refusal,
@@ -63,7 +63,9 @@ def _read_parts(message: Message, content: object, collector: MessageCollector) 
     message.content, message.reasoning = "\n\n".join(texts), "\n\n".join(reasonings)
 
 
-def _read_call(call: ChatToolCall, dialect: Dialect, names: dict[tuple[str, str], str]) -> ToolCall:
+def _read_call(
+    call: ChatToolCall, dialect: Dialect, names: dict[tuple[str, str], str]
+) -> EarlierCall:
     custom = call.get("custom")
     function = (call.get("function") if custom is None else custom) or _flat(call)
     name, call_id = function.get("name") or "", call.get("id") or ""

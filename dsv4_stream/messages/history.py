@@ -6,7 +6,7 @@ from itertools import groupby
 
 from dsv4_stream.messages.body import BlockSource, ContentBlock, InputMessage
 from dsv4_stream.messages.catalog import MessagesCatalog
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.serving.requests.history import MessageCollector
 
 Content = str | list[ContentBlock] | None
@@ -109,12 +109,12 @@ class HistoryReader:
         return self._collector.part(fields, place)
 
 
-def _read_call(block: ContentBlock) -> ToolCall:
+def _read_call(block: ContentBlock) -> EarlierCall:
     match block.input:
         # How Claude Code sends back arguments that were not JSON.
         case {"__unparsedToolInput": {"raw": str(raw)}}:
-            return ToolCall(block.name, raw, block.id)
-    return ToolCall(block.name, block.input, block.id)
+            return EarlierCall(block.name, raw, block.id)
+    return EarlierCall(block.name, block.input, block.id)
 
 
 def _blocks(content: Content) -> list[ContentBlock]:

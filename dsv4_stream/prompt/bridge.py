@@ -11,7 +11,7 @@ from typing import TypeVar, final
 from dsv4_stream.format import dialects
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import tools_section
 
@@ -24,7 +24,7 @@ def stand_in_history(
     """A question and its answer, with all that new messages need to know of the real ones."""
     if style.dialect.is_v32:  # where results are counted, and not sorted
         call_ids = ["" for _ in takewhile(lambda message: message.role == "tool", new_messages)]
-    answer = Message("assistant", calls=[ToolCall("", None, str(each)) for each in call_ids])
+    answer = Message("assistant", calls=[EarlierCall("", None, str(each)) for each in call_ids])
     answer.has_tools = has_tools
     return [Message("user"), answer]
 

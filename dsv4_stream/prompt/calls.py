@@ -9,7 +9,7 @@ from dsv4_stream.format.json_text import join_members, read_value, split_members
 from dsv4_stream.format.tags import INVOKE_TAIL, JSON_TAIL, STRING_TAIL
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fields import expect_object, inside, spell_json
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.prompt.style import Style
 
 
@@ -45,7 +45,7 @@ class CallWriter:
         self._fragments.extend(self._tags.invoke)
         self._fragments.append(name + INVOKE_TAIL + "\n")
 
-    def write_block(self, calls: list[ToolCall], message: Message) -> None:
+    def write_block(self, calls: list[EarlierCall], message: Message) -> None:
         self.open_block()
         for index, call in enumerate(calls):
             self.open_invoke(call.name)

@@ -37,7 +37,7 @@ class Tool:
 
 @final
 @mypyc_attr(serializable=True)
-class ToolCall:
+class EarlierCall:
     """An earlier call. `arguments` is JSON text, what such text holds, or None for none."""
 
     def __init__(self, name: str, arguments: object = None, id: str = "") -> None:
@@ -68,7 +68,7 @@ class Message:
         role: str,
         content: str = "",
         reasoning: str = "",
-        calls: list[ToolCall] | None = None,
+        calls: list[EarlierCall] | None = None,
         call_id: str = "",
         tools: list[Tool] | None = None,
         response_format: object = None,

@@ -17,10 +17,10 @@ from dsv4_stream.prompt.fields import (
 from dsv4_stream.prompt.messages import (
     IS_NOT_READ,
     REASONING_PARTS,
+    EarlierCall,
     Image,
     Message,
     Tool,
-    ToolCall,
     misplaced_text,
     placeholder,
     reasoning_in,
@@ -184,7 +184,7 @@ class MessageReader:
         return parts
 
     def _read_calls(self, message: Message, given: object) -> None:
-        calls: list[ToolCall] = []
+        calls: list[EarlierCall] = []
         try:
             for index, each in enumerate(expect_list(given, "")):
                 calls.append(self._call(each, index))
@@ -192,17 +192,17 @@ class MessageReader:
             # In a context, calls are not written, and only put their results in order.
             message.error = inside(message.place(".tool_calls"), error)
             listed = given if isinstance(given, (list, tuple)) else [None]
-            calls = [ToolCall("", None, _call_id(each)) for each in listed]
+            calls = [EarlierCall("", None, _call_id(each)) for each in listed]
         message.calls = calls
 
-    def _call(self, value: object, index: int) -> ToolCall:
+    def _call(self, value: object, index: int) -> EarlierCall:
         try:
             call = expect_object(value, "")
             function = expect_object(call.get("function"), ".function")
             name = self._name(call, function, ".function.name")
         except PromptError as error:
             raise inside(f"[{index}]", error) from None
-        return ToolCall(name, function.get("arguments"), _call_id(call))
+        return EarlierCall(name, function.get("arguments"), _call_id(call))
 
     def _tool(self, value: object, place: str) -> Tool:
         outer = expect_object(value, place)

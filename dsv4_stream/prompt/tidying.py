@@ -3,7 +3,7 @@
 from itertools import groupby
 
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 
 
 def joins(turn: Message, message: Message) -> bool:
@@ -35,7 +35,7 @@ def merge(messages: list[Message]) -> list[Message]:
 
 def sort_results(turns: list[Message]) -> None:
     """Put each merged turn's tool results into the order of the calls that they answer."""
-    calls: list[ToolCall] = []
+    calls: list[EarlierCall] = []
     ranks: dict[str, int] | None = None
     for turn in turns:
         if turn.calls:
@@ -59,7 +59,7 @@ def sort_unmerged_results(messages: list[Message]) -> list[Message]:
     return ordered
 
 
-def _ranks(calls: list[ToolCall]) -> dict[str, int]:
+def _ranks(calls: list[EarlierCall]) -> dict[str, int]:
     return {call.id: rank for rank, call in enumerate(calls) if call.id}
 
 

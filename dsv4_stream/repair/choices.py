@@ -16,15 +16,7 @@ from dsv4_stream.repair.texts import Offer, Text
 OnFault = Callable[[Fault], object]
 
 # With any other reason, such as "length" or "content_filter", the model was cut off.
-_STOPPED: Final = (
-    "stop",
-    "tool_calls",
-    "function_call",
-    "tool_use",
-    "eos",
-    "eos_token",
-    "end_turn",
-)
+STOPPED: Final = ("stop", "tool_calls", "function_call", "tool_use", "eos", "eos_token", "end_turn")
 
 
 class ChoiceRepair:
@@ -58,7 +50,7 @@ class ChoiceRepair:
         outer: dict[str, Any] = {}
         if changes:
             outer[self._part] = changed(part if is_object(part) else {}, changes)
-        if self.calls and reason in _STOPPED and self.calls != self.host.received:
+        if self.calls and reason in STOPPED and self.calls != self.host.received:
             outer["finish_reason"] = "tool_calls"
         elif reason == "tool_calls" and self.faults and not self.calls:
             outer["finish_reason"] = "stop"
@@ -85,7 +77,7 @@ class ChoiceRepair:
             self.has_answer = True
             self.reasoning.end(part, changes, None, False)
         if is_last:
-            self.ending = None if not reason else "stop" if reason in _STOPPED else "length"
+            self.ending = None if not reason else "stop" if reason in STOPPED else "length"
             self.reasoning.end(part, changes, self.ending, True)
             content += self.content.finish(self.ending, bool(self.host.received))
             self._settle(changes, reason)

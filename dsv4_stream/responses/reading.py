@@ -4,7 +4,7 @@ from typing import Any
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.responses.body import (
     CALLS,
     MODES,
@@ -26,7 +26,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     body = read_body(ResponsesBody, raw)
     catalog = ResponsesCatalog(dialect)
     catalog.read(body.tools, "tools")
-    conversation = _Conversation(catalog, body.instructions)
+    conversation = _Reading(catalog, body.instructions)
     effort, text = body.reasoning.effort, body.text
     places = {
         "effort": "reasoning.effort",
@@ -61,7 +61,7 @@ def read_request(raw: RawBody, dialect: Dialect) -> Request:
     )
 
 
-class _Conversation:
+class _Reading:
     """Items to messages. All the items that the model wrote in a row are one answer."""
 
     def __init__(self, catalog: ResponsesCatalog, instructions: str) -> None:
@@ -118,7 +118,7 @@ class _Conversation:
         elif sealed and sealed != CARRIED:
             self._catalog.left_out.append("encrypted_content")
 
-    def _read_call(self, item: InputItem) -> ToolCall:
+    def _read_call(self, item: InputItem) -> EarlierCall:
         own_name = SEARCH if item.type == "tool_search_call" else item.name
         name = tools.model_name(self._catalog.dialect, own_name, item.namespace)
         if item.type == "custom_tool_call":

@@ -6,7 +6,7 @@ from servers import QUESTION, both_ways, metrics
 from support import EOS, TOOLS, block, invoke, messages_tools, parameter
 
 from dsv4_stream.memory import ReasoningMemory, Remembered
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.servers.memory import restore_reasoning
 
 TURN = "My plan.</think>" + block(invoke("shell", parameter("command", "ls")))
@@ -75,7 +75,7 @@ def test_an_id_that_is_not_known_is_a_miss_and_gets_no_other_turns_reasoning(ser
 
 def test_the_memory_is_bounded_and_keeps_what_is_in_use():
     def recalled(letter):
-        message = Message("assistant", calls=[ToolCall("f", None, "call_00_" + letter * 24)])
+        message = Message("assistant", calls=[EarlierCall("f", None, "call_00_" + letter * 24)])
         restore_reasoning(memory, [message])
         return message.reasoning[:1]
 
@@ -91,7 +91,7 @@ def test_the_memory_is_bounded_and_keeps_what_is_in_use():
 def test_blank_reasoning_is_restored_by_any_of_the_answers_calls(sent):
     memory = ReasoningMemory(1000)
     memory.keep("a" * 24, Remembered("My plan"))
-    calls = [ToolCall("f", None, call_id) for call_id in ("the clients", "call_01_" + "a" * 24)]
+    calls = [EarlierCall("f", None, call_id) for call_id in ("the clients", "call_01_" + "a" * 24)]
     message = Message("assistant", reasoning=sent, calls=calls)
     restore_reasoning(memory, [message])
     assert message.reasoning == "My plan"

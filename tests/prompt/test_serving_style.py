@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from dsv4_stream.format.dialects import DIALECTS, IMAGE
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.messages import Message, Tool, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message, Tool
 from dsv4_stream.prompt.render import lay_out
 from dsv4_stream.prompt.style import Style
 from dsv4_stream.prompt.tools import spell_tools
@@ -16,7 +16,7 @@ USER, ANSWER = Message("user", "Hi"), Message("assistant", "Yes", "Hm")
 TEXTS = st.sampled_from(["", "a", 'a"<\n', "a::b::c", "<think>", IMAGE])
 ARGUMENTS = [None, "", "{}", '{"a": ', "[1]", '{"\\ud83d": "\\ud83d", "b": [1]}', "[" * 9999, [1]]
 IDS = st.sampled_from(["", "a", "b"])
-CALLS = st.lists(st.builds(ToolCall, TEXTS, st.sampled_from(ARGUMENTS), IDS), max_size=3)
+CALLS = st.lists(st.builds(EarlierCall, TEXTS, st.sampled_from(ARGUMENTS), IDS), max_size=3)
 ROLES = st.sampled_from(["system", "developer", "user", "tool", "latest_reminder"])
 HISTORIES = st.lists(
     st.builds(Message, st.just("assistant"), TEXTS, TEXTS, CALLS)
@@ -52,13 +52,13 @@ def test_a_reminder_comes_before_the_header():
 
 @pytest.mark.parametrize("dialect", DIALECTS)
 def test_cut_arguments_are_one_parameter(dialect):
-    cut = Message("assistant", calls=[ToolCall("f", '{"a": ')])
+    cut = Message("assistant", calls=[EarlierCall("f", '{"a": ')])
     assert ' name="arguments" string="true">{"a": </' in "".join(write([USER, cut], dialect))
 
 
 @pytest.mark.parametrize("answered", ["b", "ba", "bax"])
 def test_v32_results_make_one_block_in_the_order_of_the_calls(answered):
-    asking = Message("assistant", calls=[ToolCall("f", None, each) for each in "ab"])
+    asking = Message("assistant", calls=[EarlierCall("f", None, each) for each in "ab"])
     results = [Message("tool", each, call_id=each) for each in answered]
     lines = "".join(f"\n<result>{each}</result>" for each in "axb" if each in answered)
     prompt = "".join(write([USER, asking, *results], "v3.2"))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Container, Mapping, Sequence
 from typing import Any, Final, final
+from urllib.parse import unquote
 
 from dsv4_stream._support.mypyc import mypyc_attr
 from dsv4_stream.format.names import namespace_of, qualify
@@ -40,7 +41,7 @@ class Schema:
         for part in parts_of(schema, schema, ALL_BRANCHES):
             for name in as_mapping(part.get("properties")):
                 self._properties.setdefault(name, None)  # under a condition, its type is unsure
-            is_unread = "$ref" in part and _follow(part["$ref"], schema) is None
+            is_unread = "$ref" in part and pointed_at(part["$ref"], schema) is None
             if is_unread or any(part.get(each, False) is not False for each in _FOR_OTHERS):
                 self._takes_others = True
         self._required = [
@@ -164,7 +165,8 @@ def parts_of(schema: object, root: object, keywords: tuple[str, ...]) -> list[Ma
         part = waiting.pop()
         if isinstance(part, Mapping) and id(part) not in parts:
             parts[id(part)] = part
-            waiting.append(_follow(part.get("$ref"), root))
+            if "$ref" in part:
+                waiting.append(pointed_at(part["$ref"], root))
             for keyword in keywords:
                 if keyword in part:
                     inner = part[keyword]
@@ -175,12 +177,16 @@ def parts_of(schema: object, root: object, keywords: tuple[str, ...]) -> list[Ma
     return list(parts.values())
 
 
-def _follow(reference: object, root: object) -> object:
-    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
-        return None
-    for step in reference.split("/")[1:]:
-        root = as_mapping(root).get(step.replace("~1", "/").replace("~0", "~"))
-    return root
+def pointed_at(reference: object, root: Any) -> Any:
+    """The part of the schema `root` that a `$ref` names. None if that is elsewhere, or nowhere."""
+    start, *steps = unquote(str(reference)).split("/")
+    for step in steps:
+        try:
+            key = step.replace("~1", "/").replace("~0", "~")
+            root = root[int(key) if isinstance(root, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return None
+    return root if start == "#" else None
 
 
 def _type_of(value: object) -> str:

@@ -8,7 +8,7 @@ from yarl import URL
 
 from dsv4_stream.format.dialects import RESPONSE_FORMAT_HEAD, V4
 from dsv4_stream.format.json_text import to_json
-from dsv4_stream.prompt.messages import JSON_MODE, Image, Message, ToolCall
+from dsv4_stream.prompt.messages import JSON_MODE, EarlierCall, Image, Message
 from dsv4_stream.prompt.tools import spell_tools
 from dsv4_stream.serving.requests import history, tools
 from dsv4_stream.serving.requests.request import Request
@@ -87,7 +87,7 @@ def _parts(pieces: list[str | Image]) -> list[Json]:
     return parts
 
 
-def _call(call: ToolCall) -> Json:
+def _call(call: EarlierCall) -> Json:
     given = {} if call.arguments is None else call.arguments
     arguments = given if isinstance(given, str) else to_json(given)
     return {

@@ -13,13 +13,12 @@ from dsv4_stream.events import (
 )
 from dsv4_stream.format.json_text import load_json, to_json
 from dsv4_stream.prompt.messages import REASONING_PARTS, reasoning_in, text_of
+from dsv4_stream.repair.choices import STOPPED
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
 from dsv4_stream.servers.protocols import Json
 from dsv4_stream.serving.replies.frames import compact
 from dsv4_stream.serving.requests.request import Request
-
-_STOPPED = ("stop", "tool_calls", "function_call", "tool_use", "eos", "eos_token", "end_turn")
 
 
 class ChunkReader:
@@ -70,7 +69,7 @@ class ChunkReader:
         reason = choice.get("finish_reason")
         if reason == "length":
             return Finish("length")
-        if reason in _STOPPED:
+        if reason in STOPPED:
             said = choice.get("stop_reason") or choice.get("matched_stop")  # vLLM's, SGLang's
             stop = said if said in self._request.stop else None
             return Finish("tool_calls") if self.calls else Finish("stop", stop)

@@ -6,7 +6,14 @@ from typing import Any, Final
 
 from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
-from dsv4_stream.prompt.messages import IMAGE_NOTE, Image, Message, ToolCall, placeholder, text_of
+from dsv4_stream.prompt.messages import (
+    IMAGE_NOTE,
+    EarlierCall,
+    Image,
+    Message,
+    placeholder,
+    text_of,
+)
 
 _INSTRUCTING: Final = ("system", "developer")
 _ATTACHMENT: Final = re.compile("image|audio|video|file|document")
@@ -22,14 +29,14 @@ _HOLD_IMAGES: Final = ("system", "developer", "user", "tool")
 _IMAGE_MARK: Final = os.urandom(16).hex()
 
 
-def function_call(name: str, arguments: object, call_id: str) -> ToolCall:
+def function_call(name: str, arguments: object, call_id: str) -> EarlierCall:
     # Some clients send an empty string for a call without arguments.
     is_blank = isinstance(arguments, str) and (not arguments or arguments.isspace())
-    return ToolCall(name, None if is_blank else arguments, call_id)
+    return EarlierCall(name, None if is_blank else arguments, call_id)
 
 
-def custom_call(name: str, text: str, call_id: str) -> ToolCall:
-    return ToolCall(name, {"input": text}, call_id)
+def custom_call(name: str, text: str, call_id: str) -> EarlierCall:
+    return EarlierCall(name, {"input": text}, call_id)
 
 
 def describe(fields: dict[str, Any]) -> str:
@@ -160,7 +167,7 @@ def join_answer(pieces: list[Message], separator: str = "\n\n") -> Message:
     """One answer from the pieces that it came back in, each of which may repeat its reasoning."""
     texts: list[str] = []
     reasonings: list[str] = []
-    calls: list[ToolCall] = []
+    calls: list[EarlierCall] = []
     for piece in pieces:
         if piece.content:
             texts.append(piece.content)

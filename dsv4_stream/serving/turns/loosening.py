@@ -6,7 +6,8 @@ What is left out is still checked in the reply.
 import re
 from collections.abc import Mapping
 from typing import Any, Final
-from urllib.parse import unquote
+
+from dsv4_stream.parsing.arguments.schemas import pointed_at
 
 _DEEPEST: Final = 12  # engines limit nesting; below this, any value is allowed
 _TYPES: Final = ("object", "array", "string", "integer", "number", "boolean", "null")
@@ -43,7 +44,7 @@ def loosen(schema: Mapping[str, Any]) -> dict[str, Any]:
         if key != "$ref":
             is_union = key != "allOf" or len(_listed(value)) == 1
             return _any_of([visit(each, depth + 1) for each in _listed(value)] if is_union else [])
-        target = _pointed_at(schema, value)
+        target = pointed_at(value, schema)
         if not isinstance(target, dict) or "$ref" in target:  # which could be a bare cycle
             return {}
         if numbers.setdefault(id(target), len(targets)) == len(targets):
@@ -92,17 +93,6 @@ def _bounds(node: Mapping[str, Any], low: str, high: str, least: int = -(2**31))
     kept = {key: node[key] for key in (low, high) if type(node.get(key)) is int}
     ordered = [least, *kept.values(), 2**31 - 1]
     return kept if ordered == sorted(ordered) else {}
-
-
-def _pointed_at(root: Any, reference: Any) -> Any:
-    start, *steps = unquote(str(reference)).split("/")
-    for step in steps:
-        try:
-            key = step.replace("~1", "/").replace("~0", "~")
-            root = root[int(key) if isinstance(root, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return None
-    return root if start == "#" else None
 
 
 def _any_of(options: list[dict[str, Any]]) -> dict[str, Any]:

@@ -10,7 +10,7 @@ from dsv4_stream.format.segments import Segment
 from dsv4_stream.prompt.calls import CallWriter
 from dsv4_stream.prompt.controls import markup
 from dsv4_stream.prompt.fragments import to_segments
-from dsv4_stream.prompt.messages import Message, ToolCall
+from dsv4_stream.prompt.messages import EarlierCall, Message
 from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.turns.grammar import invoke_opener
 
@@ -43,7 +43,7 @@ def shown_draft(events: list[AnyEvent]) -> str:
 def write_again(plan: Plan, text: str, kept: list[ToolCallEnd]) -> list[Segment]:
     """The answer's text and its good calls, in an open block, with no slip left to imitate."""
     fragments = [text]
-    calls = [ToolCall(call.name, call.arguments) for call in kept]
+    calls = [EarlierCall(call.name, call.arguments) for call in kept]
     CallWriter(fragments, plan.style).write_block(calls, Message("assistant"))
     del fragments[-len(markup(plan.dialect.tags.wrapper_end)) :]
     return to_segments(fragments, mends_surrogates=True)

@@ -21,7 +21,7 @@ class _PromptDetails(TypedDict, total=False):
     cached_tokens: _Count | None
 
 
-class _Usage(TypedDict, total=False):
+class _EngineCounts(TypedDict, total=False):
     prompt_tokens: _Count | None
     completion_tokens: _Count | None
     prompt_tokens_details: _PromptDetails | None
@@ -37,7 +37,7 @@ class _Timings(TypedDict, total=False):
 
 class Frame(TypedDict, total=False):
     choices: list[_Choice] | None
-    usage: _Usage | None
+    usage: _EngineCounts | None
     timings: _Timings | None
     error: Any
     object: Any
