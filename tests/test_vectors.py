@@ -157,7 +157,15 @@ def test_official_pairs():
             given["messages"][0]["tools"] = given["tools"]
         output = path.with_name(path.stem.replace("input", "output") + ".txt")
         expected, folder = output.read_bytes().decode(), path.parent.name
-        mode = "chat" if path.stem.endswith("_4") else "thinking"
-        for dialect in ["v4", "v4-0731"] if folder == "v4" else [folder]:
-            prompt = encode_messages(given["messages"], mode, dialect=dialect)
+        # Most inputs do not say whether the model thinks.
+        is_chat = path.stem.endswith("_4") or folder == "v4.1-1017"
+        mode = given.get("thinking_mode", "chat" if is_chat else "thinking")
+        for dialect in ["v4", "v4-0731"] if folder == "v4" else [folder.partition("-")[0]]:
+            segments = encode_segments(
+                given["messages"],
+                mode,
+                reasoning_effort=given.get("reasoning_effort"),
+                dialect=dialect,
+            )
+            prompt = "".join(segment.text for segment in segments)
             assert prompt == (expected.strip() if dialect == "v3.2" else expected), path
