@@ -102,7 +102,8 @@ class Exchange:
             filled = with_blank_reasoning(self._messages)
             self._is_filled, self.has_more = True, filled != self._messages
             self._messages = filled
-        return not (self.has_more or self.tries)
+        kept = self._standing.choice() if self._standing else None
+        return not (self.has_more or (kept and kept.calls))
 
     def feed(self, chunk: Any) -> list[Any]:
         """Read a chunk, and give those to send. One that needs no change is given itself."""
@@ -207,7 +208,9 @@ class Exchange:
         choice = standing.choice()
         if trouble in _PROBLEMS and not (choice and choice.calls):
             raise ReplyError(_PROBLEMS[trouble], trouble)
-        if standing is not self.tries[0] and not (choice and choice.is_over):
+        # An empty answer stands only if the model has had its second chance.
+        is_cut_off = trouble == "empty_answer" and self.retried > 0 and not self._has_answered()
+        if is_cut_off or (standing is not self.tries[0] and not (choice and choice.is_over)):
             raise ReplyError("the host's reply broke off", "backend_error")
         for each in standing.repairer.choices.values():
             self._remember(each)
@@ -222,6 +225,10 @@ class Exchange:
         return [
             {**each, **same, **({"usage": usage} if each is counted else {})} for each in ending
         ]
+
+    def _has_answered(self) -> bool:
+        choice = self._current.choice() if self._current else None
+        return choice is not None and choice.is_over and not choice.has_failed
 
     def _remember(self, choice: ChoiceRepair) -> None:
         reasoning = "".join(choice.reasoning.main.shown)

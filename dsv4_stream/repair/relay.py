@@ -27,6 +27,7 @@ class Relay:
         self.done = False  # the rest of this try is not needed
         self.is_over = False  # no try follows
         self.failure: ReplyError | None = None  # ours, with which the answer ends; it is `whole`
+        self.is_refusal = False  # `whole` is the host's, with the latest try's status and headers
         self.whole = b""
         self._asked, self._on_fault = asked, on_fault
         self._last_event = b""  # `[DONE]`, at which clients leave
@@ -123,7 +124,7 @@ class Relay:
         whole: Any = None
         if self._status not in (0, 200):
             if exchange.refuse(self._status, body.decode(errors="replace")):
-                return self._give(body)
+                return self._refuse(body)
         elif self._status and self._splitter is None:
             exchange.feed_whole(whole := load_or_none(body))
         try:
@@ -137,6 +138,13 @@ class Relay:
         # A client may read on to the last try's end, so that the connection can be used again.
         self.done = exchange.has_more or exchange.done
         return self._give(sent)
+
+    def _refuse(self, body: bytes) -> bytes:
+        if self.is_stream:
+            return self._fail(f"the host answered {self._status} to a second try", "backend_error")
+        self.is_refusal = True
+        self.close()
+        return self._give(body)
 
     def _fail(self, message: str, code: str) -> bytes:
         self.failure = ReplyError(message, code)

@@ -119,7 +119,7 @@ class _Transfer:
                 yield sent
 
     def answer(self, pieces: object) -> httpx2.Response:
-        relay, first = self.relay, self._first
+        relay, first = self.relay, self.latest if self.relay.is_refusal else self._first
         status, headers, extensions = first.status_code, _unframed(first.headers), first.extensions
         if relay.failure:  # without this header, the SDK would make all the tries twice more
             headers.update({"x-should-retry": "false", "content-type": "application/json"})

@@ -170,6 +170,13 @@ def test_a_backend_that_cannot_see(tokenizer, owner, flags, routes, cause):
         check_cannot_serve(served, URL, cause)
 
 
+def test_a_passing_failure_does_not_turn_images_off(tokenizer):
+    with serving("vllm", "--tokenizer", tokenizer, image_status=500) as served:
+        served.client.models.list()
+        served.backend.image_status = None
+        assert ask(served, messages=attached(URL))["content"] == "A cat."
+
+
 def test_vllm_is_followed_through_restarts_with_and_without_its_flag(tokenizer):
     with serving("vllm", "--tokenizer", tokenizer, image_status=403) as served:
         check_cannot_serve(served, URL, "--enable-scale-out")

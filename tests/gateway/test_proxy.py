@@ -122,7 +122,6 @@ def test_a_repeated_finish_reason_repeats_no_call(proxy, backend):
     [
         GONE,
         completion("I wi", finish="length"),
-        (429, [b"{}"]),
         (200, [b"data: {"]),
         (200, [b"data: {"], [("Content-Length", "99")]),
     ],
@@ -132,6 +131,13 @@ def test_if_the_second_try_fails_too_the_error_names_the_lost_call(proxy, backen
     with pytest.raises(openai.APIError) as caught:
         ask(proxy, stream)
     assert (caught.value.code, len(backend.requests)) == ("lost_call", 2)
+
+
+def test_the_refusal_of_a_second_try_keeps_its_status(proxy, backend):
+    serve(backend, GONE, (429, [b"{}"], [("Retry-After", "7")]))
+    with pytest.raises(openai.RateLimitError) as caught:
+        ask(proxy, False)
+    assert caught.value.response.headers["Retry-After"] == "7"
 
 
 def test_after_blank_lines_an_error_is_the_body(proxy, backend):

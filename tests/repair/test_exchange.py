@@ -91,12 +91,22 @@ def test_other_words_before_the_call_are_not_sent_twice():
     assert Client(True).ask(LOST, completion("No need."))["content"] == "On it.\n\nNo need."
 
 
-@pytest.mark.parametrize("second", [LOST, None, (500, "no"), completion("On", finish="length")])
+@pytest.mark.parametrize("second", [LOST, None, completion("On", finish="length")])
 def test_a_call_that_stays_lost_is_an_error(client, second):
     with pytest.raises(ReplyError, match="tool call was lost") as raised:
         client.ask(LOST, second)
     assert raised.value.code == "lost_call"
     assert not seen(client.got)["finish"]
+
+
+@pytest.mark.parametrize("first", [LOST, EMPTY])
+def test_the_refusal_of_a_second_try_is_the_answer(client, first):
+    assert client.ask(first, (402, "no")) == (402, "no")
+
+
+def test_an_empty_answer_is_no_success_if_the_second_try_cannot_be_sent(client):
+    with pytest.raises(ReplyError, match="broke off"):
+        client.ask(EMPTY, None)
 
 
 def test_the_calls_before_a_lost_one_stand_if_no_try_does_better(client):
@@ -130,7 +140,6 @@ def test_an_empty_answer_is_asked_for_again_and_may_be_meant(client):
     assert client.ask(EMPTY, completion("Hi", reasoning_content="Hm."))["content"] == "Hi"
     assert client.ask(EMPTY, EMPTY) == seen(EMPTY)
     assert client.tokens() == 2
-    assert client.ask(EMPTY, None) == seen(EMPTY)
 
 
 @pytest.mark.parametrize(("second", "code"), [(LOST, "lost_call"), (LOOP, "reasoning_loop")])

@@ -171,7 +171,7 @@ CUT = (200, [b"data: {"], [*EVENTS, ("Content-Length", "100")])
 
 
 @both_ways
-@pytest.mark.parametrize("second", [LOST, refusal(500, "no"), CUT], ids=["lost", "500", "cut"])
+@pytest.mark.parametrize("second", [LOST, CUT], ids=["lost", "cut"])
 def test_a_call_that_stays_lost_is_an_error_that_the_sdk_does_not_retry(
     user, backend, stream, second
 ):
@@ -180,6 +180,17 @@ def test_a_call_that_stays_lost_is_an_error_that_the_sdk_does_not_retry(
         user.ask(stream)
     assert (raised.value.code, len(backend.requests)) == ("lost_call", 2)
     assert user.faults
+
+
+def test_the_sdk_waits_out_a_rate_limit_on_a_second_try(user, backend):
+    serve(backend, LOST, refusal(429, "slow", [("retry-after-ms", "1")]), LEAK)
+    assert user.ask(False)["calls"] == [LS]
+
+
+def test_a_stream_names_the_refusal_of_a_second_try(user, backend):
+    serve(backend, LOST, refusal(402, "pay"))
+    with pytest.raises(openai.APIError, match="answered 402 to a second try"):
+        user.ask(True)
 
 
 def test_an_answer_that_breaks_off_in_a_second_try_is_an_error(user, backend):

@@ -29,6 +29,7 @@ class ExchangeDriver:
     outlet: ChatOutlet
     recorder: FaultRecorder
     _ending: bytes = b""  # a stream's last frames. They wait, since clients leave at `[DONE]`
+    _latest: ClientResponse | None = None
     _size: int = 0  # of the latest answer
 
     async def run(self, body: bytes) -> web.StreamResponse:
@@ -50,12 +51,15 @@ class ExchangeDriver:
             raise ApiError(502, failure.code, str(failure))
         if relay.is_stream:
             return await outlet.end_stream(self._ending)
+        if relay.is_refusal and (latest := self._latest):
+            await outlet.open(latest.status, passed_on(latest.headers), False)
         return await outlet.end_whole(relay.whole)
 
     async def _try(self, body: bytes) -> None:
         relay = self.relay
         try:
             async with self.ask(body) as response:
+                self._latest = response
                 relay.begin(response.status, response.content_type)
                 if not relay.exchange.retried:
                     headers = passed_on(response.headers)

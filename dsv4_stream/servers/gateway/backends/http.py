@@ -173,13 +173,9 @@ class HttpBackend:
 
     async def _has_route(self, path: str) -> bool:
         """One that is open finds fault with an empty body, and so starts no work."""
-        try:
-            (await self._in_time(self._request(f"{self._root}/{path}", io.BytesIO(b"{}")))).close()
-        except ApiError as error:
-            if not _lacks_route(error):
-                raise
-            return error.status == 400
-        return True
+        response = await self._in_time(self._send(f"{self._root}/{path}", io.BytesIO(b"{}")))
+        response.close()
+        return response.status not in (403, 404, 405)
 
     async def _read_catalog(self) -> ModelList:
         return ModelList((await self._json(f"{self._url}/models", None))["data"])
@@ -197,13 +193,16 @@ class HttpBackend:
         async with await self._request(url, data) as response:
             return dict(await response.json(content_type=None))
 
-    async def _request(self, url: str, data: io.BytesIO | None) -> aiohttp.ClientResponse:
+    async def _send(self, url: str, data: io.BytesIO | None) -> aiohttp.ClientResponse:
         method = "GET" if data is None else "POST"
         headers = {"Content-Type": "application/json", "X-Request-Id": request_id.get()}
         # No redirects: the prompt and the key go to the configured address alone.
-        response = await self._session.request(
+        return await self._session.request(
             method, url, data=data, headers=headers, allow_redirects=False
         )
+
+    async def _request(self, url: str, data: io.BytesIO | None) -> aiohttp.ClientResponse:
+        response = await self._send(url, data)
         if response.status == 200:
             return response
         async with response:
