@@ -1,6 +1,6 @@
 """Chat Completions, Messages and Responses on an engine in your own process.
 
-pip install 'dsv4-stream[turn]' starlette uvicorn
+pip install '.[turn]' starlette uvicorn
 python examples/server.py tokenizer.json
 """
 
