@@ -171,7 +171,8 @@ def _unless_merged(source: Source, tag: BlockTag, without_name: str, tool: str) 
     if not holds_key and not any(name in stray for name in source.rules.tool_names()):
         return tag
     role = Role.PARAMETER if holds_key or tag.role is Role.PARAMETER else Role.INVOKE
-    return BlockTag(role, tag.start, tag.text, FaultKind.UNREADABLE_CALL, is_unreadable=True)
+    fault = tag.fault if tag.is_unreadable else FaultKind.UNREADABLE_CALL
+    return BlockTag(role, tag.start, tag.text, fault, is_unreadable=True)
 
 
 def _read_nameless(start: int, piece: str) -> BlockTag | None:
