@@ -145,7 +145,7 @@ def test_a_schema_that_an_engine_would_refuse_is_loosened(schema, value):
         ({"type": "integer", "minimum": 1, "multipleOf": 5}, 0),
         ({"type": "string", "pattern": r"^\d{3}$"}, "12"),
         ({"type": "string", "format": "date"}, "soon"),
-        ({"type": "string", "maxLength": 2}, "abc"),
+        ({"type": "array", "maxItems": 2}, [1, 2, 3]),
         ({"type": "array", "items": PAIR, "uniqueItems": True}, [{}]),
         ({"oneOf": [{"const": "a"}, {"$ref": "#"}]}, "b"),
     ],

@@ -66,6 +66,13 @@ def test_calls_come_back_as_the_client_s_kind_of_tool(proxy, backend, stream):
 
 
 @both_ways
+def test_a_leaked_call_of_a_custom_tool_comes_back_as_one(proxy, backend, stream):
+    serve(backend, completion(block(invoke("patch", parameter("input", "+a\n")))))
+    (patch,) = response(proxy, stream, tools=[{"type": "custom", "name": "patch"}]).output
+    assert (patch.type, patch.input) == ("custom_tool_call", "+a\n")
+
+
+@both_ways
 def test_bad_json_of_the_host_goes_on_for_the_agent_to_report(proxy, backend, stream):
     bad = "{'command': 'ls'}"
     serve(backend, *[completion("", [("shell", bad)])] * 2)

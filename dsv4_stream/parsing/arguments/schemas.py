@@ -22,6 +22,7 @@ FREE_FORM: Final = {  # the parameters of a custom tool
     "properties": {"input": {"type": "string"}},
     "required": ["input"],
 }
+_OF_CUSTOM_TOOL: Final = dict(FREE_FORM)  # known by identity: a function may have those too
 
 
 @final
@@ -118,7 +119,7 @@ class Toolbox:
 
     def is_custom(self, name: str) -> bool:
         """Whether the tool takes free-form text, which the model writes as `input`."""
-        return self._read().get(name) is FREE_FORM
+        return self._read().get(name) is _OF_CUSTOM_TOOL
 
     def names(self) -> list[str]:
         return [name for name in self._read() if name]
@@ -153,7 +154,7 @@ def read_tools(
             name = f"{namespace}__{name}"
         is_custom = kind == "custom" and "input_schema" not in inner  # Anthropic's is a function
         schema = inner.get("parameters") or inner.get("input_schema")
-        found.append((name, FREE_FORM if is_custom else schema))
+        found.append((name, _OF_CUSTOM_TOOL if is_custom else schema))
     return found
 
 
