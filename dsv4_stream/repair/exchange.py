@@ -79,6 +79,7 @@ class Exchange:
         self._envelope: Json = {}
         self._reasoning: list[str] = []
         self._content: list[str] = []
+        self._has_content = False  # more than white space
         self._sequels = Sequel(""), Sequel("")
 
     def __iter__(self) -> Iterator[Json]:
@@ -159,7 +160,8 @@ class Exchange:
         self.tries.append(self._current)
         first = self.tries[0].choice()
         if len(self.tries) == 2 and first is not None:
-            self._reasoning, self._content = [*first.reasoning.main.shown], [*first.content.shown]
+            self._reasoning = [*first.reasoning.main.shown]
+            self._note_content("".join(first.content.shown))
         self._sequels = Sequel("".join(self._reasoning)), Sequel("".join(self._content))
         return self._current
 
@@ -190,16 +192,19 @@ class Exchange:
             held, current.ending = current.ending, list(map(_without_text, current.ending))
             return [self.chunk(delta) for delta in map(_text_of, held) if delta]
         deltas: list[Json] = []
-        has_content = any(piece.strip() for piece in self._content)
-        if not has_content and (text := self._sequels[0].take(choice.reasoning.main.shown)):
+        if not self._has_content and (text := self._sequels[0].take(choice.reasoning.main.shown)):
             self._reasoning.append(text)
             deltas.append(choice.reasoning.delta(text))
         # Other words before a call say the same again, and only the end shows if it is one.
         if is_last or self._sequels[1].is_live():
             text = self._sequels[1].take(choice.content.shown, not choice.calls)
-            self._content.append(text)
+            self._note_content(text)
             deltas += [{"content": text}] if text else []
         return [self.chunk(delta) for delta in deltas]
+
+    def _note_content(self, text: str) -> None:
+        self._content.append(text)
+        self._has_content = self._has_content or bool(text.strip())
 
     def chunk(self, delta: Json) -> Json:
         return {**self._envelope, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]}
