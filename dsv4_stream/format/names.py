@@ -24,6 +24,11 @@ def qualify(name: str, namespace: str) -> str:
     return namespace + _SEPARATOR + name if namespace and _SEPARATOR not in name else name
 
 
+def member_name(name: str, namespace: str, has_namespaces: bool) -> str:
+    """The name that the model reads and writes, in a dialect with namespaces or without."""
+    return qualify(name, namespace) if has_namespaces or not namespace else f"{namespace}__{name}"
+
+
 def describe_member(lead: str, description: object) -> str:
     """A tool's description, after what its namespace says of all its tools."""
     return f"{lead}\n{description}"

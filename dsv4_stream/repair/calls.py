@@ -5,6 +5,7 @@ have written it, and the parser says what that means.
 """
 
 import json
+import os
 import re
 from typing import Any, Final, NamedTuple
 
@@ -53,6 +54,10 @@ class ChatCall(NamedTuple):
         function = {**self.fields["function"], "arguments": text}
         function.pop("parsed_arguments", None)  # the SDK's `parse` has made it of the old text
         return read_call({**self.fields, "function": function})
+
+
+def new_call_id() -> str:
+    return f"call_{os.urandom(12).hex()}"
 
 
 def read_call(fields: dict[str, Any]) -> ChatCall:

@@ -1,13 +1,12 @@
 """One choice of a reply: its reasoning, its content and its calls, and what they mean together."""
 
-import os
 from collections.abc import Callable
 from typing import Any, Final
 
 from dsv4_stream.events import EndReason, Fault, FaultKind
 from dsv4_stream.format.dialects import THINK_END
 from dsv4_stream.format.records import Record
-from dsv4_stream.repair.calls import HostCalls
+from dsv4_stream.repair.calls import HostCalls, new_call_id
 from dsv4_stream.repair.joining import join_calls
 from dsv4_stream.repair.objects import changed, fields_of, is_object
 from dsv4_stream.repair.reasoning import ReasoningFields
@@ -111,9 +110,7 @@ class ChoiceRepair:
         if is_whole and self.calls == host.received:
             changes.pop("tool_calls", None)
         elif self.calls:
-            self.calls = [
-                {**c, "id": c["id"] or f"call_{os.urandom(12).hex()}"} for c in self.calls
-            ]
+            self.calls = [{**call, "id": call["id"] or new_call_id()} for call in self.calls]
             changes["tool_calls"] = self.calls if is_whole else self.numbered_calls()
 
     def numbered_calls(self) -> list[dict[str, Any]]:

@@ -1,6 +1,5 @@
 """One list of calls, from the host's and those that leaked: each once, in the model's order."""
 
-import os
 import re
 from collections import Counter, deque
 from contextlib import suppress
@@ -10,7 +9,14 @@ from typing import Any, Final
 from dsv4_stream.events import Fault, FaultKind, ToolCallEnd
 from dsv4_stream.format.json_text import custom_input, load_json
 from dsv4_stream.format.markup import PROSE_TAG, Markup, Role, classify
-from dsv4_stream.repair.calls import CALL_END, ChatCall, HostCalls, has_markup, read_call
+from dsv4_stream.repair.calls import (
+    CALL_END,
+    ChatCall,
+    HostCalls,
+    has_markup,
+    new_call_id,
+    read_call,
+)
 from dsv4_stream.repair.texts import Text
 
 Calls = list[ChatCall | None]  # None stands where one is lost
@@ -59,7 +65,7 @@ def _opens_its_block(text: Text) -> bool:
 
 
 def _as_chat_call(host: HostCalls, call: ToolCallEnd) -> ChatCall:
-    fields: dict[str, Any] = {"id": f"call_{os.urandom(12).hex()}"}
+    fields: dict[str, Any] = {"id": new_call_id()}
     if host.toolbox.is_custom(call.name):
         custom = {"name": call.name, "input": custom_input(call.arguments)}
         return read_call({**fields, "type": "custom", "custom": custom})

@@ -68,7 +68,8 @@ class Relay:
 
     def finish(self) -> bytes:
         """Call it too if a later try cannot be sent, or breaks off."""
-        sent = b"" if self._splitter is None or self.done else self.feed(EVENT_END)
+        splitter = self._splitter
+        sent = b"" if splitter is None or self.done else self._feed_events(splitter.finish())
         return sent if self.done or self.is_over else sent + self._end_try()
 
     def close(self) -> None:

@@ -7,7 +7,7 @@ from typing import Any, Final, final
 from urllib.parse import unquote
 
 from dsv4_stream._support.mypyc import mypyc_attr
-from dsv4_stream.format.names import namespace_of, qualify
+from dsv4_stream.format.names import member_name, namespace_of
 from dsv4_stream.format.sdk_objects import dump_model
 
 WRAPPING_NAMES: Final = frozenset(
@@ -148,10 +148,9 @@ def read_tools(
         if kind == "namespace":
             found += read_tools(as_sequence(outer.get("tools")), has_namespaces, name)
             continue
-        if name and has_namespaces:
-            name = qualify(name, namespace or namespace_of(outer, inner)[0])
-        elif name and namespace:
-            name = f"{namespace}__{name}"
+        if name:
+            group = namespace or (namespace_of(outer, inner)[0] if has_namespaces else "")
+            name = member_name(name, group, has_namespaces)
         is_custom = kind == "custom" and "input_schema" not in inner  # Anthropic's is a function
         schema = inner.get("parameters") or inner.get("input_schema")
         found.append((name, _OF_CUSTOM_TOOL if is_custom else schema))

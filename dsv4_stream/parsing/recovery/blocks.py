@@ -26,15 +26,12 @@ class Block:
     lacks_wrapper: bool = False
 
     def is_faultless(self) -> bool:
-        return self.is_closed and not (
-            self.faults() or any(call.drop_reason for call in self.calls)
-        )
-
-    def faults(self) -> set[FaultKind]:
-        """Those that were repaired. Another dialect's tags are as correct as any."""
+        """Another dialect's tags are as correct as any."""
+        if not self.is_closed or any(call.drop_reason for call in self.calls):
+            return False
         notes = [found for found in self.findings if isinstance(found, Note)]
         notes += [note for call in self.calls for note in call.repairs]
-        return {note.kind for note in notes} - {FaultKind.MIXED_DIALECT}
+        return all(note.kind is FaultKind.MIXED_DIALECT for note in notes)
 
     def add(self, found: Call | Note) -> None:
         self.findings.append(found)

@@ -14,6 +14,7 @@ from dsv4_stream.events import (
 from dsv4_stream.format.json_text import load_json, to_json
 from dsv4_stream.prompt.messages import REASONING_PARTS, reasoning_in, text_of
 from dsv4_stream.repair.choices import STOPPED
+from dsv4_stream.repair.objects import fields_of
 from dsv4_stream.servers.errors import ApiError
 from dsv4_stream.servers.failures import host_refusal
 from dsv4_stream.servers.protocols import Json
@@ -41,14 +42,14 @@ class ChunkReader:
         if not isinstance(chunk, dict):
             return []
         choices = chunk.get("choices")
-        choice = _object(choices[0] if choices and isinstance(choices, list) else None)
+        choice = fields_of(choices[0] if choices and isinstance(choices, list) else None)
         if chunk.get("error") or choice.get("error"):
             raise host_refusal(compact(chunk.get("error") or choice["error"]))
         if usage := chunk.get("usage"):
-            self.usage = _with_cached_tokens(_object(usage))
+            self.usage = _with_cached_tokens(fields_of(usage))
         if choice.get("finish_reason"):
             self._last_choice = choice
-        part = _object(choice.get("delta") or choice.get("message"))
+        part = fields_of(choice.get("delta") or choice.get("message"))
         events: list[AnyEvent] = []
         reasoning, text = reasoning_in(part), part.get("content") or part.get("refusal")
         if isinstance(text, list):
@@ -60,7 +61,7 @@ class ChunkReader:
             events.append(ContentDelta(text))
         if self._may_call and isinstance(calls := part.get("tool_calls"), list):
             for call in calls:
-                events += self._call(_object(_object(call).get("function")))
+                events += self._call(fields_of(fields_of(call).get("function")))
         self.has_output |= bool(events)
         return events
 
@@ -99,12 +100,10 @@ class ChunkReader:
         return to_json({"__unparsedToolInput": {"raw": arguments, "len": len(arguments)}})
 
 
-def _object(value: object) -> Json:
-    return value if isinstance(value, dict) else {}
-
-
 def _join(parts: list[Any], of_reasoning: bool = False) -> str:
-    chosen = [p for p in map(_object, parts) if (p.get("type") in REASONING_PARTS) == of_reasoning]
+    chosen = [
+        p for p in map(fields_of, parts) if (p.get("type") in REASONING_PARTS) == of_reasoning
+    ]
     return "".join([text_of(part) or "" for part in chosen])
 
 

@@ -8,6 +8,7 @@ from dsv4_stream.errors import RequestError
 from dsv4_stream.format.dialects import Dialect
 from dsv4_stream.format.names import (
     describe_member,
+    member_name,
     namespace_problem,
     qualify,
     spelling_problem,
@@ -39,9 +40,7 @@ class ToolChoice:
 
 def model_name(dialect: Dialect, name: str, namespace: str) -> str:
     """The name that the model reads and writes for a tool."""
-    if dialect.namespaces or not namespace:
-        return qualify(name, namespace)
-    return f"{namespace}__{name}"
+    return member_name(name, namespace, dialect.namespaces)
 
 
 def offer(

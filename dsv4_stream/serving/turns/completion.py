@@ -13,7 +13,6 @@ from dsv4_stream.format.dialects import EOS, IMAGE
 from dsv4_stream.format.segments import Segment
 from dsv4_stream.guard.bitmask import fill_free
 from dsv4_stream.guard.markup import MarkupGuard, guard_for
-from dsv4_stream.serving.requests.plan import Plan
 from dsv4_stream.serving.requests.sampling import sampling_with_defaults
 from dsv4_stream.serving.turns.grammar import Grammar
 from dsv4_stream.serving.turns.steering import Steering
@@ -45,7 +44,7 @@ class Completion:
         steering.begin()
         self._stretches = list(steering.reader.transcript.stretches())
         self.max_tokens: int = max(steering.tokens_left(), 1)
-        self.sampling: dict[str, Any] = _sampling(steering.plan, steering)
+        self.sampling: dict[str, Any] = _sampling(steering)
         self.grammar: Grammar | None = steering.grammar
         self.images: list[str] = list(steering.plan.images)
         self.stop: list[str] = steering.stop
@@ -220,8 +219,8 @@ class Completion:
             raise RuntimeError("this completion has finished; take the turn's next one")
 
 
-def _sampling(plan: Plan, steering: Steering) -> dict[str, Any]:
-    sampling = sampling_with_defaults(plan)
+def _sampling(steering: Steering) -> dict[str, Any]:
+    sampling = sampling_with_defaults(steering.plan)
     sampling["top_p"] = max(sampling["top_p"], _LEAST_TOP_P)
     if sampling.get("top_k", 1) <= 0:
         del sampling["top_k"]  # engines disagree on how to say "off"
